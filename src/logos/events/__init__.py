@@ -1,0 +1,1 @@
+"""The shared vocabulary: events, messages, specs and their encoding."""

@@ -1,0 +1,21 @@
+"""Errors raised to the caller. Failures of the outside world are events instead."""
+
+from collections.abc import Iterable
+
+
+class LogosError(Exception):
+    """Something Logos could not do. The message names the cause and the way out."""
+
+
+class UsageError(LogosError):
+    """The request or the configuration is wrong, and nothing was changed."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that points from a mistaken name to the right ones."""
+    import difflib
+
+    names = sorted(choices)
+    if close := difflib.get_close_matches(word, names, n=1):
+        return f"Did you mean {close[0]!r}?"
+    return f"Choose from: {', '.join(names[:30])}." if names else "There are none."

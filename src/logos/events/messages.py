@@ -1,0 +1,152 @@
+"""What a model is sent and what it answers."""
+
+import base64
+import os
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+from msgspec import Struct
+
+from logos.events.errors import UsageError
+
+IMAGE_TYPES = {
+    b"\x89PNG": "image/png",
+    b"\xff\xd8\xff": "image/jpeg",
+    b"GIF8": "image/gif",
+    b"RIFF": "image/webp",
+}
+
+
+class Text(Struct, tag="text", frozen=True, gc=False):
+    text: str
+
+
+class Image(Struct, tag="image", frozen=True, gc=False):
+    """A picture in a prompt or a tool's result. `data` is base64."""
+
+    media_type: str
+    data: str
+
+    @classmethod
+    def load(cls, source: bytes | str | os.PathLike[str]) -> Self:
+        """A PNG, JPEG, GIF or WebP image, from its bytes or its path."""
+        if isinstance(source, bytes):
+            raw, name = source, "This"
+        else:
+            with open(source, "rb") as file:
+                raw, name = file.read(), os.fspath(source)
+        for magic, media_type in IMAGE_TYPES.items():
+            if raw.startswith(magic) and (magic != b"RIFF" or raw[8:12] == b"WEBP"):
+                return cls(media_type, base64.b64encode(raw).decode())
+        raise UsageError(f"{name} is not a PNG, JPEG, GIF or WebP image. Convert it to one of those.")
+
+
+class ToolCall(Struct, tag="call", omit_defaults=True, gc=False):
+    """A model's request to run a tool. `args` is a string when the model sent something that is not JSON.
+
+    In a history, `id` is made by Logos and unique in the session, whatever the provider sent.
+    `native` is the provider's own record of the call, such as its id and signature.
+    """
+
+    name: str
+    args: Any = {}
+    id: str = ""
+    native: Any = None
+
+
+class ToolResult(Struct, tag="result", omit_defaults=True, frozen=True, gc=False):
+    id: str
+    name: str
+    text: str
+    error: bool = False
+
+
+class Native(Struct, tag="native", gc=False):
+    """Opaque fields of a reply, such as signed reasoning. They go back only to the model named by `origin`."""
+
+    origin: str
+    data: Any
+
+
+Part = Text | Image | ToolCall | ToolResult | Native
+
+
+class Message(Struct, frozen=True, gc=False):
+    """A `tool` message holds one ToolResult, then any images that came with it."""
+
+    role: Literal["system", "user", "assistant", "tool"]
+    parts: tuple[Part, ...]
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part.text for part in self.parts if isinstance(part, Text | ToolResult))
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [part for part in self.parts if isinstance(part, ToolCall)]
+
+
+class Usage(Struct, omit_defaults=True):
+    """What one reply cost. `cached` counts the input tokens that came from the provider's cache."""
+
+    input: int = 0
+    output: int = 0
+    cached: int = 0
+    usd: float | None = None
+
+
+class Reply(Struct, omit_defaults=True):
+    """A model's answer: text, tool calls, or both. Without `usage`, Logos estimates it and says so."""
+
+    text: str = ""
+    calls: Sequence[ToolCall] = ()
+    usage: Usage | None = None
+    native: Native | None = None
+
+
+class Offer(Struct, frozen=True):
+    """A tool as a model sees it."""
+
+    name: str
+    description: str
+    schema: dict[str, Any]
+
+
+class Request(Struct, omit_defaults=True):
+    """What a model is given beside the messages. `output` is the JSON Schema of the final answer, if it has one."""
+
+    tools: list[Offer] = []
+    output: dict[str, Any] | None = None
+
+
+Action = Literal["allow", "deny", "ask", "revise"]
+
+
+class Verdict(Struct, omit_defaults=True, frozen=True, forbid_unknown_fields=True):
+    """A check's judgement. The model, or the person who is asked, sees `why`."""
+
+    action: Action
+    why: str = ""
+    confidence: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.confidence <= 1:
+            raise ValueError(f"confidence must be from 0 to 1, not {self.confidence}")
+
+    @classmethod
+    def allow(cls, why: str = "", *, confidence: float = 1.0) -> Self:
+        return cls("allow", why, confidence)
+
+    @classmethod
+    def deny(cls, why: str, *, confidence: float = 1.0) -> Self:
+        return cls("deny", why, confidence)
+
+    @classmethod
+    def ask(cls, why: str, *, confidence: float = 1.0) -> Self:
+        """Let a person decide."""
+        return cls("ask", why, confidence)
+
+    @classmethod
+    def revise(cls, why: str, *, confidence: float = 1.0) -> Self:
+        """Send it back to the model to do again."""
+        return cls("revise", why, confidence)

@@ -1,0 +1,175 @@
+"""An agent as its sessions log it: settings, and each plugin's functions and launch recipe."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+
+Effect = Literal["read", "idempotent", "write"]
+Positive = Annotated[float, Meta(gt=0)]
+Count = Annotated[int, Meta(ge=0)]
+
+TOOL_SECONDS = 600.0
+CHECK_SECONDS = 30.0
+EVERY_TOOL = "*"
+
+
+class Record(Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """Stored without its defaults, so a default never changes once it is released."""
+
+
+class FunctionSpec(Record, kw_only=True):
+    name: str
+    plugin: str = ""
+    shared: bool = False  # Runs beside other calls in one process, not alone in a pool's.
+
+
+class ToolSpec(FunctionSpec, kw_only=True):
+    description: str = ""
+    schema: dict[str, Any] = field(default_factory=lambda: {"type": "object"})
+    effect: Effect = "write"
+    timeout: Positive = TOOL_SECONDS
+    approval: bool = False
+    probe: bool = False
+    rehearse: bool = False
+    undo: Effect | None = None  # The effect of the inverse, where there is one.
+    on_doubt: Literal["wait", "tell"] | None = None
+    fallback: str | None = None
+
+
+class CheckSpec(FunctionSpec, kw_only=True):
+    before: list[str] = []
+    after: list[str] = []
+    answer: bool = False
+    timeout: Positive = CHECK_SECONDS
+    critic: str | None = None  # The model that judges. Such a check has no plugin of its own.
+    instructions: str = ""
+
+
+class Price(Record):
+    """Dollars per million tokens."""
+
+    input: Annotated[float, Meta(ge=0)]
+    output: Annotated[float, Meta(ge=0)]
+
+
+class ModelSpec(FunctionSpec, kw_only=True):
+    window: int | None = None  # Tokens.
+    max_output: int | None = None
+    price: Price | None = None
+    first_token: Positive | None = None  # Seconds, as are the next two.
+    progress: Positive | None = None
+    timeout: Positive = 1800.0
+
+
+class Manifest(Record):
+    """What a plugin offers, and how it wants to be run."""
+
+    tools: list[ToolSpec] = []
+    checks: list[CheckSpec] = []
+    models: list[ModelSpec] = []
+    requires: list[str] = []
+    processes: Annotated[int, Meta(ge=1)] | None = None
+    memory_mb: Annotated[int, Meta(ge=1)] | None = None
+    sensor: bool = False  # Publishes events, so it runs without being called.
+    files: list[str] = []  # Its code. A change to one of them replaces the plugin.
+    skipped: dict[str, str] = {}  # Tools that cannot be used, and why.
+
+
+class Recipe(Record):
+    """How to start a plugin. `env` has the names of its variables, never their values."""
+
+    name: str
+    module: str = ""  # A module's name or a file's path. Empty where only `script` has the code.
+    options: dict[str, Any] = {}
+    only: list[str] | None = None  # The module's attributes to take, when not all.
+    cwd: str = ""
+    path: list[str] = []
+    env: list[str] = []
+    script: str = ""
+    inline: bool = False
+    requires: list[str] = []
+    processes: Annotated[int, Meta(ge=1)] | None = None
+    memory_mb: Annotated[int, Meta(ge=1)] | None = None
+
+
+class Rule(Record, kw_only=True):
+    """Policy: the first rule whose CEL condition holds decides. The model, or the approver, sees `why`."""
+
+    name: str
+    when: str
+    then: Literal["allow", "ask", "deny"]
+    why: str = ""
+
+
+class Budget(Record, kw_only=True):
+    """Limits on a turn, a session, or a session's day in UTC. A step is a model call.
+
+    Past `soft` of any limit the agent uses its `cheaper` model; at the limit it waits for a person.
+    """
+
+    steps: Count | None = None
+    tokens: Count | None = None
+    usd: Annotated[float, Meta(ge=0)] | None = None
+    seconds: Annotated[float, Meta(ge=0)] | None = None
+    calls: dict[str, Count] = {}
+    per: Literal["turn", "session", "day"] = "turn"
+    soft: Annotated[float, Meta(gt=0, le=1)] = 0.8
+
+
+class Limits(Record, kw_only=True):
+    """How long an agent keeps trying."""
+
+    retries: Count = 4  # Of a model call, for each model.
+    patience: Annotated[float, Meta(ge=0)] = (
+        60.0  # A longer Retry-After falls back, or becomes a visible timer.
+    )
+    revisions: Count = 3  # Times in a turn that checks may send one tool's calls, or the answer, back.
+    repeats: Count = 10  # Steps without progress before the turn fails. 0 turns loop detection off.
+    confidence: Annotated[float, Meta(ge=0, le=1)] = 0.0  # A check that allows with less asks a person.
+
+
+class Waits(Record, kw_only=True):
+    """Who is asked, in order, and how many seconds each has before the wait moves on or expires."""
+
+    assignees: list[str] = []
+    expire: Positive | None = None
+
+
+class Settings(Record, kw_only=True):
+    name: str
+    instructions: str = ""
+    output: dict[str, Any] | None = None
+    policy: list[Rule] = []
+    budgets: list[Budget] = []
+    limits: Limits = field(default_factory=Limits)
+    waits: Waits = field(default_factory=Waits)
+    route: list[str] = []  # Models, in the order that they are tried.
+    cheaper: str | None = None
+    critics: list[CheckSpec] = []
+    on_doubt: Literal["wait", "tell"] = "wait"
+    on_failure: Literal["keep", "undo"] = "keep"
+    on_wait: str | None = None
+    secrets: list[str] = []
+    ask_user: bool = False
+
+
+class Origin(Record):
+    """The configuration file that an agent came from, and the flags that overrode it."""
+
+    file: str
+    overrides: dict[str, Any] = {}
+
+
+class Supplied(Record):
+    """A plugin as an agent has it. One that is not offered says why in `missing`."""
+
+    recipe: Recipe
+    manifest: Manifest
+    version: str
+    missing: str = ""
+
+
+class Spec(Record):
+    settings: Settings
+    plugins: list[Supplied]
+    origin: Origin | None = None

@@ -1,0 +1,79 @@
+"""Values are normalised once, on entry, so that a live run and a resumed one see the same thing."""
+
+import base64
+import math
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+MAX_DEPTH = 100
+MAX_VALUE_BYTES = 64 * 2**20
+
+encode = msgspec.json.Encoder().encode
+decode = msgspec.json.Decoder().decode
+
+
+def clean(text: str) -> str:
+    """Well-formed text: surrogate pairs are joined and lone halves become U+FFFD."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def normalise(value: Any, depth: int = 0) -> Any:
+    """The JSON value that stands for `value`. Raises ValueError where there is none."""
+    kind = type(value)
+    if kind is str:
+        return clean(value)
+    if value is None or kind is bool:
+        return value
+    if kind is int:
+        return value if value.bit_length() < 4096 else hex(value)  # Python refuses longer decimals.
+    if kind is float:
+        return value if math.isfinite(value) else str(value)
+    if depth > MAX_DEPTH:
+        raise ValueError(f"it contains itself, or is nested more than {MAX_DEPTH} levels deep")
+    if isinstance(value, Mapping):
+        return {as_text(normalise(k, depth + 1)): normalise(v, depth + 1) for k, v in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [normalise(item, depth + 1) for item in value]
+    if isinstance(value, bytes | bytearray | memoryview):
+        try:
+            return str(value, "utf-8")
+        except UnicodeDecodeError:
+            return {"base64": base64.b64encode(value).decode()}
+    return normalise(msgspec.to_builtins(value, builtin_types=(bytes,), enc_hook=_simplify), depth + 1)
+
+
+def _simplify(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(by_alias=True)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    for base in (int, float):
+        if isinstance(value, base):
+            return base(value)
+    if type(value).__module__.startswith("pydantic"):  # Its URLs, secrets and the like print as they dump.
+        return str(value)
+    raise ValueError(f"{type(value).__name__} has no JSON form")
+
+
+def as_text(value: Any) -> str:
+    """A normalised value as a model reads it."""
+    return value if isinstance(value, str) else encode(value).decode()
+
+
+def clip(text: str, limit: int) -> str:
+    """The start and the end of a text, at most about `limit` characters, saying what is left out."""
+    if len(text) <= limit:
+        return text
+    head, tail = limit - limit // 4, limit // 4
+    return f"{text[:head]}\n[{len(text) - limit:,} characters left out]\n{text[len(text) - tail :]}"

@@ -1,0 +1,116 @@
+"""What a plugin's function is handed, and what it raises."""
+
+import contextlib
+import enum
+import inspect
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from typing import Any, Final, Generic, TypeVar, overload
+
+T = TypeVar("T")
+
+
+class ToolError(Exception):
+    """Nothing happened; tell the model why."""
+
+
+class ModelError(Exception):
+    """A model gave no reply. With `retry`, Logos tries again, no sooner than `after` seconds from now."""
+
+    def __init__(self, message: str, *, retry: bool = False, after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry, self.after = retry, after
+
+
+class NotDone(enum.Enum):
+    NOT_DONE = "NOT_DONE"
+
+
+NOT_DONE: Final = NotDone.NOT_DONE
+"""What a probe returns when the call did not happen."""
+
+
+class Resource(Generic[T]):
+    """A generator that each host process enters once, on first use, and leaves when it exits."""
+
+    def __init__(self, generator: Callable[[], Any]) -> None:
+        self.generator = generator
+
+
+@overload
+def resource(generator: Callable[[], AsyncIterator[T]]) -> Resource[Awaitable[T]]: ...
+@overload
+def resource(generator: Callable[[], Iterator[T]]) -> Resource[T]: ...
+def resource(generator: Callable[[], Any]) -> Resource[Any]:
+    """Mark a generator that yields a connection or the like. Get its value with `call.use`."""
+    if not (inspect.isgeneratorfunction(generator) or inspect.isasyncgenfunction(generator)):
+        raise TypeError(f"@resource needs a generator: make {generator.__name__} yield its value.")
+    return Resource(generator)
+
+
+class Resources:
+    """The resources that one host has entered. They are left in reverse order."""
+
+    def __init__(self) -> None:
+        self.stack = contextlib.AsyncExitStack()
+        self._values: dict[Resource[Any], Any] = {}
+        self._lock = threading.RLock()
+
+    def use(self, resource: Resource[Any]) -> Any:
+        if inspect.isasyncgenfunction(resource.generator):
+            return self._use_async(resource)
+        with self._lock:
+            if resource not in self._values:
+                manager = contextlib.contextmanager(resource.generator)()
+                self._values[resource] = self.stack.enter_context(manager)
+            return self._values[resource]
+
+    async def _use_async(self, resource: Resource[Any]) -> Any:
+        import asyncio
+
+        entry = self._values.get(resource)
+        if entry is None or (entry.done() and (entry.cancelled() or entry.exception())):
+            manager = contextlib.asynccontextmanager(resource.generator)()
+            entry = self._values[resource] = asyncio.ensure_future(self.stack.enter_async_context(manager))
+        return await asyncio.shield(entry)
+
+
+class Call:
+    """The call that a function is serving.
+
+    `key` is the same in every attempt, and for the call's probe and inverse: pass it to a service
+    that can drop repeats. `time` is when the call was logged, and `attempt` counts from 1.
+    """
+
+    __slots__ = ("_resources", "_save", "_stream", "attempt", "key", "session", "time", "vars")
+
+    def __init__(
+        self,
+        key: str = "",
+        session: str = "",
+        vars: Mapping[str, Any] | None = None,
+        time: float = 0.0,
+        attempt: int = 1,
+        *,
+        resources: Resources | None = None,
+        save: Callable[[Any], None] | None = None,
+        stream: Callable[[str], None] | None = None,
+    ) -> None:
+        self.key, self.session, self.time, self.attempt = key, session, time, attempt
+        self.vars: Mapping[str, Any] = vars or {}
+        self._resources, self._save, self._stream = resources or Resources(), save, stream
+
+    def save(self, value: Any) -> None:
+        """Keep a before-image for the probe and the inverse, which take it as `saved`. Durable on return."""
+        if self._save:
+            self._save(value)
+
+    def stream(self, text: str = "") -> None:
+        """Show text to whoever is watching. Even an empty text tells a model's deadlines that it is alive."""
+        if self._stream:
+            self._stream(text)
+
+    def use(self, resource: Resource[T]) -> T:
+        """The value of a `@resource`. Await it if the resource is an async generator."""
+        value: T = self._resources.use(resource)
+        return value
