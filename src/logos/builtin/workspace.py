@@ -6,8 +6,9 @@ import fcntl
 import itertools
 import os
 import stat
+import time
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from logos.events.errors import UsageError
@@ -69,8 +70,8 @@ class Workspace:
             return f"Did you mean {' or '.join(close)}?"
         return f"Files here: {', '.join(names[:10])}{', ...' * (len(names) > 10)}" if names else ""
 
-    def walk(self, top: Path, skip: Collection[str] = BULKY) -> Iterator[Path]:
-        """Everything under `top`, shallowest first. Links, and folders named in `skip`, are not entered."""
+    def walk(self, top: Path) -> Iterator[Path]:
+        """Everything under `top`, shallowest first. Links and bulky folders are not entered."""
         folders = deque([top])
         while folders:
             try:
@@ -81,7 +82,7 @@ class Workspace:
             for entry in entries:
                 if not self.hides(path := Path(entry.path)):
                     yield path
-                    if entry.is_dir(follow_symlinks=False) and entry.name not in skip:
+                    if entry.is_dir(follow_symlinks=False) and entry.name not in BULKY:
                         folders.append(path)
 
     def read(self, path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
@@ -99,16 +100,28 @@ class Workspace:
                 return file.read() or b""
 
     @contextlib.contextmanager
-    def locked(self, path: Path | None = None) -> Iterator[None]:
+    def locked(self, path: Path | None = None, patience: float = 300) -> Iterator[None]:
         """Keep other processes from writing under this root, or beside `path` from under another root."""
+        deadline = time.monotonic() + patience
         with contextlib.ExitStack() as stack:
             for folder in sorted({self.root, path.parent if path and path != self.root else self.root}):
                 if os.path.isdir(folder):
                     with explained(self.name(folder)):
                         descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
                     stack.callback(os.close, descriptor)
-                    fcntl.flock(descriptor, fcntl.LOCK_EX)
+                    while not try_lock(descriptor):
+                        if time.monotonic() > deadline:
+                            raise ToolError("Another call is still changing this folder. Try again later.")
+                        time.sleep(0.005)
             yield
+
+
+def try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 @contextlib.contextmanager

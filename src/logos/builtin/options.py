@@ -1,0 +1,25 @@
+"""Checks on a plugin's options, which arrive as whatever JSON the user wrote."""
+
+import math
+from typing import Any
+
+from logos.events.errors import UsageError
+
+
+def flag(**options: Any) -> None:
+    for name, value in options.items():
+        if not isinstance(value, bool):
+            raise UsageError(f"{name} must be true or false, not {value!r}.")
+
+
+def positive(**options: Any) -> None:
+    for name, value in options.items():
+        if type(value) not in (int, float) or not 0 < value < math.inf:
+            raise UsageError(f"{name} must be a number above 0, not {value!r}.")
+
+
+def texts(name: str, value: Any) -> list[str]:
+    listed = [value] if isinstance(value, str) else value
+    if not isinstance(listed, list | tuple) or not all(isinstance(item, str) for item in listed):
+        raise UsageError(f"{name} must be a list of strings.")
+    return list(listed)

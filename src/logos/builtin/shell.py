@@ -1,0 +1,53 @@
+"""The `shell` plugin: run a command, with a person's approval unless that is turned off."""
+
+from typing import Any
+
+from logos.builtin import snapshots
+from logos.builtin.command import run
+from logos.builtin.options import flag, positive
+from logos.builtin.workspace import Workspace
+from logos.sdk import Call, Function, Port, ToolError, tool
+
+SNAPSHOT_SECONDS = 120
+
+
+def plugin(
+    port: Port,
+    root: str = ".",
+    approval: bool = True,
+    snapshot: bool = False,
+    timeout: float = 120,
+    output_bytes: int = 8000,
+    snapshot_mb: float = 100,
+) -> list[Function]:
+    flag(approval=approval, snapshot=snapshot)
+    positive(timeout=timeout, output_bytes=output_bytes, snapshot_mb=snapshot_mb)
+    space = Workspace(root, port.private)
+
+    # The command is stopped here, where its output is known. The runtime's deadline is only a backstop.
+    @tool(approval=approval, timeout=2 * timeout + SNAPSHOT_SECONDS if snapshot else timeout + 10)
+    def shell(command: str, call: Call) -> str:
+        """Run a shell command and return what it prints."""
+        if not snapshot:
+            return run(command, space.root, call.key, timeout, int(output_bytes))
+        # Writers take turns, so that what differs afterwards is the work of this command alone.
+        with space.locked(patience=timeout):
+            before = snapshots.take(space, snapshot_mb)
+            report = run(command, space.root, call.key, timeout, int(output_bytes))
+            try:
+                call.save({"changes": snapshots.compare(space, before)})
+            except snapshots.TooLarge as error:
+                call.save({"problem": str(error)})
+                return f"{report}\n[This cannot be undone: {error}]"
+        return report
+
+    def take_back(saved: Any, call: Call) -> str:
+        if not saved or "problem" in saved:
+            why = saved["problem"] if saved else "it was interrupted before its changes were recorded."
+            raise ToolError(f"The command cannot be undone: {why}")
+        with space.locked(patience=timeout):
+            return snapshots.restore(space, saved["changes"], call.key)
+
+    if snapshot:
+        shell.undo(effect="idempotent")(take_back)
+    return [shell]

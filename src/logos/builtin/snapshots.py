@@ -1,0 +1,156 @@
+"""What a command changed under a root, and putting it back.
+
+A snapshot lives in memory while the command runs. Only the old content of what changed is saved, in the log.
+"""
+
+import contextlib
+import hashlib
+import itertools
+import os
+import stat
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
+
+from logos.builtin import changes
+from logos.builtin.workspace import BULKY, Workspace
+from logos.events.values import encode
+from logos.sdk import ToolError
+
+MAX_ENTRIES = 50_000
+MAX_SAVED_BYTES = 32 * 2**20
+
+State = dict[str, Any]
+ABSENT: State = {"kind": "absent"}
+OPAQUE: State = {
+    "kind": "opaque"
+}  # A bulky folder, a special file or an unreadable one. Undo leaves it alone.
+
+Snapshot = dict[Path, tuple[State, bytes]]
+
+
+class TooLarge(ToolError):
+    pass
+
+
+def state(path: Path) -> State:
+    try:
+        mode = path.lstat().st_mode
+        if stat.S_ISLNK(mode):
+            return {"kind": "link", "target": spell(os.readlink(path))}
+        if stat.S_ISDIR(mode) and path.name not in BULKY:
+            return {"kind": "folder", "mode": stat.S_IMODE(mode)}
+        if stat.S_ISREG(mode):
+            with path.open("rb") as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+            return {"kind": "file", "mode": stat.S_IMODE(mode), "digest": digest}
+    except (FileNotFoundError, NotADirectoryError):
+        return ABSENT
+    except OSError:
+        pass
+    return OPAQUE
+
+
+def spell(name: str) -> str:
+    """A file name as well-formed text, which not every file name is."""
+    return quote(name, errors="surrogateescape")
+
+
+def unspell(text: str) -> str:
+    return unquote(text, errors="surrogateescape")
+
+
+def entries(space: Workspace) -> list[Path]:
+    found = list(itertools.islice(space.walk(space.root), MAX_ENTRIES + 1))
+    if len(found) > MAX_ENTRIES:
+        raise TooLarge(
+            f"The root holds more than the {MAX_ENTRIES:,} files that a snapshot can. Narrow root."
+        )
+    return found
+
+
+def take(space: Workspace, limit_mb: float) -> Snapshot:
+    paths, size = entries(space), 0
+    for path in paths:
+        with contextlib.suppress(OSError):
+            size += path.lstat().st_size
+    if size > limit_mb * 2**20:
+        raise TooLarge(f"The root holds more than {limit_mb:g} MB. Narrow root, or raise snapshot_mb.")
+    states = ((path, state(path)) for path in paths)
+    return {path: (was, space.read(path, size) if was["kind"] == "file" else b"") for path, was in states}
+
+
+def compare(space: Workspace, snapshot: Snapshot) -> list[dict[str, Any]]:
+    """The changes since a snapshot, each folder before what is in it."""
+    now = {path: state(path) for path in entries(space)}
+    found, size = [], 0
+    for path in sorted(snapshot.keys() | now.keys()):
+        (before, raw), after = snapshot.get(path, (ABSENT, b"")), now.get(path, ABSENT)
+        if before != after:
+            change = {"path": spell(space.name(path)), "before": before, "after": after}
+            found.append({**change, "content": changes.pack(raw[: MAX_SAVED_BYTES + 1])})
+            if (size := size + len(encode(found[-1]))) > MAX_SAVED_BYTES:
+                raise TooLarge(f"The old content of what it changed is over {MAX_SAVED_BYTES >> 20} MB.")
+    return found
+
+
+def restore(space: Workspace, saved: list[dict[str, Any]], key: str) -> str:
+    """Put everything back, or nothing if any of it was changed since. Safe to repeat after a crash."""
+    every = {space.root / unspell(change["path"]): change for change in saved}
+    left = [path for path, change in every.items() if OPAQUE in (change["before"], change["after"])]
+    todo = {path: change for path, change in every.items() if path not in left}
+    gone = [path for path in left if every[path]["after"] != OPAQUE and path.name != "__pycache__"]
+    if gone and any(change["before"] == ABSENT for change in todo.values()):
+        # If it was moved, then removing the command's new files would destroy the only copy.
+        raise ToolError(f"Nothing was undone, because the snapshot lacks {listing(space, gone)}, now gone.")
+    if later := [path for path in todo if changed_since(path, todo)]:
+        raise ToolError(f"Nothing was undone, because of later changes to {listing(space, later)}.")
+    for path, change in reversed(todo.items()):
+        kind = seen(path)["kind"]
+        if kind == "folder" and change["before"]["kind"] != "folder":
+            changes.prune([path])
+            left += [path] * path.exists()
+        elif kind == "link" or (kind == "file" and change["before"]["kind"] != "file"):
+            path.unlink()
+    for path, change in todo.items():
+        before = change["before"]
+        if before["kind"] == "folder":
+            path.mkdir(mode=0o700, exist_ok=True)
+        elif before["kind"] == "link":
+            path.symlink_to(unspell(before["target"]))
+        elif before["kind"] == "file" and state(path) != before:
+            changes.put(path, changes.unpack(change["content"]), key, before["mode"])
+    for path, change in reversed(todo.items()):  # Last, as a folder's old mode may forbid writing in it.
+        if change["before"]["kind"] == "folder":
+            path.chmod(change["before"]["mode"])
+    done = [path for path in todo if path not in left]
+    report = f"Put back {listing(space, done)}." if done else "No file needed putting back."
+    return f"{report} Could not put back {listing(space, left)}." if left else report
+
+
+def seen(path: Path) -> State:
+    """The state of a path, without looking through a link that has taken a folder's place."""
+    return state(path) if os.path.realpath(path.parent) == str(path.parent) else ABSENT
+
+
+def changed_since(path: Path, todo: dict[Path, dict[str, Any]]) -> bool:
+    before, after, now = todo[path]["before"], todo[path]["after"], seen(path)
+    kinds = (before["kind"], after["kind"])
+    if before != ABSENT and path.parent not in todo and not is_real_folder(path.parent):
+        return True
+    if now["kind"] == "folder" and before["kind"] in ("file", "link"):
+        return after["kind"] != "folder" or any(child not in todo for child in path.rglob("*"))
+    if now["kind"] == "folder":
+        return "folder" not in kinds
+    # An undo that was interrupted may have removed one kind of thing and not yet made the other.
+    halfway = now == ABSENT and (kinds[0] != kinds[1] or kinds[0] == "link")
+    return now not in (before, after) and not halfway
+
+
+def is_real_folder(path: Path) -> bool:
+    return os.path.realpath(path) == str(path) and path.is_dir()
+
+
+def listing(space: Workspace, paths: list[Path]) -> str:
+    more = f" and {len(paths) - 5:,} more" if len(paths) > 5 else ""
+    return ", ".join(map(space.name, paths[:5])) + more

@@ -1,0 +1,291 @@
+import multiprocessing
+import os
+import stat
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from logos.builtin import files
+from logos.events.errors import UsageError
+from logos.events.messages import Image
+from logos.events.values import normalise
+from logos.sdk import NOT_DONE, Call, ToolError
+
+MENU = "dish;price\nCrème brûlée;5 €\nCafé au lait;3 €\n"
+SAVED_AS = {
+    "plain": lambda text: text.encode(),
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "cp1252": lambda text: text.replace("\n", "\r\n").encode("cp1252"),
+    "utf-16-le": lambda text: ("\ufeff" + text.replace("\n", "\r\n")).encode("utf-16-le"),
+    "utf-16-be": lambda text: ("\ufeff" + text).encode("utf-16-be"),
+    "utf-16 without a mark": lambda text: text.encode("utf-16-le"),
+    "utf-32": lambda text: text.encode("utf-32"),
+}
+
+
+class Crash(BaseException):
+    pass
+
+
+class Attempt:
+    """One call to a tool, and then its probe or inverse, given what the host would give them."""
+
+    def __init__(self, tool, key="key", crash_after_save=False, **args):
+        self.tool, self.args, self.saved, self.crash = tool, args, None, crash_after_save
+        self.call = Call(key, save=self.save)
+
+    def save(self, value):
+        self.saved = normalise(value)
+        if self.crash:
+            raise Crash
+
+    def __call__(self, role="tool"):
+        target, kwargs = self.tool.bind(role, self.args, {"saved": self.saved}, self.call)
+        return target.fn(**kwargs)
+
+
+def tools_at(root, private=(), **options):
+    made = files.plugin(SimpleNamespace(private=list(private)), str(root), **options)
+    return SimpleNamespace(**{tool.name: tool for tool in made})
+
+
+def tree(root):
+    return {str(p.relative_to(root)): p.is_file() and p.read_bytes() for p in root.rglob("*")}
+
+
+@pytest.fixture
+def root(tmp_path):
+    (tmp_path / "root").mkdir()
+    (tmp_path / "root/notes.txt").write_text("one\ntwo\n")
+    return tmp_path / "root"
+
+
+@pytest.fixture
+def t(root):
+    return tools_at(root)
+
+
+def every_use(t, path):
+    return [
+        Attempt(t.list_files, path=path),
+        Attempt(t.read_file, path=path),
+        Attempt(t.search_files, text="hidden", path=path),
+        Attempt(t.write_file, path=path, text="x"),
+        Attempt(t.edit_file, path=path, old="hidden", new="x"),
+    ]
+
+
+@pytest.mark.parametrize("path", ["../out/a.txt", "{out}/a.txt", "link", "door/a.txt", "loop/../door/a.txt"])
+def test_no_path_leads_out_of_the_root(root, t, path):
+    out = root.parent / "out"
+    out.mkdir()
+    (out / "a.txt").write_text("hidden")
+    for name, target in {"link": out / "a.txt", "door": out, "loop": "loop"}.items():
+        (root / name).symlink_to(target)
+
+    for attempt in every_use(t, path.format(out=out)):
+        with pytest.raises(ToolError, match="outside the folder"):
+            attempt()
+
+    assert "a.txt" not in t.list_files() + t.search_files("hidden")
+    assert tree(out) == {"a.txt": b"hidden"}
+
+
+@pytest.mark.parametrize("path", [".logos/log.db", "sub/.LOGOS/log.db", "state/log.db", "alias"])
+def test_the_log_is_out_of_reach(root, path):
+    for folder in (".logos", "sub/.LOGOS", "state"):
+        (root / folder).mkdir(parents=True)
+        (root / folder / "log.db").write_text("hidden")
+    (root / "alias").symlink_to("state/log.db")
+    t = tools_at(root, private=[root / "state/log.db"])
+
+    for attempt in every_use(t, path):
+        with pytest.raises(ToolError, match="off limits"):
+            attempt()
+
+    assert "log.db" not in t.list_files()
+    assert t.search_files("hidden").startswith("No line")
+
+
+def test_a_pipe_is_refused_and_never_waited_on(root, t):
+    os.mkfifo(root / "pipe")
+
+    for attempt in (Attempt(t.read_file, path="pipe"), Attempt(t.write_file, path="pipe", text="x")):
+        with pytest.raises(ToolError, match="pipe, socket or device"):
+            attempt()
+
+    assert t.search_files("TWO") == "notes.txt:2: two"
+
+
+@pytest.mark.parametrize(
+    ("tool", "args", "message"),
+    [
+        ("read_file", {"path": "note.txt"}, "Did you mean notes.txt"),
+        ("read_file", {"path": "/notes.txt"}, "relative path. Did you mean notes.txt"),
+        ("read_file", {"path": "budget.csv"}, "Files here: notes.txt"),
+        ("read_file", {"path": "."}, "Use list_files"),
+        ("read_file", {"path": "a\0b"}, "NUL"),
+        ("read_file", {"path": "x" * 5000}, "does not exist"),
+        ("write_file", {"path": "new/" + "x" * 300, "text": ""}, "too long"),
+        ("write_file", {"path": "notes.txt/a", "text": ""}, "Not a directory"),
+        ("write_file", {"path": "new/", "text": ""}, "names a folder"),
+        ("edit_file", {"path": "notes.txt", "old": "twoo", "new": ""}, "closest line is: two"),
+        ("edit_file", {"path": "notes.txt", "old": "o", "new": ""}, "2 times"),
+        ("edit_file", {"path": "notes.txt", "old": "", "new": "x"}, "old is empty"),
+        ("search_files", {"text": " "}, "Give a word"),
+    ],
+)
+def test_a_mistake_changes_nothing_and_names_the_way_out(root, t, tool, args, message):
+    with pytest.raises(ToolError, match=message):
+        Attempt(getattr(t, tool), **args)()
+
+    assert tree(root) == {"notes.txt": b"one\ntwo\n"}
+
+
+def test_a_missing_root_is_refused_at_the_start(root):
+    with pytest.raises(UsageError, match="not a folder"):
+        tools_at(root / "nowhere")
+
+
+def test_pages_are_bounded_and_hold_the_whole_file(root):
+    text = "".join(f"line {n}\n" for n in range(200)) + "x" * 1200 + "needle"
+    (root / "long.txt").write_text(text)
+    t = tools_at(root, page_chars=500)
+
+    pages = [t.read_file("long.txt", page).rpartition("\n[Page") for page in range(1, 8)]
+
+    assert "".join(body for body, _, _ in pages).replace("\n", "") == text.replace("\n", "")
+    assert max(len(body) for body, _, _ in pages) <= 500
+    assert (pages[0][2], pages[-1][2]) == (" 1 of 7. Read on with page=2.]", " 7 of 7.]")
+    assert t.search_files("needle") == f"long.txt:201 (page 7): ...{'x' * 194}needle"
+
+
+def test_listings_and_searches_say_what_they_leave_out(root, t):
+    for n in range(300):
+        (root / f"f{n:03}.txt").write_text("match")
+    with (root / "a.iso").open("wb") as file:
+        file.truncate(2**30)
+
+    listed, found = t.list_files().split("\n"), t.search_files("match").split("\n")
+
+    assert (len(listed), len(found)) == (201, 52)
+    assert "There are more" in listed[-1]
+    assert "There are more" in found[-2]
+    assert "over 10 MB: a.iso" in found[-1]
+    assert t.list_files("f29*.txt").split() == [f"f29{n}.txt" for n in range(10)]
+    with pytest.raises(ToolError, match="limit of 10 MB"):
+        t.read_file("a.iso")
+
+
+def test_an_image_is_returned_as_one_and_other_bytes_are_not_passed_off_as_text(root, t):
+    png = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
+    (root / "a.png").write_bytes(png)
+    (root / "a.bin").write_bytes(bytes(64) + bytes(range(256)))
+
+    assert t.read_file("a.png") == Image.load(png)
+    with pytest.raises(ToolError, match="not text"):
+        t.read_file("a.bin")
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_a_file_reads_the_same_however_it_was_saved_and_stays_saved_that_way(root, t, form):
+    save, path = SAVED_AS[form], root / "menu.csv"
+    path.write_bytes(save(MENU))
+    path.chmod(0o750)
+    edit = Attempt(t.edit_file, path="menu.csv", old="5 €\nCafé", new="6 €\nThé;2 €\nCafé")
+    write = Attempt(t.write_file, path="menu.csv", text="fermé\n")
+
+    assert t.read_file("menu.csv") == MENU
+    assert t.search_files("BRÛLÉE") == "menu.csv:2: Crème brûlée;5 €"
+    edit()
+    assert path.read_bytes() == save(MENU.replace("5 €", "6 €\nThé;2 €"))
+    write()
+    assert path.read_bytes() == save("fermé\n")
+    write("undo")
+    edit("undo")
+    assert (path.read_bytes(), stat.S_IMODE(path.stat().st_mode)) == (save(MENU), 0o750)
+    assert "Crème" in edit.saved["before"]["text"]  # As text, where a secret can be found and redacted.
+
+
+def test_an_edit_leaves_mixed_line_ends_alone_and_refuses_what_the_encoding_lacks(root, t):
+    (root / "a").write_bytes(b"caf\xe9\r\nb\nc\r\n")
+
+    Attempt(t.edit_file, path="a", old="b", new="B")()
+    with pytest.raises(ToolError, match="has no '→'"):
+        Attempt(t.edit_file, path="a", old="B", new="→")()
+
+    assert (root / "a").read_bytes() == b"caf\xe9\r\nB\nc\r\n"
+
+
+def test_a_rehearsal_is_a_diff_and_changes_nothing(root, t):
+    edit = Attempt(t.edit_file, path="notes.txt", old="two", new="2")("rehearse")
+    write = Attempt(t.write_file, path="a/b", text="x")("rehearse")
+
+    assert edit == "--- a/notes.txt\n+++ b/notes.txt\n@@ -1,2 +1,2 @@\n one\n-two\n+2\n"
+    assert write == "--- /dev/null\n+++ b/a/b\n@@ -0,0 +1 @@\n+x\n\\ No newline at end of file\n"
+    assert tree(root) == {"notes.txt": b"one\ntwo\n"}
+
+
+def test_undo_restores_bytes_removes_the_folders_it_made_and_can_be_repeated(root, t):
+    (root / "empty").mkdir()
+    (root / "a.bin").write_bytes(bytes(64) + bytes(range(256)))
+    before = tree(root)
+    writes = [Attempt(t.write_file, path=path, text="x") for path in ("empty/a/b/c.txt", "a.bin")]
+
+    for role in ("tool", "undo", "undo"):
+        for write in writes:
+            write(role)
+        assert (tree(root) == before) == (role == "undo")
+
+
+def test_undo_never_overwrites_a_later_edit(root, t):
+    for name in ("notes.txt", "new.txt"):
+        write = Attempt(t.write_file, path=name, text="the agent's")
+        write()
+        (root / name).write_text("a person's")
+
+        with pytest.raises(ToolError, match="changed since"):
+            write("undo")
+
+        assert (root / name).read_text() == "a person's"
+
+
+def test_the_probe_tells_whether_a_write_happened_and_does_not_guess(root, t):
+    args = {"path": "notes.txt", "old": "two", "new": "two two"}
+    assert Attempt(t.edit_file, **args)("probe") is NOT_DONE
+
+    crashed = Attempt(t.edit_file, crash_after_save=True, **args)
+    with pytest.raises(Crash):
+        crashed()
+    Attempt(t.edit_file, key="other", path="notes.txt", old="one", new="1")()
+    assert crashed("probe") is NOT_DONE
+    assert tree(root) == {"notes.txt": b"1\ntwo\n"}
+
+    finished = Attempt(t.edit_file, **args)
+    assert finished() == finished("probe")
+    (root / "notes.txt").write_text("a person's")
+    with pytest.raises(RuntimeError, match="does not show"):
+        finished("probe")
+
+
+def add_lines(root, worker):
+    t = tools_at(root)
+    for n in range(15):
+        Attempt(t.edit_file, key=f"{worker}.{n}", path="notes.txt", old="two", new=f"{worker}.{n}\ntwo")()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_parallel_edits_from_several_processes_all_land(root):
+    workers = [
+        multiprocessing.get_context("fork").Process(target=add_lines, args=(root, w)) for w in range(4)
+    ]
+    for worker in workers:
+        worker.start()
+    while any(worker.is_alive() for worker in workers):
+        assert Path(root, "notes.txt").read_text().endswith("two\n")  # Never half written.
+
+    added = (root / "notes.txt").read_text().split()[1:-1]
+    assert sorted(added) == sorted(f"{w}.{n}" for w in range(4) for n in range(15))

@@ -1,0 +1,207 @@
+import os
+import shutil
+import subprocess
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import psutil
+import pytest
+from test_files import Attempt
+
+from logos.builtin import shell, snapshots
+from logos.events.errors import UsageError
+from logos.sdk import ToolError
+
+
+def command(root, text, private=(), **options):
+    [tool] = shell.plugin(SimpleNamespace(private=list(private)), str(root), **options)
+    return Attempt(tool, key=f"{root}:{text}", command=text)
+
+
+def tree(root):
+    def entry(path):
+        content = os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes()
+        return path.lstat().st_mode, content
+
+    return {str(path.relative_to(root)): entry(path) for path in root.rglob("*")}
+
+
+def wait_until_gone(pid):
+    while True:
+        try:
+            if psutil.Process(pid).status() == psutil.STATUS_ZOMBIE:
+                return
+        except psutil.NoSuchProcess:
+            return
+
+
+@pytest.fixture
+def root(tmp_path):
+    root = tmp_path / "root"
+    (root / "src/deep").mkdir(parents=True)
+    (root / "src/deep/a.txt").write_text("a\n")
+    (root / "run.sh").write_text("true\n")
+    (root / "run.sh").chmod(0o755)
+    (root / "data.bin").write_bytes(bytes(range(256)))
+    (root / "link").symlink_to("run.sh")
+    return root
+
+
+@pytest.mark.parametrize(
+    ("text", "report"),
+    [
+        ("ls src; echo oops >&2; exit 3", "deep\noops\n[Exit status 3.]"),
+        ("cat; read line", "[Exit status 1.]"),
+        (r"printf 'caf\351'", "caf\ufffd\n[Exit status 0.]"),
+        ("exec >&- 2>&-; sleep 0.1; exit 4", "[Exit status 4.]"),
+        ("kill -9 $$", "[Ended by signal 9 (Killed"),
+    ],
+)
+def test_a_command_reports_its_output_and_status_and_has_no_input(root, text, report):
+    assert command(root, text)().startswith(report)
+
+
+def test_a_flood_of_output_is_cut_in_the_middle_and_never_held_in_memory(root):
+    flood = command(root, "echo first; yes | head -c 200000000; echo last")
+    tracemalloc.start()
+    report = flood()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+
+    assert report.startswith("first\ny\n")
+    assert report.endswith("y\nlast\n[Exit status 0.]")
+    assert "\n[199,992,0" in report
+    assert len(report) < 8100
+    assert peak < 20_000_000
+
+
+def test_a_background_child_neither_holds_up_the_call_nor_outlives_it(root):
+    pid, ending = command(root, "(trap '' TERM; exec sleep 1000) & echo $!")().split("\n")
+
+    assert ending == "[Exit status 0. Its background processes were stopped.]"
+    wait_until_gone(int(pid))
+
+
+def test_a_command_that_overruns_is_stopped_with_its_children_and_keeps_its_output(root):
+    pid, ending = command(root, "env -i sleep 1000 & echo $!; wait", timeout=0.5)().split("\n")
+
+    assert ending.startswith("[Stopped after 0.5 seconds.")
+    wait_until_gone(int(pid))
+
+
+@pytest.mark.parametrize("options", [{"approval": "no"}, {"timeout": 0}, {"snapshot_mb": "big"}])
+def test_a_wrong_option_is_refused_by_name(root, options):
+    with pytest.raises(UsageError, match=next(iter(options))):
+        command(root, "true", **options)
+
+
+CHANGES = [
+    "echo b >> src/deep/a.txt; echo new > new.txt; rm data.bin; chmod 600 run.sh; exit 1",
+    "mv src lib; mkdir -p x/y; chmod 700 lib",
+    "rm -r src run.sh; echo file > src; mkdir run.sh; touch run.sh/in",
+    "mv src moved; ln -s moved src; ln -sf data.bin link",
+    r"mv run.sh $'odd \n name%41'; rm link; echo x > link",
+]
+
+
+@pytest.mark.parametrize("text", CHANGES)
+def test_with_a_snapshot_a_command_is_undone_exactly(root, text):
+    before, run = tree(root), command(root, text, snapshot=True)
+
+    run()
+    assert tree(root) != before
+    for _ in range(2):
+        run("undo")
+        assert tree(root) == before
+
+
+@pytest.mark.parametrize("text", CHANGES)
+def test_an_undo_that_stops_halfway_is_finished_by_the_next(root, text, monkeypatch):
+    before, run = tree(root), command(root, text, snapshot=True)
+    run()
+
+    with monkeypatch.context() as patch, pytest.raises(TypeError):
+        patch.setattr(snapshots.changes, "put", None)
+        run("undo")
+    run("undo")
+
+    assert tree(root) == before
+
+
+@pytest.mark.parametrize(
+    "later", ["echo mine >> new.txt", "echo mine > src/deep/a.txt", "mv src old; ln -s old src"]
+)
+def test_undo_touches_nothing_if_any_of_the_files_was_changed_since(root, later):
+    run = command(root, "echo new > new.txt; rm src/deep/a.txt run.sh", snapshot=True)
+    run()
+    subprocess.run(later, shell=True, cwd=root, check=True)
+    edited = tree(root)
+
+    with pytest.raises(ToolError, match="later changes"):
+        run("undo")
+
+    assert tree(root) == edited
+
+
+def test_undo_keeps_a_later_file_in_a_folder_that_the_command_made(root):
+    run = command(root, "mkdir out; touch out/theirs", snapshot=True)
+    run()
+    (root / "out/mine").touch()
+
+    assert run("undo") == "Put back out/theirs. Could not put back out."
+    assert os.listdir(root / "out") == ["mine"]
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+def test_a_snapshot_leaves_the_repository_and_the_log_alone(root):
+    subprocess.run("git init -q && git add run.sh && mkdir .logos", shell=True, cwd=root, check=True)
+    repository = tree(root / ".git")
+    run = command(root, "rm run.sh; touch .logos/a log.db", private=[root / "log.db"], snapshot=True)
+
+    run()
+    assert run("undo") == "Put back run.sh."
+
+    assert tree(root / ".git") == repository
+    assert (root / ".logos/a").exists()
+    assert (root / "log.db").exists()
+
+
+def test_undo_never_deletes_the_only_copy_of_what_the_snapshot_skipped(root):
+    (root / "node_modules").mkdir()
+    (root / "node_modules/a.js").touch()
+    run = command(root, "mv node_modules vendor", snapshot=True)
+    run()
+
+    with pytest.raises(ToolError, match="lacks node_modules"):
+        run("undo")
+
+    assert (root / "vendor/a.js").exists()
+
+
+def test_a_root_too_large_to_snapshot_stops_the_command_before_it_runs(root):
+    (root / "big").write_bytes(bytes(2**21))
+
+    with pytest.raises(ToolError, match="raise snapshot_mb"):
+        command(root, "rm big", snapshot=True, snapshot_mb=1)()
+
+    assert (root / "big").exists()
+
+
+def test_a_change_too_large_to_save_says_that_it_cannot_be_undone(root, monkeypatch):
+    monkeypatch.setattr(snapshots, "MAX_SAVED_BYTES", 300)
+    run = command(root, "rm data.bin", snapshot=True)
+
+    assert "This cannot be undone" in run()
+    with pytest.raises(ToolError, match="cannot be undone"):
+        run("undo")
+
+
+def test_parallel_commands_each_undo_only_their_own_changes(root):
+    runs = [command(root, f"touch {n}.a; sleep 0.05; touch {n}.b", snapshot=True) for n in range(3)]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda run: run(), runs))
+
+    runs[1]("undo")
+
+    assert sorted(path.name for path in root.glob("?.?")) == ["0.a", "0.b", "2.a", "2.b"]
