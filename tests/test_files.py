@@ -184,8 +184,10 @@ def test_an_image_is_returned_as_one_and_other_bytes_are_not_passed_off_as_text(
     png = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
     (root / "a.png").write_bytes(png)
     (root / "a.bin").write_bytes(bytes(64) + bytes(range(256)))
+    (root / "a.log").write_text(MENU * 2 + "\0")
 
     assert t.read_file("a.png") == Image.load(png)
+    assert t.read_file("a.log") == MENU * 2 + "\0"
     with pytest.raises(ToolError, match="not text"):
         t.read_file("a.bin")
 

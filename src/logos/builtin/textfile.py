@@ -25,7 +25,9 @@ class TextFile:
                 stored = raw.decode(encoding)
             except UnicodeError:
                 continue
-            if "\0" not in stored and stored.encode(encoding) == raw:
+            # Valid UTF-8 is text even with a stray NUL. Any bytes at all are valid in some code page.
+            strays = len(stored) // 50 if encoding == "utf-8" else 0
+            if stored.count("\0") <= strays and stored.encode(encoding) == raw:
                 return cls(stored, encoding)
         return None
 
