@@ -1,0 +1,53 @@
+"""The bridge that offers one MCP server's tools as a plugin."""
+
+import contextlib
+import functools
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any
+
+from logos.builtin.foreign import START_SECONDS, scripts
+from logos.builtin.mcp.catalog import Catalog
+from logos.builtin.mcp.connection import Server
+from logos.builtin.mcp.listing import Listing
+from logos.builtin.mcp.transports import http, stdio
+from logos.events.errors import UsageError
+from logos.events.spec import TOOL_SECONDS
+from logos.sdk import Port, Tool
+
+HEADER = "header:"  # In `port.env`, before a header's name: a recipe is logged, and so holds no values.
+
+
+async def plugin(
+    port: Port,
+    name: str,
+    command: str | None = None,
+    args: Sequence[str] = (),
+    url: str | None = None,
+    headers: Sequence[str] = (),
+    cwd: str | None = None,
+    tools: Mapping[str, Any] | None = None,
+    prefix: str = "",
+    timeout: float = TOOL_SECONDS,
+    start_timeout: float = START_SECONDS,
+) -> AsyncIterator[list[Tool[..., Any]]]:
+    """`timeout` is for each call, and `start_timeout` for the handshake and the list of tools."""
+    title = f"The MCP server {name!r}"
+    if command and not (url or headers):
+        port.declare(files=scripts([command, *args], cwd))
+        env = {key: value for key, value in port.env.items() if not key.startswith(HEADER)}
+        transport = functools.partial(stdio, title, [command, *args], env, cwd)
+    elif url and not (command or args or cwd):
+        transport = functools.partial(http, title, url, {key: port.env.get(HEADER + key) for key in headers})
+    else:
+        raise UsageError(f"{title} needs either `command` (with `args`, `cwd`) or `url` (with `headers`).")
+
+    def adopt(listing: Listing) -> list[Tool[..., Any]]:
+        port.declare(skipped=listing.skipped)
+        return catalog.tools(listing)
+
+    server = Server(title, transport, start_timeout, lambda listing: port.offer(adopt(listing)), port.die)
+    catalog = Catalog(server, tools or {}, prefix, timeout)
+    async with contextlib.aclosing(server):
+        listing = await server.start()
+        catalog.verify(listing)
+        yield adopt(listing)

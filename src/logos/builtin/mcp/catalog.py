@@ -1,0 +1,119 @@
+"""A server's tools as Logos offers them: their names, their effects, and what the user overrode."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import msgspec
+
+from logos.builtin.foreign import OutcomeUnknown
+from logos.builtin.mcp.connection import Server
+from logos.builtin.mcp.inverse import Inverse
+from logos.builtin.mcp.listing import Listed, Listing
+from logos.builtin.mcp.results import text_of, value_of
+from logos.events.errors import UsageError, suggest
+from logos.events.spec import Effect, Positive
+from logos.sdk import Call, Tool, ToolError
+from logos.sdk.functions import TOOL_NAME
+
+
+class Override(msgspec.Struct):
+    effect: Effect | None = None
+    approval: bool = False
+    timeout: Positive | None = None
+    on_doubt: Literal["wait", "tell"] | None = None
+    on_error: Literal["refused", "unknown"] = "refused"
+    undo: str | Inverse | None = None
+    hide: bool = False
+
+    @property
+    def inverse(self) -> Inverse | None:
+        return Inverse(self.undo) if isinstance(self.undo, str) else self.undo
+
+
+class Catalog:
+    def __init__(self, server: Server, overrides: Mapping[str, Any], prefix: str, timeout: float) -> None:
+        self._server, self._prefix, self._timeout = server, prefix, timeout
+        self._overrides = {name: self._parse(name, fields) for name, fields in overrides.items()}
+        if prefix and not TOOL_NAME.fullmatch(prefix):
+            raise UsageError(f"{server.title} has the prefix {prefix!r}. Use letters, digits, _ or -.")
+
+    def _parse(self, name: str, fields: Any) -> Override:
+        known = Override.__struct_fields__
+        try:
+            override = msgspec.convert(fields, Override)
+        except msgspec.ValidationError as error:
+            raise self._wrong(name, f"{error}.".replace("`$.", "`")) from None
+        for key in fields.keys() - known:
+            raise self._wrong(name, f"there is no setting {key!r}. {suggest(key, known)}")
+        return override
+
+    def _wrong(self, name: str, problem: str) -> UsageError:
+        return UsageError(f"{self._server.title} has a mistake in `tools.{name}`: {problem}")
+
+    def verify(self, listing: Listing) -> None:
+        """Refuse overrides that do not fit the server: a misspelt name would silently drop an approval."""
+        tools = listing.tools
+        for name, override in self._overrides.items():
+            if name in listing.skipped:
+                continue
+            inverse = override.inverse
+            for needed in (name, inverse.tool if inverse else name):
+                if needed not in tools:
+                    raise self._wrong(name, f"it offers no tool {needed!r}. {suggest(needed, tools)}")
+            for mistake in inverse.mistakes(tools[name], tools[inverse.tool]) if inverse else ():
+                raise self._wrong(name, mistake)
+
+    def tools(self, listing: Listing) -> list[Tool[..., Any]]:
+        """In order of name, so that a server which shuffles its list does not change the prompt."""
+        shown = [tool for name, tool in sorted(listing.tools.items()) if not self._override(name).hide]
+        return [self._tool(listed, listing) for listed in shown]
+
+    def _override(self, name: str) -> Override:
+        return self._overrides.get(name) or Override()
+
+    def _effect(self, listed: Listed) -> Effect:
+        return self._override(listed.name).effect or listed.effect
+
+    def _tool(self, listed: Listed, listing: Listing) -> Tool[..., Any]:
+        async def run(args: Any, call: Call) -> Any:
+            return await self._call(listed.name, args, call)
+
+        override = self._override(listed.name)
+        doubt: dict[str, Any] = {"on_doubt": override.on_doubt} if override.on_doubt else {}
+        tool = Tool(
+            run,
+            name=exposed(self._prefix + listed.name),
+            description=listed.description or "",
+            schema=listed.input_schema,
+            effect=self._effect(listed),
+            approval=override.approval,
+            timeout=override.timeout or self._timeout,
+            **doubt,
+        )
+        if (inverse := override.inverse) and (backward := listing.tools.get(inverse.tool)):
+
+            @tool.undo(effect="write" if self._effect(backward) == "write" else "idempotent")
+            async def undo(args: Any, result: Any, call: Call) -> Any:
+                call.key += ":undo"  # Or a server that drops repeats would take this for one.
+                return await self._call(backward.name, inverse.arguments(backward, args, result), call)
+
+        return tool
+
+    async def _call(self, name: str, args: dict[str, Any], call: Call) -> Any:
+        result = await self._server.call(name, args, call)
+        if not result.is_error:
+            return value_of(result)
+        # MCP cannot say whether a failed tool acted. Nearly all such answers are refusals, and taking
+        # them for doubt would ask a person about every wrong path, so the user names the exceptions.
+        failure = OutcomeUnknown if self._override(name).on_error == "unknown" else ToolError
+        raise failure(text_of(result) or "The tool failed and gave no reason.")
+
+
+def exposed(name: str) -> str:
+    """A name that every provider accepts. It depends on no other tool, so it never moves to one."""
+    if TOOL_NAME.fullmatch(name):
+        return name
+    plain = re.sub(r"[^A-Za-z0-9_-]+|^(?=[0-9-])", "_", name)
+    return f"{plain[:55]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"

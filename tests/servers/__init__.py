@@ -1,0 +1,76 @@
+"""Servers for the bridges to talk to, and a stand-in host that runs a bridge in the test's process."""
+
+import asyncio
+import contextlib
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from logos.sdk import Call
+
+HERE = Path(__file__).parent
+NODE_EXAMPLE = HERE.parents[1] / "examples" / "node" / "plugin.mjs"
+
+needs_node = pytest.mark.skipif(
+    not (shutil.which("node") and shutil.which("npm")), reason="needs node and npm"
+)
+
+
+def python(script, *args):
+    return [sys.executable, str(HERE / script), *args]
+
+
+def ledger(path="ledger.jsonl"):
+    """What a server recorded, leaving out a line that it is still writing."""
+    text = Path(path).read_text() if Path(path).exists() else ""
+    return [json.loads(line) for line in text.split("\n")[:-1]]
+
+
+def alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+async def until(condition):
+    async with asyncio.timeout(30):
+        while not (value := condition()):
+            await asyncio.sleep(0.01)
+    return value
+
+
+class Host:
+    def __init__(self, env):
+        self.env, self.declared, self.tools = env, {}, {}
+        self.published, self.streamed, self.saved, self.deaths = [], [], [], []
+
+    def declare(self, **fields):
+        self.declared |= fields
+
+    def offer(self, functions):
+        self.tools = {function.name: function for function in functions}
+
+    def publish(self, session, type, content=None, key=None):
+        self.published.append((session, type, content, key))
+
+    def die(self, reason):
+        self.deaths.append(reason)
+        raise asyncio.CancelledError
+
+    async def call(self, name, args=None, role="tool", key="k1", **extras):
+        call = Call(key, "s", {"user": "ada"}, 5.0, save=self.saved.append, stream=self.streamed.append)
+        function, keywords = self.tools[name].bind(role, args or {}, extras, call)
+        return await function.fn(**keywords)
+
+
+@contextlib.asynccontextmanager
+async def hosted(plugin, env=None, **options):
+    host = Host(env or {})
+    async with contextlib.asynccontextmanager(plugin)(host, **options) as functions:
+        host.offer(functions)
+        yield host
