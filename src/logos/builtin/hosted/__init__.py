@@ -1,0 +1,50 @@
+"""Models behind an HTTP API, named `provider:model`."""
+
+import asyncio
+import functools
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from logos.builtin.hosted.endpoint import Endpoint
+from logos.builtin.hosted.prices import Tariff
+from logos.events.messages import Message, Reply, Request
+from logos.sdk import Call, Model
+
+if TYPE_CHECKING:
+    from logos.builtin.hosted.client import Client
+
+
+def plugin(name: str, **options: Any) -> list[Model[..., Any]]:
+    endpoint = Endpoint.parse(name, options)
+    tariff = Tariff(endpoint)
+    loading = threading.Lock()
+
+    @functools.cache
+    def load() -> "Client":
+        from logos.builtin.hosted.client import Client
+
+        return Client(endpoint, tariff)
+
+    def connect() -> "Client":
+        with loading:
+            return load()
+
+    async def ask(messages: Sequence[Message], request: Request, call: Call) -> Reply:
+        # A provider's SDK takes seconds to import. Meanwhile the host must still hear a cancel.
+        client = load() if load.cache_info().currsize else await asyncio.to_thread(connect)
+        return await client.ask(messages, request, call)
+
+    chosen = endpoint.options
+    model = Model(
+        ask,
+        name=name,
+        window=tariff.window,
+        price=tariff.price,
+        first_token=chosen.first_token,
+        progress=chosen.progress,
+        timeout=chosen.timeout,
+    )
+    if chosen.max_output:
+        model.options["max_output"] = chosen.max_output
+    return [model]

@@ -1,0 +1,149 @@
+"""Which provider a name means, where it is and how to sign in. Nothing here imports a provider's SDK."""
+
+import importlib.util
+import os
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, NamedTuple, Self
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec import Meta, Struct
+
+from logos.events.errors import UsageError, suggest
+from logos.events.spec import Positive
+
+Wire = Literal["chat", "responses", "anthropic", "gemini"]
+Tokens = Annotated[int, Meta(gt=0)]
+Dollars = Annotated[float, Meta(ge=0)]
+
+
+class Provider(NamedTuple):
+    wire: Wire
+    keys: tuple[str, ...]  # Variables that may hold the key.
+    url: str = ""  # The variable that may hold another address.
+    default_url: str | None = None  # For a server that people run themselves.
+
+
+PROVIDERS = {
+    "openai": Provider("responses", ("OPENAI_API_KEY",), "OPENAI_BASE_URL"),
+    "openai-chat": Provider("chat", ("OPENAI_API_KEY",), "OPENAI_BASE_URL"),
+    "anthropic": Provider("anthropic", ("ANTHROPIC_API_KEY",), "ANTHROPIC_BASE_URL"),
+    "google": Provider("gemini", ("GOOGLE_API_KEY", "GEMINI_API_KEY"), "GOOGLE_GEMINI_BASE_URL"),
+    "ollama": Provider("chat", ("OLLAMA_API_KEY",), "OLLAMA_BASE_URL", "http://localhost:11434/v1"),
+    "vllm": Provider("chat", ("VLLM_API_KEY",), "VLLM_BASE_URL", "http://localhost:8000/v1"),
+    "cerebras": Provider("chat", ("CEREBRAS_API_KEY",)),
+    "deepseek": Provider("chat", ("DEEPSEEK_API_KEY",)),
+    "fireworks": Provider("chat", ("FIREWORKS_API_KEY",)),
+    "moonshotai": Provider("chat", ("MOONSHOTAI_API_KEY",)),
+    "openrouter": Provider("chat", ("OPENROUTER_API_KEY",)),
+    "together": Provider("chat", ("TOGETHER_API_KEY",)),
+    "zai": Provider("chat", ("ZAI_API_KEY",)),
+}
+ALIASES = {"gemini": "google", "openai-responses": "openai"}
+
+# The rest of pydantic-ai's settings would take retries, deadlines or the choice of tools from the kernel.
+SETTINGS = (
+    *("temperature", "top_p", "top_k", "seed", "presence_penalty", "frequency_penalty", "logit_bias"),
+    *("stop_sequences", "parallel_tool_calls", "thinking", "thinking_summary", "cache", "service_tier"),
+    *("extra_headers", "extra_body"),
+)
+SETTING_PREFIXES = tuple(f"{name}_" for name in PROVIDERS)
+
+
+class Options(Struct):
+    base_url: str | None = None
+    api_key_env: str | None = None
+    window: Tokens | None = None
+    max_output: Tokens | None = None
+    price: tuple[Dollars, Dollars] | None = None
+    first_token: Positive = 300.0  # A reasoning model can think for minutes and show nothing.
+    progress: Positive = 300.0
+    timeout: Positive = 1800.0
+    settings: dict[str, Any] = {}
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    name: str
+    provider: str
+    model: str
+    wire: Wire
+    url: str | None  # None is the provider's own.
+    key_variable: str
+    key: str = field(repr=False)
+    options: Options
+
+    @classmethod
+    def parse(cls, name: str, given: dict[str, Any]) -> Self:
+        prefix, _, model = name.partition(":")
+        prefix = ALIASES.get(prefix, prefix)
+        if not model.strip():
+            raise UsageError(
+                f"Unknown model {name!r}. Write 'local' or 'provider:name', as in 'openai:NAME'."
+            )
+        if prefix not in PROVIDERS:
+            raise UsageError(
+                f"Unknown provider {prefix!r} in the model {name!r}. {suggest(prefix, PROVIDERS)} "
+                "For any OpenAI-compatible server, use 'openai-chat:NAME' and set OPENAI_BASE_URL."
+            )
+        provider, options = PROVIDERS[prefix], read_options(name, given)
+        if provider.wire == "gemini" and not installed("google.genai"):
+            raise UsageError(f"The model {name} needs an extra. Run: pip install 'logos-harness[google]'")
+        url = find_url(name, provider, options)
+        variable, key = find_key(name, provider, options, needed=url is None)
+        return cls(name, prefix, model, provider.wire, url, variable, key, options)
+
+
+def read_options(name: str, given: dict[str, Any]) -> Options:
+    known = Options.__struct_fields__
+    for key in given.keys() - known:
+        raise UsageError(f"The model {name} has the unknown option {key!r}. {suggest(key, known)}")
+    try:
+        options = msgspec.convert(given, Options)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"The model {name} has a wrong option: {error}".replace("`$.", "`")) from None
+    for key in options.settings:
+        if key not in SETTINGS and not key.startswith(SETTING_PREFIXES):
+            hint = "Use the option max_output." if key == "max_tokens" else suggest(key, SETTINGS)
+            raise UsageError(f"The model {name} has the unknown setting {key!r}. {hint}")
+    return options
+
+
+def find_url(name: str, provider: Provider, options: Options) -> str | None:
+    url = options.base_url or os.environ.get(provider.url) or provider.default_url
+    if url is None:
+        return None
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        source = "base_url" if options.base_url else provider.url
+        raise UsageError(f"The model {name} needs {source} to be an address like http://HOST:PORT/v1.")
+    return url
+
+
+def find_key(name: str, provider: Provider, options: Options, needed: bool) -> tuple[str, str]:
+    """The variable and the key in it. A server at an address of the user's choosing may need none."""
+    variables = provider.keys if options.api_key_env is None else (options.api_key_env,)
+    if options.api_key_env and not options.api_key_env.isidentifier():
+        raise UsageError(f"The api_key_env of {name} must be the name of a variable, not the key itself.")
+    for variable in variables:
+        if key := os.environ.get(variable, "").strip():
+            if not (key.isascii() and key.isprintable()):
+                raise UsageError(f"{variable} holds characters that no key has. Copy the key again.")
+            return variable, key
+    variable = variables[0] or provider.keys[0]
+    if needed and options.api_key_env == "":
+        raise UsageError(f"The model {name} needs a key. Remove the empty api_key_env, or give a base_url.")
+    if needed or options.api_key_env:
+        raise UsageError(f"The model {name} needs a key. Set the environment variable {variable}.")
+    return variable, ""
+
+
+def installed(module: str) -> bool:
+    try:
+        return importlib.util.find_spec(module) is not None
+    except ModuleNotFoundError:
+        return False
