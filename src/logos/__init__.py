@@ -1,1 +1,51 @@
-"""Logos: agents that can be killed at any instant and do nothing twice."""
+"""Logos: agents that can be killed at any instant and do nothing twice.
+
+`__all__` and `logos.testing` are the whole public API. Names load on first use, so a tools
+file pays only for the decorators.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from logos.config.blueprint import Critic
+    from logos.config.plugins import MCP, Plugin
+    from logos.events.errors import LogosError, UsageError
+    from logos.events.event import Event
+    from logos.events.messages import Image, Message, Reply, Request, ToolCall, Usage, Verdict
+    from logos.events.spec import Budget, Limits, Rule, Waits
+    from logos.runtime.agent import Agent
+    from logos.runtime.results import Result, Wait
+    from logos.runtime.runtime import Handle, Runtime
+    from logos.sdk import NOT_DONE, Call, ModelError, ToolError, check, model, resource, tool
+
+__all__ = [
+    "MCP", "NOT_DONE", "Agent", "Budget", "Call", "Critic", "Event", "Handle", "Image", "Limits", "LogosError",
+    "Message", "ModelError", "Plugin", "Reply", "Request", "Result", "Rule", "Runtime", "ToolCall", "ToolError",
+    "Usage", "UsageError", "Verdict", "Wait", "Waits", "check", "model", "resource", "tool",
+]  # fmt: skip
+
+_HOMES = {  # Lightest first.
+    "events.errors": ("LogosError", "UsageError"),
+    "events.event": ("Event",),
+    "events.messages": ("Image", "Message", "Reply", "Request", "ToolCall", "Usage", "Verdict"),
+    "events.spec": ("Budget", "Limits", "Rule", "Waits"),
+    "sdk": ("NOT_DONE", "Call", "ModelError", "ToolError", "check", "model", "resource", "tool"),
+    "config.plugins": ("MCP", "Plugin"),
+    "config.blueprint": ("Critic",),
+    "runtime.results": ("Result", "Wait"),
+    "runtime.runtime": ("Handle", "Runtime"),
+    "runtime.agent": ("Agent",),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _HOMES.items():
+            if name in names:
+                value = globals()[name] = getattr(importlib.import_module(f"logos.{module}"), name)
+                return value
+        raise AttributeError(f"module 'logos' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

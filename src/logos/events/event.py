@@ -37,6 +37,7 @@ class Type:
     MESSAGE_ADDED: Final = "message.added"
     CALL_REQUESTED: Final = "call.requested"
     CALL_STARTED: Final = "call.started"
+    CALL_REDIRECTED: Final = "call.redirected"
     CALL_LOST: Final = "call.lost"
     CALL_FINISHED: Final = "call.finished"
     GATE_JUDGED: Final = "gate.judged"

@@ -34,6 +34,7 @@ class ToolSpec(FunctionSpec, kw_only=True):
     undo: Effect | None = None  # The effect of the inverse, where there is one.
     on_doubt: Literal["wait", "tell"] | None = None
     fallback: str | None = None
+    original: str = ""  # The plugin's own name for it, where another plugin had that name first.
 
 
 class CheckSpec(FunctionSpec, kw_only=True):
@@ -120,9 +121,7 @@ class Limits(Record, kw_only=True):
     """How long an agent keeps trying."""
 
     retries: Count = 4  # Of a model call, for each model.
-    patience: Annotated[float, Meta(ge=0)] = (
-        60.0  # A longer Retry-After falls back, or becomes a visible timer.
-    )
+    patience: Annotated[float, Meta(ge=0)] = 60.0  # A longer Retry-After falls back, or becomes a visible timer.
     revisions: Count = 3  # Times in a turn that checks may send one tool's calls, or the answer, back.
     repeats: Count = 10  # Steps without progress before the turn fails. 0 turns loop detection off.
     confidence: Annotated[float, Meta(ge=0, le=1)] = 0.0  # A check that allows with less asks a person.

@@ -63,16 +63,14 @@ class Function:
     """A Python function that a plugin offers."""
 
     def __init__(self, fn: Callable[..., Any], options: dict[str, Any], known: Iterable[str]) -> None:
-        functools.update_wrapper(self, fn, updated=())
+        functools.update_wrapper(self, fn, updated=())  # type: ignore[arg-type]
         self.main = Signature(fn)
         self.name: str = options.get("name", self.main.name)
         for key in options.keys() - set(known):
             raise UsageError(f"{self.name} has the unknown option {key!r}. {suggest(key, known)}")
         isolation = options.pop("isolation", "process")
         if isolation not in ("process", "inline"):
-            raise UsageError(
-                f"The isolation of {self.name} must be 'process' or 'inline', not {isolation!r}."
-            )
+            raise UsageError(f"The isolation of {self.name} must be 'process' or 'inline', not {isolation!r}.")
         self.inline = isolation == "inline"
         self.requires = names(options.pop("requires", ()))
         self.processes: int | None = options.pop("processes", None)
@@ -88,9 +86,7 @@ class Function:
         except ValueError as error:
             raise UsageError(f"{self.name} has a wrong option: {error}".replace("`$.", "`")) from None
 
-    def bind(
-        self, role: str, args: Any, extras: dict[str, Any], call: Call
-    ) -> tuple[Signature, dict[str, Any]]:
+    def bind(self, role: str, args: Any, extras: dict[str, Any], call: Call) -> tuple[Signature, dict[str, Any]]:
         """The Python function that serves `role`, and its keyword arguments."""
         raise NotImplementedError
 
@@ -103,9 +99,7 @@ class Tool(Function, Generic[P, R]):
             options["fallback"] = names([options["fallback"]])[0]
         super().__init__(fn, dict(options), ToolOptions.__annotations__)
         if not TOOL_NAME.fullmatch(self.name):
-            raise UsageError(
-                f"{self.name!r} cannot name a tool. Pass name= with up to 64 letters, digits, _ or -."
-            )
+            raise UsageError(f"{self.name!r} cannot name a tool. Pass name= with up to 64 letters, digits, _ or -.")
         self.roles = {"tool": self.main}
         self._checked(ToolSpec)
 
@@ -124,11 +118,11 @@ class Tool(Function, Generic[P, R]):
     @overload
     def undo(self, fn: F, /) -> F: ...
     @overload
-    def undo(self, *, effect: Literal["idempotent", "write"]) -> Callable[[F], F]: ...
+    def undo(self, /, *, effect: Literal["idempotent", "write"]) -> Callable[[F], F]: ...
     def undo(self, fn: Any = None, /, *, effect: str = "write") -> Any:
         """Declare the inverse. An `idempotent` one is run again after a crash, with no person needed."""
         if fn is None:
-            return functools.partial(self.undo, effect=effect)  # type: ignore[arg-type]
+            return functools.partial(self.undo, effect=effect)
         self.options["undo"] = effect
         return self._add("undo", fn, "result", "saved")
 
@@ -149,9 +143,7 @@ class Tool(Function, Generic[P, R]):
         roles = {role: role in self.roles for role in ("probe", "rehearse")}
         return self._checked(ToolSpec, shared=self.main.is_async, **described, **roles)
 
-    def bind(
-        self, role: str, args: Any, extras: dict[str, Any], call: Call
-    ) -> tuple[Signature, dict[str, Any]]:
+    def bind(self, role: str, args: Any, extras: dict[str, Any], call: Call) -> tuple[Signature, dict[str, Any]]:
         target = self.roles[role]
         values = {name: target.coerce(name, extras.get(name)) for name in ("result", "saved")}
         values["args"] = args
@@ -178,9 +170,7 @@ class Check(Function, Generic[P, R]):
     def spec(self) -> CheckSpec:
         return self._checked(CheckSpec, shared=self.main.is_async)
 
-    def bind(
-        self, role: str, args: Any, extras: dict[str, Any], call: Call
-    ) -> tuple[Signature, dict[str, Any]]:
+    def bind(self, role: str, args: Any, extras: dict[str, Any], call: Call) -> tuple[Signature, dict[str, Any]]:
         # The runtime's own values win, so that a model cannot pass an argument named `tool` to fool a check.
         picked = self.main.pick(call, {**args, "args": args, **extras})
         for name, default in self.main.defaults.items():
@@ -209,17 +199,14 @@ class Model(Function, Generic[P, R]):
     def spec(self) -> ModelSpec:
         return self._checked(ModelSpec, shared=True)
 
-    def bind(
-        self, role: str, args: Any, extras: dict[str, Any], call: Call
-    ) -> tuple[Signature, dict[str, Any]]:
+    def bind(self, role: str, args: Any, extras: dict[str, Any], call: Call) -> tuple[Signature, dict[str, Any]]:
         return self.main, self.main.pick(call, {**extras, next(iter(self.main.defaults)): args})
 
 
-def names(items: Iterable[str | Function] | str | Function) -> list[str]:
-    listed = [items] if isinstance(items, str | Function) else items
-    return [
-        item if isinstance(item, str) else getattr(item, "name", None) or item.__name__ for item in listed
-    ]  # type: ignore[attr-defined]
+def names(items: Any) -> list[str]:
+    """The names of one or several tools, given as themselves or by name."""
+    listed = [items] if isinstance(items, str) or callable(items) else items
+    return [item if isinstance(item, str) else getattr(item, "name", None) or item.__name__ for item in listed]
 
 
 def describe(functions: Iterable[Function], **declared: Any) -> Manifest:

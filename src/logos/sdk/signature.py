@@ -37,9 +37,7 @@ class Signature:
         try:
             return typing.get_type_hints(getattr(self.fn, "func", self.fn), include_extras=True)
         except NameError as error:
-            raise UsageError(
-                f"A type hint of {self.name} fails: {error}. Define it at module level."
-            ) from None
+            raise UsageError(f"A type hint of {self.name} fails: {error}. Define it at module level.") from None
 
     @cached_property
     def call_name(self) -> str | None:
@@ -52,6 +50,7 @@ class Signature:
     @cached_property
     def _adapter(self) -> "TypeAdapter[dict[str, Any]]":
         import pydantic
+        from pydantic.fields import FieldInfo
         from typing_extensions import TypedDict
 
         fields: dict[str, Any] = {}
@@ -59,7 +58,7 @@ class Signature:
             hint = self.hints.get(name, Any)
             if default is EMPTY:
                 fields[name] = hint
-            elif isinstance(default, pydantic.fields.FieldInfo):
+            elif isinstance(default, FieldInfo):
                 fields[name] = Annotated[hint, default]
             else:
                 fields[name] = NotRequired[Annotated[hint, pydantic.Field(default=default)]]

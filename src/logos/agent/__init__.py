@@ -1,0 +1,1 @@
+"""The conversation: pure, with its own state. It only proposes calls."""

@@ -1,0 +1,182 @@
+"""The agent's loop: ask the model, propose its calls, show it their results, until it answers."""
+
+from typing import Any, Final
+
+from msgspec import Struct
+
+from logos.agent import loops, transcript
+from logos.events.errors import suggest
+from logos.events.event import Event, Type
+from logos.events.values import clip, encode
+from logos.kernel import gate, undo, waits
+from logos.kernel.journal import Journal
+
+UNKNOWN_TOOL: Final = "?"  # What the model called it is content, and stays in the reply.
+MAX_PARALLEL_CALLS: Final = 1000
+
+
+class Conversation(Struct, omit_defaults=True):
+    """Numbers are seqs, and 0 is none."""
+
+    first: int = 0  # The opening message.
+    unread: int = 0  # The last message, if the model has not seen it.
+    turn: int = 0  # The message that began the turn in progress.
+    last: int = 0  # The last thing that the model has to respond to.
+    request: int = 0  # The last request, which the next can extend.
+    reply: int = 0  # A reply that has not been acted on.
+    review: int = 0  # The gate's conclusion on that reply.
+    pending: int = 0  # How many of the model's and its tools' calls are open.
+    unreviewed: list[int] = []
+    steps: list[list[int]] = []  # The results of the last few steps.
+    repeats: int = 0
+    hidden: list[list[int]] = []
+    ended: int = 0  # How the last turn ended.
+    rewound: int = 0  # An undo that the model has not been told about.
+
+    def fold(self, event: Event) -> None:
+        type, data = event.type, event.data
+        if type == Type.CALL_REQUESTED:
+            if data["kind"] == "model":
+                self.turn = self.turn or self.unread
+                self.request = event.seq
+                self.unread = self.reply = self.review = self.rewound = 0
+                self.unreviewed, self.repeats = [], data.get("repeats", 0)
+                self.steps = [*self.steps[1 - loops.MEMORY :], []]
+                self.pending += 1
+            elif data["kind"] == "tool":
+                self.reply = 0
+                self.pending += 1
+        elif type == Type.CALL_FINISHED:
+            if data["kind"] == "model":
+                self.reply = self.last = event.seq
+                self.pending -= 1
+            elif data["kind"] == "tool":
+                self.last = event.seq
+                self.pending -= 1
+                self.steps[-1].append(event.seq)
+                if data["status"] == "ok":
+                    self.unreviewed.append(event.seq)
+        elif type in (Type.MESSAGE_RECEIVED, Type.TURN_RESUMED):
+            self.first = self.first or event.seq
+            self.unread = event.seq
+        elif type == Type.GATE_REVIEWED:
+            if data["of"] == self.reply:
+                self.review = self.last = event.seq
+            else:
+                self.unreviewed.remove(data["of"])
+        elif type == Type.AGENT_SET:
+            self.request = 0
+        elif type in (Type.CANCEL_REQUESTED, Type.UNDO_REQUESTED):
+            self.turn, self.unread = self.turn or self.unread, 0
+        elif type in (Type.TURN_ENDED, Type.UNDO_FINISHED):
+            self.turn = self.reply = self.review = self.repeats = 0
+            self.ended, self.steps = event.seq, []
+            if type == Type.UNDO_FINISHED:
+                self.hidden.append([data["to"] + 1, data["through"]])
+                self.request, self.rewound = 0, event.seq
+
+    def advance(self, log: Journal) -> None:
+        state = log.state
+        if self.pending or state.undo:
+            return None
+        if state.cancel:
+            for wait in list(state.waits.values()):
+                waits.close(log, wait, "withdrawn", state.cancel)
+            return None if state.calls else self._end(log, "cancelled", state.cancel)
+        if self.reply and not (self.review and log.read(self.review).data["action"] == "revise"):
+            return self._act(log, log.read(self.reply))
+        if (self.turn or self.unread) and self._results_reviewed(log):
+            self._ask(log)
+        return None
+
+    def _act(self, log: Journal, reply: Event) -> None:
+        calls = reply.content.get("calls", ())
+        if reply.data["status"] != "ok":
+            self._end(log, "failed", reply.seq, reply.content["error"])
+        elif len(calls) > MAX_PARALLEL_CALLS:
+            error = f"The model asked for {len(calls)} calls at once; the limit is {MAX_PARALLEL_CALLS}."
+            self._end(log, "failed", reply.seq, error)
+        elif calls:
+            for made in calls:
+                propose(log, made["name"], made.get("args", {}), reply.seq)
+        elif self.review and (review := log.read(self.review)).data["action"] == "deny":
+            self._end(log, "failed", review.seq, f"The answer was not accepted. {review.content['why']}")
+        elif self.review or not is_under_review(log, reply.seq, log.roster.answer_checks):
+            self._end(log, "done", self.review or reply.seq, answer=reply.seq)
+
+    def _results_reviewed(self, log: Journal) -> bool:
+        roster = log.roster
+        if not roster.checks and not log.state.cases:
+            return True
+        held = [
+            is_under_review(log, seq, roster.checks_after(log.read(seq).data["name"])) for seq in self.unreviewed[:]
+        ]
+        return not any(held)
+
+    def _ask(self, log: Journal) -> None:
+        roster, data = log.roster, dict[str, Any]()
+        cause = self.unread or self.last
+        limit = roster.settings.limits.repeats
+        if limit and not self.unread and self.steps and self.steps[-1] and loops.repeats(log, self.steps):
+            data["repeats"] = self.repeats + 1
+            if data["repeats"] >= limit:
+                error = f"Stopped a loop: the model repeated the same calls, with the same results, {limit} times."
+                return self._end(log, "failed", cause, error)
+            if data["repeats"] == limit // 2:
+                warning = "You are repeating the same calls and getting the same results. Try another way, or answer."
+                log.log(Type.MESSAGE_ADDED, cause, {}, {"text": warning})
+        if self.rewound:
+            tell_what_stands(log, log.read(self.rewound))
+        if self.request:
+            base = log.read(self.request)
+            digest, chars = base.content["hash"], log.state.chars
+            added = transcript.messages(log, base.seq + 1, log.state.seq, (), roster)
+            data["base"] = base.seq
+        else:
+            digest, chars = transcript.seed(roster.request)
+            added = transcript.opening(roster) + transcript.messages(log, 1, log.state.seq, self.hidden, roster)
+        digest, more = transcript.extend(digest, added)
+        log.request("model", "model", cause, {"hash": digest}, chars=chars + more, **data)
+        return None
+
+    def _end(self, log: Journal, status: str, cause: int, error: str = "", **data: Any) -> None:
+        began = self.turn
+        ended = log.log(Type.TURN_ENDED, cause, {"status": status, **data}, {"error": error} if error else None)
+        if status != "done" and began and log.roster.settings.on_failure == "undo":
+            log.log(Type.UNDO_REQUESTED, ended.seq, {"to": began - 1})
+
+
+def propose(log: Journal, name: str, args: Any, cause: int) -> None:
+    roster = log.roster
+    tool = roster.tools.get(name) if name != roster.settings.on_wait else None
+    if tool:
+        log.request("tool", name, cause, {"args": args}, effect=tool.effect)
+    else:
+        call = log.request("tool", UNKNOWN_TOOL, cause, {"args": args})
+        offered = [offer.name for offer in roster.request.tools]
+        log.refuse(call, "error", f"There is no tool named {clip(name, 100)!r}. {suggest(name[:100], offered)}")
+
+
+def is_under_review(log: Journal, of: int, checks: list[Any]) -> bool:
+    """Put a result or an answer before its checks. A review that has begun is finished even if they are gone."""
+    if checks or of in log.state.cases:
+        gate.review(log, of, checks)
+        return True
+    return False
+
+
+def tell_what_stands(log: Journal, finished: Event) -> None:
+    """An undo takes effects out of the conversation, so the model has to hear of those that it could not reverse."""
+    report = undo.report(log, log.read(finished.data["plan"]).data, finished.data["failed"])
+    lines = [
+        f"- {effect['tool']}({clip(encode(effect['args']).decode(), 300)}) {state}"
+        for group, state in (
+            ("irreversible", "stands"),
+            ("failed", "stands"),
+            ("unknown", "may have happened"),
+        )
+        for effect in report[group][:50]
+    ]
+    if lines:
+        text = "\n".join(["Earlier work was undone and taken out of this conversation, except that:", *lines])
+        log.log(Type.MESSAGE_ADDED, finished.seq, {}, {"text": text})

@@ -1,0 +1,30 @@
+"""Loop detection: a step makes no progress if it did what a recent one did, and got the same back."""
+
+from typing import Any, Final
+
+from logos.kernel.journal import Journal
+
+MEMORY: Final = 4  # Steps, so cycles of up to three are caught.
+LABELS: Final = frozenset({"label", "description", "reason", "explanation", "purpose"})
+
+
+def repeats(log: Journal, steps: list[list[int]]) -> bool:
+    """Whether the last step, a list of its results' seqs, repeats one of those before it."""
+    last = steps[-1]
+    return any(
+        len(step) == len(last) and all(same(log, a, b) for a, b in zip(step, last, strict=True)) for step in steps[:-1]
+    )
+
+
+def same(log: Journal, first: int, second: int) -> bool:
+    a, b = log.read(first), log.read(second)
+    if a.content != b.content or a.data["name"] != b.data["name"]:
+        return False
+    return bool(essence(log.subject(first)["args"]) == essence(log.subject(second)["args"]))
+
+
+def essence(args: Any) -> Any:
+    """Arguments without those that only label the call, unless they are all it has."""
+    if not isinstance(args, dict):
+        return args
+    return {key: value for key, value in args.items() if key not in LABELS} or args

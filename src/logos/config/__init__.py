@@ -1,0 +1,1 @@
+"""Configuration: from Python arguments or `logos.toml` to a blueprint of an agent."""

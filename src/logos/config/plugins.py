@@ -1,0 +1,167 @@
+"""Naming plugins: files, modules, built-ins, MCP servers, commands and models become recipes."""
+
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+import msgspec
+
+from logos.events.errors import UsageError, suggest
+from logos.events.spec import Recipe, Supplied
+from logos.events.values import normalise
+from logos.sdk.functions import Function, names
+
+BUILTINS: Final = ("files", "shell", "sensitive", "fresh", "webhook", "doctor")
+ENTRY_POINTS: Final = "logos.plugins"
+MCP_BRIDGE: Final = "logos.builtin.mcp"
+COMMAND_BRIDGE: Final = "logos.builtin.command"
+HOSTING: Final = ("requires", "processes", "memory_mb")
+
+
+@dataclass
+class Source:
+    """A plugin before it is loaded. `env` and `functions` stay in this process."""
+
+    recipe: Recipe
+    functions: list[Function] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    logged: Supplied | None = None  # What a session's log says of it.
+
+
+class Plugin:
+    """A file, module, built-in or model with options, or with `command`, a program in any language.
+
+    `requires`, `processes` and `memory_mb` say how it is run. The other options are the plugin's own.
+    """
+
+    def __init__(
+        self, name: str | os.PathLike[str], /, *, env: Mapping[str, str] | None = None, **options: Any
+    ) -> None:
+        self.name, self.env, self.options = os.fspath(name), dict(env or {}), options
+
+    def source(self, cwd: str) -> Source:
+        if "command" in self.options:
+            return self._source(self.name, COMMAND_BRIDGE, cwd)
+        name, module = locate(self.name, cwd)
+        return self._source(name, module, cwd)
+
+    def model(self, cwd: str) -> Source:
+        if self.name.partition(":")[0] != "local" and ":" not in self.name:
+            hint = 'Use "local", "local:REPO_OR_FOLDER" or "provider:name", as in "anthropic:NAME".'
+            raise UsageError(f"{self.name!r} is not a model that Logos knows. {hint}")
+        module = "local" if self.name.partition(":")[0] == "local" else "hosted"
+        return self._source(self.name, f"logos.builtin.{module}", cwd, name=self.name)
+
+    def _source(self, label: str, module: str, cwd: str, **more: Any) -> Source:
+        options: dict[str, Any] = {
+            key: names(v) if key in ("before", "after", "requires") else v for key, v in self.options.items()
+        }
+        hosting: dict[str, Any] = {key: options.pop(key) for key in HOSTING if key in options}
+        try:
+            fields: dict[str, Any] = {"name": label, "module": module, "cwd": cwd, "env": list(self.env), **hosting}
+            recipe = msgspec.convert(normalise({**fields, "options": options | more}), Recipe)
+        except ValueError as error:
+            raise UsageError(f"The plugin {label} has a wrong option: {error}".replace("`$.", "`")) from None
+        return Source(recipe, env={name: str(value) for name, value in self.env.items()})
+
+
+class MCP(Plugin):
+    """An MCP server, started by `command` or reached at `url`. The values in `env` and `headers` are never logged.
+
+    `tools` overrides what the server says of a tool: `{"git_commit": {"approval": True}}`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        /,
+        *,
+        command: str | None = None,
+        args: Sequence[str] = (),
+        url: str | None = None,
+        env: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        **options: Any,
+    ) -> None:
+        if (command is None) == (url is None):
+            raise UsageError(f"The MCP server {name} needs either a command or a url.")
+        hidden = {f"header:{header}": value for header, value in (headers or {}).items()}
+        given = {"command": command, "args": args, "url": url, "headers": list(headers or ())}
+        super().__init__(name, env={**(env or {}), **hidden}, **{k: v for k, v in given.items() if v}, **options)
+
+    def source(self, cwd: str) -> Source:
+        return self._source(self.name, MCP_BRIDGE, cwd, name=self.name)
+
+
+def locate(target: str, cwd: str) -> tuple[str, str]:
+    """The name and the module of the plugin that a string stands for."""
+    if target in BUILTINS:
+        return target, f"logos.builtin.{target}"
+    if target.endswith(".py") or os.sep in target:
+        path = os.path.realpath(os.path.join(cwd, os.path.expanduser(target)))
+        if not (os.path.isfile(path) and path.endswith(".py")):
+            raise UsageError(f"There is no Python file {target} in {cwd}. Correct the path in `tools`.")
+        return os.path.basename(path).removesuffix(".py"), path
+    import importlib.machinery
+    import importlib.metadata
+    import importlib.util
+
+    offered = {entry.name: entry.module for entry in importlib.metadata.entry_points(group=ENTRY_POINTS)}
+    if target in offered:
+        return target, offered[target]
+    top = target.partition(".")[0]
+    if top.isidentifier() and (
+        top in sys.modules or importlib.machinery.PathFinder.find_spec(top, [cwd]) or importlib.util.find_spec(top)
+    ):
+        return target, target
+    choices = [*BUILTINS, "ask_user", *offered]
+    raise UsageError(f"{target!r} is no file, module or built-in plugin. {suggest(target, choices)}")
+
+
+def gather(functions: Iterable[Function], cwd: str, script_name: str) -> list[Source]:
+    """Group Python functions into plugins: one for each module, and one for what only this script has."""
+    sources: dict[str, Source] = {}
+    main = getattr(sys.modules.get("__main__"), "__file__", None)
+    script = os.path.abspath(main) if main else "a notebook or an interactive session"
+    for function in dict.fromkeys(functions):
+        place = None if function.inline else importable(function)
+        if place:
+            recipe = Recipe(
+                function.__module__ + script_name.removeprefix("script"),
+                place[0],
+                only=[],
+                cwd=cwd,
+                path=[place[1]],
+            )
+        else:
+            name = script_name.replace("script", "inline") if function.inline else script_name
+            recipe = Recipe(name, cwd=cwd, script=script, inline=function.inline)
+        source = sources.setdefault(recipe.name, Source(recipe))
+        source.functions.append(function)
+        if place and source.recipe.only is not None:
+            source.recipe.only.append(place[2])
+    return list(sources.values())
+
+
+def importable(function: Function) -> tuple[str, str, str] | None:
+    """How another process can import a function: its module, the folder to search, and its attribute."""
+    name = function.__module__
+    module = sys.modules.get(name)
+    file = getattr(module, "__file__", None)
+    parts = getattr(function, "roles", {"": function.main}).values()
+    if name == "__main__" or not file or any(getattr(part.fn, "__module__", None) != name for part in parts):
+        return None
+    attribute = next((key for key, value in vars(module).items() if value is function), None)
+    if attribute is None or not os.path.isfile(file := os.path.realpath(file)) or not file.endswith(".py"):
+        return None
+    root = file
+    for _ in range(name.count(".") + 1 + file.endswith("__init__.py")):
+        root = os.path.dirname(root)
+    found = os.path.join(root, *name.split("."))
+    return (
+        (name if ("." in name and file.startswith(found)) or file.endswith("__init__.py") else file),
+        root,
+        attribute,
+    )

@@ -1,0 +1,185 @@
+"""`logos.toml`, and the `mcpServers` JSON that it may point to."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from typing import Any, Final, Literal, TypeVar
+
+import msgspec
+from msgspec import field
+
+from logos.config.blueprint import Blueprint, Critic, Part, draw, listed
+from logos.config.plugins import MCP, Plugin
+from logos.events.errors import UsageError, suggest
+from logos.events.spec import Budget, Limits, Origin, Record, Rule, Waits
+
+DEFAULT_FILE: Final = "logos.toml"
+MAX_BYTES: Final = 4 * 2**20
+VARIABLE: Final = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
+T = TypeVar("T")
+
+
+class CriticTable(Record):
+    name: str = "critic"
+    model: str | None = None
+    before: list[str] = []
+    after: list[str] = []
+    answer: bool = False
+    instructions: str = ""
+
+
+class File(Record):
+    name: str = ""
+    model: str | list[str] = "local"
+    cheaper: str | None = None
+    instructions: str = ""
+    tools: list[str] | None = None
+    checks: list[str] = []
+    policy: list[Rule] = []
+    budget: Budget | list[Budget] = []
+    critic: CriticTable | list[CriticTable] = []
+    limits: Limits = field(default_factory=Limits)
+    waits: Waits = field(default_factory=Waits)
+    on_doubt: Literal["wait", "tell"] = "wait"
+    on_failure: Literal["keep", "undo"] = "keep"
+    on_wait: str | None = None
+    secrets: list[str] = []
+    mcp: str | dict[str, dict[str, Any]] = {}
+    plugins: dict[str, dict[str, Any]] = {}
+    models: dict[str, dict[str, Any]] = {}
+
+
+def load(path: str | os.PathLike[str] | None = None, **overrides: Any) -> Blueprint:
+    """The agent in a file, or in `logos.toml` if there is one here. `overrides` are what flags say."""
+    overrides = {key: value for key, value in overrides.items() if value not in (None, [], ())}
+    if path is None and os.path.exists(DEFAULT_FILE):
+        path = DEFAULT_FILE
+    file = os.path.abspath(path) if path else ""
+    if "tools" in overrides:  # A flag's path is relative to the shell, not to the file.
+        overrides["tools"] = [os.path.abspath(t) if t.endswith(".py") else t for t in overrides["tools"]]
+    try:
+        table = tomllib.loads(read_text(file)) if file else {}
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}.") from None
+    config = convert(table | overrides, File, os.fspath(path or "A flag"))
+    cwd = os.path.dirname(file) or os.getcwd()
+    stem = os.path.basename(cwd if os.path.basename(file) in ("", DEFAULT_FILE) else file).removesuffix(".toml")
+
+    def model(name: str) -> Plugin:
+        return Plugin(name, **config.models.get(name, {}))
+
+    critics = [Critic(**msgspec.structs.asdict(table)) for table in listed(config.critic)]
+    for critic in critics:
+        critic.model = model(critic.model) if isinstance(critic.model, str) else None
+    same = (
+        "instructions",
+        "policy",
+        "budget",
+        "limits",
+        "waits",
+        "on_doubt",
+        "on_failure",
+        "on_wait",
+        "secrets",
+    )
+    blueprint = draw(
+        config.name or stem or "agent",
+        cwd,
+        model=[model(name) for name in listed(config.model)],
+        cheaper=model(config.cheaper) if config.cheaper else None,
+        tools=plugins(config, cwd),
+        checks=critics,
+        **{key: getattr(config, key) for key in same},
+    )
+    blueprint.origin = Origin(file, overrides) if file else None
+    return blueprint
+
+
+def plugins(config: File, cwd: str) -> list[Part]:
+    """A table under `plugins` gives its options to the plugin of that name, and adds it if it is not listed."""
+    servers = config.mcp if isinstance(config.mcp, dict) else read_servers(os.path.join(cwd, config.mcp))
+    default = [] if servers or config.plugins else ["files"]
+    targets = [*(default if config.tools is None else config.tools), *config.checks]
+    tables = dict(config.plugins)
+    parts: list[Part] = []
+    for target in targets:
+        table = tables.pop(target, None) or tables.pop(os.path.basename(target).removesuffix(".py"), None)
+        parts.append(Plugin(target, **expand(target, table)) if table else target)
+    parts += [Plugin(name, **expand(name, table)) for name, table in tables.items()]
+    return parts + [MCP(name, **expand(name, table)) for name, table in servers.items()]
+
+
+def expand(name: str, table: dict[str, Any]) -> dict[str, Any]:
+    """Fill in `${VARIABLE}` where values are never logged: in `env` and `headers`."""
+
+    def value(match: re.Match[str]) -> str:
+        found = os.environ.get(match[1], match[2])
+        if found is None:
+            raise UsageError(f"The plugin {name} needs the environment variable {match[1]}. Set it.")
+        return found
+
+    hidden = {
+        key: convert(table[key], dict[str, str | int], f"`{key}` of {name}")
+        for key in ("env", "headers")
+        if key in table
+    }
+    return table | {key: {k: VARIABLE.sub(value, str(v)) for k, v in items.items()} for key, items in hidden.items()}
+
+
+def read_servers(path: str) -> dict[str, dict[str, Any]]:
+    try:
+        document = msgspec.json.decode(read_text(path), type=dict[str, Any])
+    except msgspec.DecodeError as error:
+        raise UsageError(f"{path} is not a JSON object: {error}. Comments and trailing commas are not JSON.") from None
+    servers = document.get("mcpServers", document.get("servers"))
+    if servers is None:
+        raise UsageError(f'{path} has no "mcpServers". Put the servers under that key.')
+    known = ("command", "args", "env", "cwd", "url", "headers")  # The rest is for other hosts.
+    return {
+        name: {key: server[key] for key in known if key in server}
+        for name, server in convert(servers, dict[str, dict[str, Any]], path).items()
+        if not server.get("disabled")
+    }
+
+
+def read_text(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}. Correct the path.") from None
+    if len(raw) > MAX_BYTES:
+        raise UsageError(f"{path} is larger than {MAX_BYTES >> 20} MB, so it is hardly configuration.")
+    try:
+        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"Line {line} of {path} is not UTF-8. Save the file as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def convert(value: Mapping[str, Any], kind: type[T], where: str) -> T:
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        problem, _, place = str(error).partition(" - at `$")
+        place = place.strip(".`")
+    if unknown := re.search(r"unknown field `(.*)`", problem):
+        tables = {
+            "": File,
+            "policy": Rule,
+            "budget": Budget,
+            "critic": CriticTable,
+            "limits": Limits,
+            "waits": Waits,
+        }
+        fields = tables[place.partition("[")[0]].__struct_fields__
+        top = (
+            " Keys of the agent itself go above the first table."
+            if place and unknown[1] in File.__struct_fields__
+            else ""
+        )
+        hint = top.strip() or suggest(unknown[1], fields)
+        raise UsageError(f"{where} has the unknown key {unknown[1]!r}{place and f' in `{place}`'}. {hint}")
+    raise UsageError(f"{where} has a wrong value{place and f' at `{place}`'}: {problem}.")

@@ -1,0 +1,109 @@
+"""Budgets are folds. A call's cost is reserved before it starts and corrected when it ends."""
+
+from collections.abc import Iterator
+from typing import Any, Final
+
+from logos.events.spec import Budget, ModelSpec
+from logos.kernel.journal import Journal
+from logos.kernel.state import DAY_SECONDS, MODEL_KINDS, OpenCall, Period
+from logos.kernel.waits import open_wait
+
+CHARS_PER_TOKEN: Final = 4
+FIRST_OUTPUT_TOKENS: Final = 100
+CRITIC_CHARS: Final = 60_000  # The most of a conversation that a critic is shown.
+UNPRICED: Final = "budget:unpriced"
+
+
+def price(model: ModelSpec, input: int, output: int) -> float:
+    return (input * model.price.input + output * model.price.output) / 1e6 if model.price else 0.0
+
+
+def estimate(log: Journal, call: OpenCall, model: ModelSpec) -> dict[str, Any]:
+    """What to reserve for a model call: its request, and a reply as long as the last one."""
+    input, output = input_tokens(log, call), log.state.output_tokens or FIRST_OUTPUT_TOKENS
+    reserve = {"model": model.name, "tokens": input + output}
+    return reserve | {"usd": price(model, input, output)} if model.price else reserve
+
+
+def input_tokens(log: Journal, call: OpenCall) -> int:
+    chars = min(log.state.chars, CRITIC_CHARS) if call.kind == "critic" else log.state.chars
+    return chars // CHARS_PER_TOKEN + 1
+
+
+def measure(log: Journal, call: OpenCall, reported: dict[str, Any] | None, reply_chars: int) -> dict[str, Any]:
+    """The usage to log for a reply: the provider's figures where they are credible, else estimates."""
+    expected = input_tokens(log, call)
+    usage: dict[str, Any] = {"input": 0, "output": 0, **(reported or {})}
+    if not usage["input"] and not usage["output"]:
+        usage |= {"input": expected, "output": reply_chars // CHARS_PER_TOKEN + 1, "estimated": True}
+    elif call.kind == "model" and expected > 2000 and usage["input"] < expected // 3:
+        usage["expected"] = expected  # The provider has probably cut the request short.
+    model = log.roster.models.get(call.model)
+    if usage.get("usd") is None and model and model.price:
+        usage["usd"] = price(model, usage["input"], usage["output"])
+    return usage
+
+
+def demands(
+    log: Journal, call: OpenCall, budget: Budget, reserve: dict[str, Any]
+) -> Iterator[tuple[str, float, float, float]]:
+    """For each limit that binds this call: its name, its size, what is allowed, and what the call would make it."""
+    state = log.state
+    spent, period = state.spent, state.periods[budget.per]
+    if budget.per == "day" and log.now // DAY_SECONDS != state.day:
+        period = Period(spent)
+    base, first = period.base, call.attempt == 0
+    totals: dict[str, tuple[float | None, float]] = {}
+    if budget.seconds is not None:
+        totals["seconds"] = budget.seconds, spent.seconds - base.seconds
+    if call.kind in MODEL_KINDS:
+        if first:
+            totals["steps"] = budget.steps, spent.steps - base.steps + 1
+        if budget.tokens is not None:
+            held = sum(other.tokens for other in state.calls.values())
+            totals["tokens"] = budget.tokens, spent.tokens - base.tokens + held + reserve["tokens"]
+        if budget.usd is not None:
+            held_usd = sum(other.usd for other in state.calls.values())
+            totals["usd"] = budget.usd, spent.usd - base.usd + held_usd + reserve.get("usd", 0.0)
+    elif first and call.name in budget.calls:
+        count = spent.calls.get(call.name, 0) - base.calls.get(call.name, 0)
+        totals[f"calls.{call.name}"] = budget.calls[call.name], count + 1
+    for name, (size, total) in totals.items():
+        if size is not None:
+            yield name, size, size + period.raised.get(name, 0), total
+
+
+def is_tight(log: Journal, call: OpenCall, model: ModelSpec) -> bool:
+    """Whether this call on this model would pass a soft limit."""
+    reserve = estimate(log, call, model)
+    return any(
+        total > allowed * budget.soft
+        for budget in log.roster.budgets
+        for _, _, allowed, total in demands(log, call, budget, reserve)
+    )
+
+
+def affords(log: Journal, call: OpenCall, reserve: dict[str, Any]) -> bool:
+    """Whether the call fits every budget. If not, the session waits for a person to raise the limit."""
+    for budget in log.roster.budgets:
+        unpriced = budget.usd is not None and reserve and "usd" not in reserve
+        if unpriced and UNPRICED not in log.state.case(call.seq).approved:
+            why = f"The price of {reserve['model']} is unknown, so it cannot be held to a dollar budget."
+            open_wait(
+                log,
+                "budget",
+                call.seq,
+                f"{why} Give it a price, or approve this one call.",
+                covers=[UNPRICED],
+            )
+            return False
+        for name, size, allowed, total in demands(log, call, budget, reserve):
+            if total > allowed + 1e-12:
+                amount = max(size, total - allowed)
+                why = f"The {budget.per}'s budget for {name} is {allowed:g}, and this call would make it {total:g}."
+                data: dict[str, Any] = {"per": budget.per, "raise": {name: amount}}
+                if budget.per == "day":
+                    data["until"] = (log.now // DAY_SECONDS + 1) * DAY_SECONDS
+                open_wait(log, "budget", call.seq, f"{why} Approving adds {amount:g}.", **data)
+                return False
+    return True

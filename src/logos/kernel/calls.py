@@ -1,0 +1,165 @@
+"""The life of a call: through the gate, out as an attempt, and back from whatever befell that attempt."""
+
+from typing import Any, Final
+
+from logos.events.event import Type
+from logos.events.spec import ModelSpec
+from logos.events.values import encode
+from logos.kernel import budget, gate, waits
+from logos.kernel.journal import Journal
+from logos.kernel.roster import ASK_USER
+from logos.kernel.state import MODEL_KINDS, OpenCall
+
+MAX_FAILURES: Final = 5  # Attempts that died with their process.
+MAX_INTERRUPTIONS: Final = 25  # Attempts cut off by the runtime's own restarts.
+BACKOFF_SECONDS: Final = 0.5
+
+
+def is_stopping(log: Journal, call: OpenCall) -> bool:
+    """A cancel or an undo stops every call, except those that find out what happened or reverse it."""
+    return bool(log.state.cancel or log.state.undo) and call.kind not in ("probe", "undo")
+
+
+def advance(log: Journal, call: OpenCall) -> None:
+    """Move a call that has no attempt in flight as far as it can go."""
+    stopping = is_stopping(log, call)
+    if case := log.state.cases.get(call.seq):
+        if case.wait and stopping:
+            waits.close(log, log.state.waits[case.wait], "withdrawn")
+        if case.wait or 0 in case.reports.values():
+            return None
+        if case.closed:
+            return conclude(log, call, case.closed)
+    if (call.lost or stopping) and not recover(log, call, stopping):
+        return None
+    if call.kind in MODEL_KINDS:
+        return start_model(log, call)
+    if call.kind == "check":
+        if call.name not in log.roster.checks:
+            return log.refuse(call, "cancelled", "The agent no longer has this check.")
+        return start(log, call)
+    tool = log.roster.tools.get(call.name)
+    if tool is None or call.name in log.roster.missing:
+        return do_without(log, call, log.roster.missing.get(call.name, f"The agent no longer has {call.name}."))
+    if call.kind != "tool":
+        return start(log, call)
+    if tool.effect != call.effect and not call.unsure:  # The tool was replaced while the call waited.
+        log.log(Type.CALL_REDIRECTED, call.seq, {"call": call.seq, "name": tool.name, "effect": tool.effect})
+    if gate.admit(log, call, tool) and budget.affords(log, call, {}):
+        if tool is ASK_USER:
+            return waits.open_wait(log, "question", call.seq, log.read(call.seq).content["args"]["question"])
+        start(log, call)
+    return None
+
+
+def start(log: Journal, call: OpenCall) -> None:
+    log.log(Type.CALL_STARTED, call.lost or call.seq, {"call": call.seq, "receipt": log.issue()})
+
+
+def conclude(log: Journal, call: OpenCall, seq: int) -> None:
+    """End a call as the person who closed its wait said."""
+    closed = log.read(seq)
+    outcome = closed.data["outcome"]
+    if outcome in ("done", "answered"):
+        log.finish(call, "ok", {"value": closed.content["value"]}, seq)
+    else:
+        why = waits.refusal(closed)
+        if call.kind in MODEL_KINDS:
+            why = f"{log.read(closed.data['wait']).content['why'].split('. ')[0].rstrip('.')}. {why}"
+        log.refuse(call, outcome, why, seq)
+
+
+def recover(log: Journal, call: OpenCall, stopping: bool) -> bool:
+    """Deal with an attempt that ended without a result, or with a stop. True if another may start."""
+    lost = log.read(call.lost) if call.lost else None
+    data, content = (lost.data, lost.content) if lost else ({}, {})
+    error = "The call was cancelled." if stopping else content["error"]
+    if data.get("outcome") == "unavailable" and not stopping:
+        do_without(log, call, error)
+        return False
+    raised = data.get("outcome") == "raised"
+    final = stopping or raised or call.interruptions >= MAX_INTERRUPTIONS
+    if call.kind not in MODEL_KINDS:
+        final = final or data.get("reason") == "timeout" or call.failures >= MAX_FAILURES
+    if call.unsure and (final or call.effect == "write"):
+        tool = log.roster.tools.get(call.name)
+        if tool and tool.probe and call.kind == "tool":
+            probe = log.report("probe", call.name, call.seq)
+            if probe is None:
+                return False
+            if probe.data["status"] == "ok":
+                log.finish(call, "ok", probe.content, probe.seq)
+                return False
+        if call.unsure:
+            on_doubt = (tool and tool.on_doubt) or log.roster.settings.on_doubt
+            if on_doubt == "wait" and call.effect == "write" and not (stopping or raised or call.kind == "notify"):
+                what = f"the inverse of {call.name}" if call.kind == "undo" else "it"
+                waits.open_wait(log, "doubt", call.seq, f"{error} Find out whether {what} happened.")
+                return False
+            final = True
+    if final and content.get("partial"):
+        log.finish(call, "cancelled" if stopping else "error", {"error": error, "partial": content["partial"]})
+    elif final:
+        log.refuse(call, "cancelled" if stopping else "error", error)
+    return not final
+
+
+def do_without(log: Journal, call: OpenCall, why: str) -> None:
+    """A call whose plugin is missing takes its fallback, or waits where everyone can see it."""
+    tool = log.roster.tools.get(call.name)
+    other = log.roster.tools.get(tool.fallback or "") if tool and call.kind == "tool" else None
+    if other and not (call.redirected or call.unsure):
+        log.log(Type.CALL_REDIRECTED, call.seq, {"call": call.seq, "name": other.name, "effect": other.effect})
+    elif call.kind == "notify" or log.state.cancel:
+        log.refuse(call, "error", why)
+    else:
+        waits.open_wait(log, "capability", call.seq, why)
+
+
+def route(log: Journal, call: OpenCall) -> list[ModelSpec]:
+    """The models that may serve a call, from the one that it has reached."""
+    roster = log.roster
+    names, cheaper = roster.settings.route, roster.settings.cheaper
+    if (check := roster.checks.get(call.name)) and check.critic and call.kind == "critic":
+        names = [check.critic]
+    elif cheaper and budget.is_tight(log, call, roster.models[names[0]]):
+        names = [cheaper]
+    return [roster.models[name] for name in (names[names.index(call.model) :] if call.model in names else names)]
+
+
+def start_model(log: Journal, call: OpenCall) -> None:
+    models, limits = route(log, call), log.roster.settings.limits
+    lost = log.read(call.lost) if call.lost else None
+    if lost and lost.data.get("reason") != "interrupted" and call.model == models[0].name:
+        after, error = lost.data.get("after"), lost.content["error"]
+        delay = min(BACKOFF_SECONDS * 2 ** min(call.failures - 1, 16), limits.patience) if after is None else after
+        spent = lost.data["outcome"] == "refused" or call.failures > limits.retries
+        if len(models) > 1 and (spent or delay > limits.patience):
+            models = models[1:]
+        elif spent:
+            return log.refuse(call, "error", error)
+        else:
+            brief = {"brief": True} if delay <= limits.patience else {}
+            why = f"{error} Trying again in {delay:g} s."
+            return waits.open_wait(log, "timer", call.seq, why, None, until=log.now + delay, **brief)
+    reserve = budget.estimate(log, call, models[0])
+    if budget.affords(log, call, reserve):
+        log.log(Type.CALL_STARTED, call.lost or call.seq, {"call": call.seq, **reserve})
+    return None
+
+
+def deliver(log: Journal, call: OpenCall, status: str, content: dict[str, Any], **data: Any) -> None:
+    """Log how the attempt in flight ended: with a result, or lost in one of the ways that `recover` knows."""
+    data["attempt"] = call.attempt
+    if status not in ("ok", "error", "not_done"):
+        if "saved" in content:
+            data["saved"] = True
+        log.log(Type.CALL_LOST, call.started, {"call": call.seq, "outcome": status, **data}, content)
+        return
+    if status == "error" and call.unsure:  # This attempt did nothing, but an earlier one may have.
+        status = "unknown"
+    elif status == "ok" and call.kind in MODEL_KINDS:
+        content = {"text": "", **content["value"]}
+        reported = content.pop("usage", None)
+        data["usage"] = budget.measure(log, call, reported, len(encode(content)))
+    log.finish(call, status, content, call.started, **data)

@@ -1,0 +1,59 @@
+"""Undo, a saga: settle what is open, then run the inverses newest first, each a logged call."""
+
+from typing import Any
+
+from logos.events.event import Type
+from logos.kernel import waits
+from logos.kernel.journal import Journal
+
+
+def plan(log: Journal, to: int) -> dict[str, list[int]]:
+    """The results of the effects after `to` that still stand, newest first, by what can be done about them."""
+    found: dict[str, list[int]] = {"invert": [], "irreversible": [], "unknown": []}
+    inverted: dict[int, str] = {}
+    for event in reversed(log.between(to + 1, log.state.seq, {Type.CALL_FINISHED})):
+        data = event.data
+        if data["kind"] == "undo":
+            inverted.setdefault(data["of"], data["status"])
+        if data["kind"] != "tool" or "effect" not in data or data["call"] <= to or inverted.get(event.seq) == "ok":
+            continue
+        tool = log.roster.tools.get(data["name"])
+        # An inverse that may have run is no safer to repeat than any other write.
+        if data["status"] == "unknown" or (inverted.get(event.seq) == "unknown" and tool and tool.undo == "write"):
+            found["unknown"].append(event.seq)
+        elif data["status"] == "ok":
+            found["invert" if tool and tool.undo else "irreversible"].append(event.seq)
+    return found
+
+
+def advance(log: Journal) -> None:
+    state, undo = log.state, log.state.undo
+    if undo is None or state.calls:
+        return
+    if not undo.started:
+        for wait in list(state.waits.values()):
+            waits.close(log, wait, "withdrawn", undo.requested)
+        log.log(Type.UNDO_STARTED, undo.requested, plan(log, undo.to))
+    elif undo.todo:
+        name = log.read(undo.todo[-1]).data["name"]
+        tool = log.roster.tools.get(name)
+        log.request("undo", name, undo.started, effect=(tool and tool.undo) or "write", of=undo.todo[-1])
+    else:
+        data = {"to": undo.to, "through": undo.requested, "plan": undo.started, "failed": undo.failed}
+        log.log(Type.UNDO_FINISHED, undo.started, data)
+
+
+def report(log: Journal, found: dict[str, list[int]], failures: list[int]) -> dict[str, list[dict[str, Any]]]:
+    """A plan and its failed inverses, as people read them."""
+
+    def effect(seq: int) -> dict[str, Any]:
+        subject = log.subject(seq)
+        return {"seq": log.read(seq).data["call"], "tool": subject["tool"], "args": subject["args"]}
+
+    errors = {event.data["of"]: event.content["error"] for event in map(log.read, failures)}
+    return {
+        "undone": [effect(seq) for seq in found["invert"] if seq not in errors],
+        "failed": [effect(seq) | {"error": error} for seq, error in errors.items()],
+        "irreversible": [effect(seq) for seq in found["irreversible"]],
+        "unknown": [effect(seq) for seq in found["unknown"]],
+    }

@@ -1,0 +1,1 @@
+"""The worker that drives sessions, and the `Runtime` and `Agent` in front of it."""

@@ -1,0 +1,112 @@
+"""`Agent`: a definition, with blocking shortcuts that each open a `Runtime` for one call."""
+
+import asyncio
+import contextvars
+import os
+import threading
+from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import Future
+from typing import Any, Self, Unpack
+
+from logos.config import toml
+from logos.config.blueprint import Options, draw
+from logos.runtime import inputs
+from logos.runtime.inputs import Prompt
+from logos.runtime.results import Result
+from logos.runtime.runtime import Handle, Runtime
+
+Log = str | os.PathLike[str] | None
+
+
+class Agent:
+    """A model with instructions, tools and limits. It holds no state: that is in each session's log."""
+
+    def __init__(self, name: str = "agent", **options: Unpack[Options]) -> None:
+        self._blueprint = draw(inputs.name(name, "An agent's name"), os.getcwd(), **options)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str] | None = None, **overrides: Any) -> Self:
+        """The agent in a TOML file, by default `logos.toml`. Keyword arguments override its top-level keys."""
+        agent = cls.__new__(cls)
+        agent._blueprint = toml.load(path, **overrides)
+        return agent
+
+    @property
+    def name(self) -> str:
+        return self._blueprint.settings.name
+
+    def __repr__(self) -> str:
+        return f"<agent {self.name}>"
+
+    def run(
+        self,
+        prompt: Prompt,
+        *,
+        session: str | None = None,
+        vars: Mapping[str, Any] | None = None,
+        log: Log = None,
+    ) -> Result:
+        """Run to an answer or a wait. With a session's name it is safe to repeat: it resumes, or returns the result."""
+        return self._block(log, lambda rt: rt.run(self, prompt, session=session, vars=vars))
+
+    def send(self, session: str, prompt: Prompt, *, log: Log = None, **options: Any) -> Result:
+        return self._block(log, lambda rt: rt.send(session, prompt, **options))
+
+    def approve(self, session: str, wait: str | None = None, *, log: Log = None, **options: Any) -> Result:
+        return self._block(log, lambda rt: rt.approve(session, wait, **options))
+
+    def deny(self, session: str, wait: str | None = None, *, log: Log = None, **options: Any) -> Result:
+        return self._block(log, lambda rt: rt.deny(session, wait, **options))
+
+    def answer(self, session: str, *wait_and_text: str, log: Log = None, **options: Any) -> Result:
+        return self._block(log, lambda rt: rt.answer(session, *wait_and_text, **options))
+
+    def settle(self, session: str, wait: str | None = None, *, log: Log = None, **options: Any) -> Result:
+        return self._block(log, lambda rt: rt.settle(session, wait, **options))
+
+    def resume(self, session: str, *, log: Log = None) -> Result:
+        return self._block(log, lambda rt: rt.resume(session))
+
+    def cancel(self, session: str, *, log: Log = None, **options: Any) -> Result:
+        return self._block(log, lambda rt: rt.cancel(session, **options))
+
+    def undo(self, session: str, *, log: Log = None, **options: Any) -> Result:
+        return self._block(log, lambda rt: rt.undo(session, **options))
+
+    def _block(self, log: Log, work: Callable[[Runtime], Awaitable[Result | Handle]]) -> Result:
+        async def main() -> Result:
+            runtime = Runtime(log)
+            runtime._default = self._blueprint
+            async with runtime:
+                outcome = await work(runtime)
+                return await outcome.result() if isinstance(outcome, Handle) else outcome
+
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            pass
+        else:
+            return in_thread(main)
+        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+            return runner.run(main())
+
+
+def in_thread(main: Callable[[], Any]) -> Result:
+    """Run a coroutine beside an event loop that is already running, as in a notebook. Ctrl-C cancels it."""
+    loop, future = asyncio.new_event_loop(), Future[Result]()
+    task = loop.create_task(main(), context=contextvars.copy_context())
+
+    def run() -> None:
+        try:
+            future.set_result(loop.run_until_complete(task))
+        except BaseException as error:
+            future.set_exception(error)
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    try:
+        return future.result()
+    finally:
+        loop.call_soon_threadsafe(task.cancel)
+        thread.join()
+        loop.close()

@@ -1,0 +1,88 @@
+"""Putting an agent's plugins together: one owner for each name, and nothing offered without what it requires."""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from logos.config.plugins import MCP_BRIDGE
+from logos.events.errors import UsageError, suggest
+from logos.events.spec import (
+    EVERY_TOOL,
+    CheckSpec,
+    FunctionSpec,
+    Manifest,
+    Recipe,
+    Settings,
+    Supplied,
+    ToolSpec,
+)
+from logos.kernel.roster import ASK_USER, Roster
+
+
+def fit(recipe: Recipe, manifest: Manifest) -> Manifest:
+    """A manifest with its recipe's overrides, and with each function naming its plugin."""
+    processes = recipe.processes or manifest.processes
+    # State in memory needs one process, so plain functions move in with the async ones.
+    together = processes == 1 and any(function.shared for function in functions(manifest))
+    changes = {
+        kind: [replace(f, plugin=recipe.name, shared=f.shared or together) for f in getattr(manifest, kind)]
+        for kind in ("tools", "checks", "models")
+    }
+    requires = sorted({*manifest.requires, *recipe.requires})
+    memory_mb = recipe.memory_mb or manifest.memory_mb
+    return replace(manifest, **changes, requires=requires, processes=processes, memory_mb=memory_mb)
+
+
+def functions(manifest: Manifest) -> Iterator[FunctionSpec]:
+    yield from (*manifest.tools, *manifest.checks, *manifest.models)
+
+
+def assemble(settings: Settings, plugins: Iterable[Supplied]) -> list[Supplied]:
+    """The plugins, each after those that it requires. A second claim to a name is refused."""
+    owners: dict[tuple[type, str], str] = {(CheckSpec, critic.name): "a critic" for critic in settings.critics}
+    if settings.ask_user:
+        owners[ToolSpec, ASK_USER.name] = "Logos itself"
+    pending = []
+    for plugin in sorted(plugins, key=lambda plugin: plugin.recipe.module == MCP_BRIDGE):
+        name = plugin.recipe.name
+        if plugin.recipe.module == MCP_BRIDGE:  # Nobody can rename a third party's tools, so we do.
+            tools = [aliased(name, t) if (ToolSpec, t.name) in owners else t for t in plugin.manifest.tools]
+            plugin = replace(plugin, manifest=replace(plugin.manifest, tools=tools))
+        for function in () if plugin.missing else functions(plugin.manifest):
+            if owner := owners.get(claim := (type(function), function.name)):
+                problem = f"The name {function.name} belongs to {owner}, so {name} cannot have it too."
+                raise UsageError(f"{problem} Rename one, or remove the other.")
+            owners[claim] = name
+        pending.append(plugin)
+    ordered: list[Supplied] = []
+    offered: set[str] = set()
+    while ready := [p for p in pending if not p.missing and offered.issuperset(p.manifest.requires)]:
+        ordered += ready
+        pending = [plugin for plugin in pending if plugin not in ready]
+        for plugin in ready:
+            offered |= {plugin.recipe.name, *(tool.name for tool in plugin.manifest.tools)}
+    for plugin in pending:
+        lacking = ", ".join(sorted(set(plugin.manifest.requires) - offered))
+        why = f"The plugin {plugin.recipe.name} requires {lacking}. Add it with `logos plugins add`."
+        ordered.append(replace(plugin, missing=plugin.missing or why))
+    return ordered
+
+
+def aliased(plugin: str, tool: ToolSpec) -> ToolSpec:
+    prefix = "".join(c if c.isascii() and c.isalnum() else "_" for c in plugin)[:20]
+    return replace(tool, name=f"{prefix}_{tool.name}"[:64], original=tool.name)
+
+
+def verify(roster: Roster) -> None:
+    """Refuse a setting that names no tool, since a typo there would switch a guard off in silence."""
+    if any(plugin.missing and not plugin.manifest.tools for plugin in roster.spec.plugins):
+        return  # It may be one that we cannot see.
+    settings = roster.settings
+    known = {*roster.tools, *(name for plugin in roster.spec.plugins for name in plugin.manifest.requires)}
+    uses = [(f"The check {c.name}", name) for c in roster.checks.values() for name in (*c.before, *c.after)]
+    uses += [("The budget", name) for budget in settings.budgets for name in budget.calls]
+    uses += [(f"The fallback of {tool.name}", tool.fallback) for tool in roster.tools.values() if tool.fallback]
+    uses += [("on_wait", settings.on_wait)] if settings.on_wait else []
+    for user, name in uses:
+        if name not in known and name != EVERY_TOOL:
+            raise UsageError(f"{user} names the tool {name!r}, which the agent does not have. {suggest(name, known)}")

@@ -1,0 +1,208 @@
+"""Attempts in flight: sent after their commit, watched until they end, and closed when nothing is heard."""
+
+from collections.abc import Callable, Collection
+from typing import Any, Final, Protocol
+
+from logos.bus.frames import Delta, Frame, Lost, Order, Result
+from logos.core import Session
+from logos.events.spec import TOOL_SECONDS, ModelSpec, Supplied, ToolSpec
+from logos.kernel import calls
+from logos.kernel.state import MODEL_KINDS, OpenCall
+from logos.sdk.receipts import Finding
+
+LOOK_SECONDS: Final = 1.0  # Between looks at the receipt of an attempt that has been silent.
+QUEUE_SECONDS: Final = 30.0  # An attempt not begun by then may have been lost on the way.
+GRACE_SECONDS: Final = 1.5  # Between asking an attempt to stop and killing its process group.
+RESTARTED: Final = "The runtime was restarted during the call."
+
+
+class Site(Protocol):
+    """Where attempts run. See `logos.site.site`."""
+
+    def issue(self) -> str: ...
+    def close(self, receipt: str, *, void: bool, doom: bool) -> Finding: ...
+    def discard(self, names: Collection[str]) -> None: ...
+    def obstacle(self, plugin: Supplied, shared: bool) -> str: ...
+    def is_warm(self, plugin: Supplied, shared: bool) -> bool: ...
+    def send(self, plugin: Supplied, shared: bool, order: Order) -> None: ...
+    def flush(self) -> None: ...
+    def cancel(self, id: str) -> None: ...
+    def kill(self, group: int, force: bool) -> None: ...
+    def forget(self, id: str) -> None: ...
+
+
+class Attempt:
+    heard = 0.0  # When it last streamed.
+    lost: Lost | None = None  # No result will come over the bus.
+    stopping = ""  # cancelled or timeout
+    kill_at = 0.0
+
+    def __init__(self, session: Session, call: OpenCall, now: float) -> None:
+        self.id = f"{session.state.id}-{call.started}"
+        self.session, self.call, self.sent = session, call, now
+        self.function = function = session.function(call)
+        self.timeout = function.timeout if function else TOOL_SECONDS
+        self.plugin = session.roster.plugins.get(function.plugin) if function else None
+        self.look_at = now + min(LOOK_SECONDS, self.timeout) if call.receipt else 0.0
+        self.streamed: list[str] = []
+
+
+class Attempts:
+    def __init__(
+        self,
+        site: Site,
+        clock: Callable[[], float],
+        ended: Callable[[Session, str], None],
+        preview: Callable[[Session, OpenCall, str], None],
+    ) -> None:
+        self._site, self._clock, self._ended, self._preview = site, clock, ended, preview
+        self.open: dict[str, Attempt] = {}
+
+    def send(self, session: Session, call: OpenCall) -> None:
+        attempt = Attempt(session, call, self._clock())
+        self.open[attempt.id] = attempt
+        self._send(attempt, whole=False)
+
+    def _send(self, attempt: Attempt, whole: bool) -> None:
+        session, call, function, plugin = attempt.session, attempt.call, attempt.function, attempt.plugin
+        assert function and plugin, "the kernel starts only what the agent has"
+        name = (isinstance(function, ToolSpec) and function.original) or function.name
+        order = Order(attempt.id, call.kind, name, "", session.name, call.time, call.attempt, vars=session.vars)
+        about = call.seq
+        if call.kind in MODEL_KINDS:
+            warm = not whole and self._site.is_warm(plugin, True)
+            order.hash = session.read(call.seq).content["hash"] if call.kind == "model" else ""
+            if warm and (extension := session.additions(call.seq)):
+                order.base, order.messages = extension
+            else:
+                order.request, order.messages = session.context(call.seq)
+        else:
+            about, order.args, order.extras = session.arguments(call)
+            order.receipt, order.effect = call.receipt, call.effect
+            if call.kind == "probe":
+                order.time = session.state.calls[about].time
+        order.key = f"{session.state.id}-{about}"
+        self._site.send(plugin, function.shared, order)
+
+    def adopt(self, session: Session, call: OpenCall) -> None:
+        """Take over an attempt that an earlier owner started."""
+        attempt = Attempt(session, call, self._clock())
+        self.open[attempt.id] = attempt
+        self.receive(Lost(attempt.id))
+
+    def stop(self, session: Session, call: OpenCall) -> None:
+        attempt = self.open.get(f"{session.state.id}-{call.started}")
+        if attempt and not attempt.stopping:
+            attempt.stopping = "cancelled"
+            self._look(attempt)
+
+    def drop(self, session: Session) -> None:
+        """Stop watching a session that is no longer ours. Its next owner closes its receipts."""
+        for attempt in [attempt for attempt in self.open.values() if attempt.session is session]:
+            if not attempt.call.receipt:
+                self._site.cancel(attempt.id)
+            del self.open[attempt.id]
+            self._site.forget(attempt.id)
+
+    def receive(self, frame: Frame) -> None:
+        if not isinstance(frame, Result | Delta | Lost) or not (attempt := self.open.get(frame.id)):
+            return
+        if isinstance(frame, Delta):
+            attempt.heard = self._clock()
+            if frame.text:
+                if not attempt.call.receipt:
+                    attempt.streamed.append(frame.text)
+                self._preview(attempt.session, attempt.call, frame.text)
+        elif isinstance(frame, Lost):
+            attempt.lost = frame
+            self._look(attempt)
+        elif frame.status == "miss":
+            self._send(attempt, whole=True)
+        else:
+            self._result(attempt, frame)
+
+    def tick(self) -> None:
+        now = self._clock()
+        for attempt in [attempt for attempt in self.open.values() if attempt.look_at <= now]:
+            self._look(attempt)
+
+    def _look(self, attempt: Attempt) -> None:
+        now, lost = self._clock(), attempt.lost
+        if not attempt.call.receipt:
+            return self._look_at_model(attempt, now)
+        overdue = now - attempt.sent > QUEUE_SECONDS * attempt.call.attempt
+        shared = bool(attempt.function and attempt.function.shared)
+        force = 0 < attempt.kill_at <= now
+        doom = bool(attempt.stopping) and (force or not shared)
+        found = self._site.close(attempt.call.receipt, void=bool(lost or attempt.stopping or overdue), doom=doom)
+        attempt.look_at = now if lost or attempt.stopping else now + min(LOOK_SECONDS, attempt.timeout)
+        if found.result:
+            self._result(attempt, found.result)
+        elif found.state == "never_ran":
+            self._site.cancel(attempt.id)
+            why = lost.unavailable if lost else ""
+            self._end(attempt, "unavailable" if why else "never_ran", {"error": why} if why else {})
+        elif found.state == "in_doubt":
+            self._cut_off(attempt, found.saved)
+        elif found.state == "running" and attempt.stopping:
+            if not attempt.kill_at:
+                attempt.kill_at = now + GRACE_SECONDS
+                self._site.cancel(attempt.id)
+            if doom and found.group:
+                self._site.kill(found.group, force)
+        elif found.since is not None:
+            attempt.look_at = min(attempt.look_at, found.since + attempt.timeout)
+            if now >= found.since + attempt.timeout:
+                attempt.stopping = "timeout"
+                self._look(attempt)
+        return None
+
+    def _look_at_model(self, attempt: Attempt, now: float) -> None:
+        """A model call has no effect and so no receipt: when in doubt, it is simply made again."""
+        model, lost = attempt.function, attempt.lost
+        if lost and lost.unavailable:
+            return self._end(attempt, "unavailable", {"error": lost.unavailable})
+        if not (lost or attempt.stopping) and isinstance(model, ModelSpec) and attempt.plugin:
+            if not self._site.is_warm(attempt.plugin, True):
+                attempt.sent = now  # Starting its process has a limit of its own.
+            quiet = model.progress if attempt.heard else model.first_token
+            if quiet and now - (attempt.heard or attempt.sent) > quiet:
+                silence = "stalled for" if attempt.heard else "sent no first token in"
+                self._site.cancel(attempt.id)
+                attempt.stopping = "timeout"
+                return self._cut_off(attempt, {}, f"{model.name} {silence} {quiet:g} seconds.")
+            if now - attempt.sent <= model.timeout:
+                return None
+            attempt.stopping = "timeout"
+        self._site.cancel(attempt.id)
+        return self._cut_off(attempt, {})
+
+    def _cut_off(self, attempt: Attempt, content: dict[str, Any], error: str = "") -> None:
+        crash = attempt.lost.crash if attempt.lost else ""
+        reason = attempt.stopping or ("crashed" if crash else "interrupted")
+        name = attempt.call.model or attempt.call.name
+        stories = {
+            "timeout": f"{name} timed out after {attempt.timeout:g} seconds.",
+            "cancelled": "It was cancelled.",
+        }
+        error = error or stories.get(reason) or crash or RESTARTED
+        seconds = {"seconds": round(self._clock() - attempt.sent, 3)} if reason == "timeout" else {}
+        self._end(attempt, "in_doubt", {**content, "error": error}, reason=reason, **seconds)
+
+    def _result(self, attempt: Attempt, result: Result) -> None:
+        if result.status == "in_doubt":
+            self._cut_off(attempt, result.content)
+        elif result.after is None:
+            self._end(attempt, result.status, result.content, seconds=result.seconds)
+        else:
+            self._end(attempt, result.status, result.content, seconds=result.seconds, after=result.after)
+
+    def _end(self, attempt: Attempt, status: str, content: dict[str, Any], **data: Any) -> None:
+        session, receipt = attempt.session, attempt.call.receipt
+        del self.open[attempt.id]
+        self._site.forget(attempt.id)
+        if attempt.heard and status != "ok" and not receipt:
+            content, data["streamed"] = {**content, "partial": "".join(attempt.streamed)}, True
+        session.now = self._clock()
+        calls.deliver(session, attempt.call, status, content, **data)
+        self._ended(session, receipt)

@@ -1,0 +1,107 @@
+"""What callers may put in an inbox, checked and normalised on entry."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, Final
+
+from logos.config import toml
+from logos.config.blueprint import Blueprint
+from logos.core import Session
+from logos.events.errors import UsageError
+from logos.events.event import FORMAT, RESERVED, Input, Type
+from logos.events.messages import Image
+from logos.events.spec import Spec
+from logos.events.values import MAX_VALUE_BYTES, encode, normalise
+from logos.kernel.state import OpenWait
+from logos.kernel.waits import OUTCOMES
+from logos.store import Delivery
+
+Prompt = str | Sequence[str | Image]
+
+MAX_NAME_CHARS: Final = 200
+EVENT_TYPE: Final = re.compile(r"[A-Za-z][\w.:-]{0,99}", re.ASCII)
+COMMANDS: Final = {
+    "approved": "approve",
+    "denied": "deny",
+    "answered": "answer",
+    "done": "settle",
+    "retry": "resume",
+}
+
+
+def name(text: str, what: str = "A session's name") -> str:
+    if not isinstance(text, str) or not 0 < len(text) <= MAX_NAME_CHARS or not text.isprintable():
+        raise UsageError(f"{what} must be 1 to {MAX_NAME_CHARS} printable characters, and {text!r:.60} is not.")
+    return text
+
+
+def value(thing: Any, what: str) -> Any:
+    try:
+        normal = normalise(thing)
+    except ValueError as error:
+        raise UsageError(f"{what} cannot be stored, because {error}.") from None
+    if len(encode(normal)) > MAX_VALUE_BYTES:
+        raise UsageError(f"{what} is larger than {MAX_VALUE_BYTES >> 20} MB. Put it in a file that a tool can read.")
+    return normal
+
+
+def delivery(session: str, type: str, data: dict[str, Any], content: Any = None, key: str | None = None) -> Delivery:
+    # Callers' keys have a prefix, so that they never meet our own.
+    return Delivery(session, Input(type, data, content), None if key is None else f"key:{name(key, 'A key')}")
+
+
+def creation(session: str, vars: Mapping[str, Any]) -> Delivery:
+    if name(session).startswith("logos:"):
+        raise UsageError("Names that begin with `logos:` are reserved. Choose another for the session.")
+    data = {"id": os.urandom(12).hex(), "format": FORMAT}
+    return Delivery(session, Input(Type.SESSION_CREATED, data, {"vars": vars} if vars else None), "created")
+
+
+def message(prompt: Prompt) -> dict[str, Any]:
+    parts = [prompt] if isinstance(prompt, str | Image) else prompt
+    if not isinstance(parts, Sequence) or not all(isinstance(part, str | Image) for part in parts):
+        raise UsageError(f"A prompt is a string, or a list of strings and Images, not a {type(prompt).__name__}.")
+    content: dict[str, Any] = {"text": "\n".join(part for part in parts if isinstance(part, str))}
+    if images := [part for part in parts if isinstance(part, Image)]:
+        content["images"] = images
+    elif not content["text"].strip():
+        raise UsageError("The prompt is empty. Say what the agent should do.")
+    normal: dict[str, Any] = value(content, "The prompt")
+    return normal
+
+
+def outside(session: str, type: str, content: Any, key: str | None) -> Delivery:
+    if not EVENT_TYPE.fullmatch(type) or type.partition(".")[0] in {*RESERVED, "stream"}:
+        taken = ", ".join(sorted({*RESERVED, "stream"}))
+        raise UsageError(f"{type!r:.110} cannot be an event's type. Use a name like `door.opened`, outside: {taken}.")
+    return delivery(session, type, {}, value(content, "The event"), key)
+
+
+def choose(session: Session, id: str | None, outcome: str) -> OpenWait | None:
+    """The wait that an answer is for, or None if it has been given that very answer already."""
+    state = session.state
+    listing = ", ".join(f"w{wait.seq} ({wait.kind})" for wait in state.waits.values()) or "none"
+    if id is None:
+        if len(state.waits) > 1:
+            raise UsageError(f"{session.name} has several waits, so name one: {listing}.")
+        seq = next(iter(state.waits), next(reversed(state.closed), 0))
+    else:
+        seq = int(id[1:]) if re.fullmatch(r"w[0-9]{1,10}", str(id)) else 0
+    if wait := state.waits.get(seq):
+        if outcome not in OUTCOMES[wait.kind]:
+            ways = " or ".join(dict.fromkeys(f"`{COMMANDS.get(way, 'settle')}`" for way in OUTCOMES[wait.kind]))
+            raise UsageError(f"w{seq} is a wait of the kind {wait.kind}. Close it with {ways}.")
+        return wait
+    if state.closed.get(seq) == outcome:
+        return None
+    if seq in state.closed:
+        raise UsageError(f"w{seq} of {session.name} is closed already, as {state.closed[seq]}. Open waits: {listing}.")
+    raise UsageError(f"{session.name} has no open wait{f' {id}' if id else ''}. Open waits: {listing}.")
+
+
+def rebuild(spec: Spec) -> Blueprint:
+    """A logged agent, from today's version of its file where it had one."""
+    if spec.origin and os.path.exists(spec.origin.file):
+        return toml.load(spec.origin.file, **spec.origin.overrides)
+    return Blueprint.from_log(spec)

@@ -1,0 +1,186 @@
+"""Loading one plugin: find its manifest as cheaply as possible, pin its code, and hand it to the site."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Any, Final
+
+import msgspec
+
+from logos.config.plugins import COMMAND_BRIDGE, MCP_BRIDGE, Source
+from logos.events.errors import UsageError
+from logos.events.spec import Manifest, Supplied
+from logos.events.values import encode
+from logos.runtime.assembly import fit
+from logos.runtime.pickling import pickled
+from logos.sdk.functions import describe
+from logos.sdk.loader import Launch
+from logos.site.inline import InlineHost
+from logos.site.pools import Hosted
+from logos.site.site import Site
+
+BRIDGES: Final = (MCP_BRIDGE, COMMAND_BRIDGE)
+BRIDGE_IDLE_SECONDS: Final = 900.0  # Other people's programs often keep state without saying so.
+SHORTEST_SECRET: Final = 6
+
+
+@dataclass
+class Loaded:
+    source: Source
+    supplied: Supplied
+    restarts: int
+    stamps: list[Any]
+
+    @property
+    def is_edited(self) -> bool:
+        return self.stamps != stamps(self.supplied.manifest.files)
+
+
+def stamps(files: Iterable[str]) -> list[Any]:
+    found: list[Any] = []
+    for file in files:
+        try:
+            stat = os.stat(file)
+            found.append((stat.st_mtime_ns, stat.st_size, stat.st_ino))
+        except OSError:
+            found.append(None)
+    return found
+
+
+def read(files: Iterable[str]) -> dict[str, bytes]:
+    code = {}
+    for path in files:
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            code[path] = file.read()
+    return code
+
+
+def digest(*parts: Any) -> str:
+    return sha256(encode(parts)).hexdigest()[:16]
+
+
+def secret_values(names: Iterable[str]) -> dict[str, str]:
+    values = {name: os.environ[name] for name in names if os.environ.get(name)}
+    for name in (name for name, value in values.items() if len(value) < SHORTEST_SECRET):
+        raise UsageError(f"The secret {name} is too short to hide: it needs {SHORTEST_SECRET} characters or more.")
+    return values
+
+
+class Loader:
+    def __init__(
+        self, site: Site, folder: str, private: list[str], caller: asyncio.AbstractEventLoop, inline: bool
+    ) -> None:
+        self.site, self._private, self._caller, self._inline = site, private, caller, inline
+        self._cache = os.path.join(folder, "manifests")
+
+    def prepare(self, sources: Iterable[Source]) -> None:
+        """Let the supervisor start while this process works out the manifests."""
+        if not self._inline and not all(source.recipe.inline for source in sources):
+            _ = self.site.channel
+
+    async def load(self, source: Source, secrets: dict[str, str], restarts: int, again: Loaded | None) -> Loaded:
+        recipe = source.recipe
+        if recipe.script and not source.functions:
+            assert source.logged, "only a log names a script without its code"
+            return Loaded(source, source.logged, restarts, [])
+        launch = self._launch(source, secrets)
+        hosted: Hosted | InlineHost
+        if recipe.inline or self._inline:
+            hosted = InlineHost(launch, self._caller, self.site.receive)
+            manifest = await hosted.load(source.functions)
+            code: Any = [
+                manifest,
+                [f.main.fn.__qualname__ for f in source.functions if hasattr(f.main.fn, "__qualname__")],
+            ]
+        elif recipe.script:
+            hosted, manifest = Hosted(launch), describe(source.functions)
+            code = launch.pickled = pickled(source.functions)
+        else:
+            hosted = Hosted(launch)
+            manifest, code = await self._inspect(source, hosted, again)
+        manifest, seen = fit(recipe, manifest), stamps(manifest.files)
+        if read(manifest.files) != code and manifest.files:
+            seen = []  # It was saved again while it loaded.
+        version = self._install(digest(recipe, code, restarts), hosted, manifest)
+        return Loaded(source, Supplied(recipe, manifest, version), restarts, seen)
+
+    def _launch(self, source: Source, secrets: dict[str, str]) -> Launch:
+        recipe = source.recipe
+        environ = dict(
+            os.environ, LOGOS_LEVEL=str(logging.getLevelName(logging.getLogger().level)).replace("Level ", "")
+        )
+        if environ["LOGOS_LEVEL"].isdigit():
+            del environ["LOGOS_LEVEL"]
+        if sys.stderr and sys.stderr.isatty():
+            environ["LOGOS_TTY"] = "1"
+        env = {name: os.environ[name] for name in recipe.env if name in os.environ} | source.env
+        path = [os.path.abspath(entry) for entry in sys.path] + [recipe.cwd]
+        launch = Launch(recipe, self.site.book.folder, self._private, path, environ | source.env, env, secrets)
+        if recipe.module in BRIDGES:
+            launch.environ, launch.idle_seconds = environ, BRIDGE_IDLE_SECONDS
+        return launch
+
+    async def _inspect(self, source: Source, hosted: Hosted, again: Loaded | None) -> tuple[Manifest, dict[str, bytes]]:
+        """A module's manifest and code. Its process is started only if nothing else can say what it offers."""
+        recipe, launch = source.recipe, hosted.launch
+        pins = not recipe.module.startswith("logos.")
+        main = (
+            getattr(sys.modules.get(source.functions[0].__module__), "__file__", "")
+            if source.functions
+            else recipe.module
+        )
+        known = again.supplied.manifest.files if again else [os.path.realpath(main)] if main.endswith(".py") else []
+        code, manifest = read(known), None
+        if again is None and source.functions:
+            manifest = describe(source.functions, files=known)
+        elif again is None:
+            manifest = self._cached(source)
+        if manifest is None:
+            launch.sources = code if pins else {}
+            try:
+                manifest = await self.site.describe(hosted)
+            except BaseException:
+                hosted.retiring = True
+                raise
+        code = {file: code.get(file, text) for file, text in read(manifest.files).items()}
+        launch.sources = code if pins else {}
+        self.remember(source, manifest, code)
+        return manifest, code
+
+    def _cached(self, source: Source) -> Manifest | None:
+        logged = source.logged
+        if logged and logged.version == digest(source.recipe, read(logged.manifest.files), 0):
+            return logged.manifest
+        try:
+            with open(os.path.join(self._cache, digest(source.recipe)), "rb") as file:
+                code, manifest = msgspec.json.decode(file.read(), type=tuple[str, Manifest])
+        except (OSError, msgspec.DecodeError):
+            return None
+        return manifest if code == digest(read(manifest.files)) else None
+
+    def remember(self, source: Source, manifest: Manifest, code: dict[str, bytes]) -> None:
+        if manifest.models or source.functions:  # Starting a model is also what finds a missing key.
+            return
+        with contextlib.suppress(OSError):
+            os.makedirs(self._cache, 0o700, exist_ok=True)
+            path = os.path.join(self._cache, digest(source.recipe))
+            with open(draft := f"{path}.{os.urandom(4).hex()}", "wb") as file:
+                file.write(encode((digest(code), manifest)))
+            os.replace(draft, path)
+
+    def _install(self, version: str, hosted: Hosted | InlineHost, manifest: Manifest) -> str:
+        """Agents with the very same plugin share its pools."""
+        hosted.manifest = manifest
+        while (other := self.site.plugins.setdefault(version, hosted)) is not hosted:
+            if isinstance(other, Hosted) and isinstance(hosted, Hosted) and other.launch == hosted.launch:
+                hosted.retiring = True
+                return version
+            version = digest(version)
+        if isinstance(hosted, Hosted):
+            self.site.wake(hosted)
+        return version

@@ -1,0 +1,87 @@
+"""How a session stands, as callers see it."""
+
+import contextlib
+from typing import Any
+
+from msgspec import Struct, field
+
+from logos.core import Session
+from logos.events.event import Event, Type
+from logos.kernel import undo, waits
+from logos.sdk.output import parse
+
+
+class Wait(Struct, omit_defaults=True):
+    """Something that a session is waiting for. `kind` is an open set.
+
+    `tool` and `args`, with `result`, or else `answer`, are what it is about. `preview` is the tool's dry run.
+    """
+
+    id: str
+    kind: str
+    why: str
+    tool: str | None = None
+    args: Any = None
+    result: Any = None
+    answer: str | None = None
+    preview: str | None = None
+    assignee: str | None = None
+    until: float | None = None
+
+
+class Spent(Struct):
+    steps: int = 0
+    tokens: int = 0
+    usd: float = 0.0
+
+
+class Result(Struct):
+    """`status` is running, waiting, done, failed, cancelled or undone, and may gain more values.
+
+    After an undo, `undo` lists the effects that were `undone`, that `failed` to be, that are
+    `irreversible`, and whose outcome is `unknown`.
+    """
+
+    session: str
+    status: str
+    output: Any = None
+    usage: Spent = field(default_factory=Spent)
+    waits: list[Wait] = []
+    error: str | None = None
+    undo: dict[str, list[dict[str, Any]]] | None = None
+    agent: str = ""
+    seq: int = 0
+    updated: float = 0.0
+
+
+def result(session: Session, output: Any = None) -> Result:
+    state, spent = session.state, session.state.spent
+    usage = Spent(spent.steps, spent.tokens, round(spent.usd, 9))
+    found = Result(session.name, session.status, usage=usage, agent=state.agent, seq=state.seq)
+    found.updated = session.read(state.seq).time
+    found.waits = [Wait(**waits.describe(session, seq)) for seq, wait in state.waits.items()]
+    if found.status in ("running", "waiting") or not session.talk.ended:
+        return found
+    ended = session.read(session.talk.ended)
+    if ended.type == Type.UNDO_FINISHED:
+        found.undo = undo.report(session, session.read(ended.data["plan"]).data, ended.data["failed"])
+        found.error = undo_error(session, ended, found.undo["failed"])
+    elif found.status == "done":
+        found.output = session.read(ended.data["answer"]).content["text"]
+        if session.read(state.spec).content["settings"].get("output"):
+            with contextlib.suppress(ValueError):  # The type may have changed since the answer was accepted.
+                found.output = parse(found.output, output)
+    elif ended.content:
+        found.error = ended.content["error"]
+    return found
+
+
+def undo_error(session: Session, ended: Event, failed: list[dict[str, Any]]) -> str | None:
+    """Why the turn was undone, if it failed, and which inverses failed in their turn."""
+    cause = session.read(ended.data["through"]).cause
+    failure = session.read(cause).content if cause else None
+    errors = [failure["error"]] if failure else []
+    errors += [
+        f"The inverse of {effect['tool']} (event {effect['seq']}) failed: {effect['error']}" for effect in failed
+    ]
+    return " ".join(errors) or None

@@ -1,0 +1,296 @@
+"""`Runtime`: the one implementation of the public API.
+
+Its engine has a thread and an event loop of its own, so a commit never blocks the caller's loop.
+"""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import os
+import threading
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+
+import uvloop
+
+from logos.config.blueprint import Blueprint
+from logos.config.plugins import Plugin
+from logos.events.errors import UsageError
+from logos.events.event import Event, Type
+from logos.runtime.engine import DELTA, Engine, Observer
+from logos.runtime.inputs import Prompt
+from logos.runtime.operations import Operations
+from logos.runtime.plugins import PluginInfo, change_plugins, list_plugins
+from logos.runtime.results import Result
+from logos.sdk.call import NOT_DONE
+from logos.sdk.loader import LOADING
+from logos.store import open_store
+
+if TYPE_CHECKING:
+    from logos.runtime.agent import Agent
+
+T = TypeVar("T")
+MISSING: Any = object()
+
+
+class Handle:
+    """An input that has been committed."""
+
+    def __init__(self, runtime: "Runtime", session: str) -> None:
+        self._runtime, self.session = runtime, session
+
+    async def result(self) -> Result:
+        """Wait until the session is done, or can go no further by itself."""
+        return await self._runtime._do(lambda ops: ops.result(self.session))
+
+
+class Runtime:
+    """Drives sessions in the log at `log`. It also takes up any work that is due for the `agents` it is given."""
+
+    _inline = False
+    _create = True
+    _default: Blueprint | None = None  # The agent for sessions named without one.
+
+    def __init__(self, log: str | os.PathLike[str] | None = None, agents: "Iterable[Agent]" = ()) -> None:
+        self._log, self._agents = log, list(agents)
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    def _now(self) -> float:
+        return time.time()
+
+    async def __aenter__(self) -> Self:
+        if LOADING in os.environ:
+            raise UsageError('It runs an agent when it is imported. Put that under `if __name__ == "__main__":`.')
+        if self._loop:
+            raise UsageError("This Runtime is open already. Use it, or make another.")
+        self._caller = asyncio.get_running_loop()
+        self._loop = loop = uvloop.new_event_loop()
+        self._thread = threading.Thread(target=loop.run_forever, name="logos", daemon=True)
+        self._thread.start()
+        try:
+            await self._hop(self._open())
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def _open(self) -> None:
+        engine = Engine(open_store(self._log, create=self._create), self._caller, self._now, self._inline)
+        self._operations = Operations(engine)
+        await self._serve(engine)
+
+    async def _serve(self, engine: Engine) -> None:
+        for agent in self._agents:
+            if agent.name in engine.served:
+                raise UsageError(f"Two agents are named {agent.name}. Sessions find theirs by name, so rename one.")
+            engine.served.add((await engine.supply(agent._blueprint)).name)
+        await engine.site.started()
+
+    async def __aexit__(self, *_: object) -> None:
+        async def close() -> None:
+            if operations := vars(self).pop("_operations", None):
+                await operations.engine.close()
+            for task in asyncio.all_tasks() - {asyncio.current_task()}:
+                task.cancel()
+
+        loop = self._loop
+        assert loop
+        try:
+            await self._hop(close())
+        finally:
+            self._loop = None
+            loop.call_soon_threadsafe(loop.stop)
+            self._thread.join()
+            loop.close()
+
+    def _hop(self, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
+        assert self._loop
+        future: concurrent.futures.Future[T] = asyncio.run_coroutine_threadsafe(work, self._loop)
+        return asyncio.wrap_future(future)
+
+    @overload
+    async def _do(self, work: Callable[[Operations], Coroutine[Any, Any, T]]) -> T: ...
+    @overload
+    async def _do(self, work: Callable[[Operations], T]) -> T: ...
+    async def _do(self, work: Callable[[Operations], Any]) -> Any:
+        """Do something on the engine's thread."""
+
+        async def there() -> Any:
+            outcome = work(self._operations)
+            return await outcome if asyncio.iscoroutine(outcome) else outcome
+
+        if self._loop is None:
+            raise UsageError("The Runtime is not open. Use it inside `async with Runtime(...) as rt`.")
+        return await self._hop(there())
+
+    async def _finish(self, work: Callable[[Operations], Coroutine[Any, Any, str]]) -> Result:
+        async def both(ops: Operations) -> Result:
+            return await ops.result(await work(ops))
+
+        return await self._do(both)
+
+    async def run(
+        self,
+        agent: "Agent",
+        prompt: Prompt,
+        *,
+        session: str | None = None,
+        vars: Mapping[str, Any] | None = None,
+    ) -> Result:
+        """Run to an answer or a wait. With a session's name it is safe to repeat: it resumes, or returns the result."""
+        return await self._finish(lambda ops: ops.start(agent._blueprint, prompt, session, vars, None, True))
+
+    async def start(
+        self,
+        agent: "Agent",
+        prompt: Prompt,
+        *,
+        session: str | None = None,
+        vars: Mapping[str, Any] | None = None,
+        key: str | None = None,
+    ) -> Handle:
+        """Create a session, or add a turn to it. A repeat with the same `key` adds nothing."""
+        return Handle(self, await self._do(lambda ops: ops.start(agent._blueprint, prompt, session, vars, key, False)))
+
+    async def send(self, session: str, prompt: Prompt, *, key: str | None = None) -> Handle:
+        """Add a turn. If one is in progress, the model sees the message at its next step."""
+        return Handle(self, await self._do(lambda ops: ops.send(session, prompt, key, self._default)))
+
+    async def _close(
+        self, session: str, wait: str | None, key: str | None, data: dict[str, Any], **content: Any
+    ) -> Handle:
+        return Handle(
+            self, await self._do(lambda ops: ops.close_wait(session, wait, data, content, key, self._default))
+        )
+
+    async def approve(
+        self,
+        session: str,
+        wait: str | None = None,
+        *,
+        amount: float | None = None,
+        by: str | None = None,
+        note: str | None = None,
+        key: str | None = None,
+    ) -> Handle:
+        """Let a call or an answer through, or raise a budget: by `amount`, or else by as much again."""
+        data = {"outcome": "approved"} | ({} if amount is None else {"amount": amount})
+        return await self._close(session, wait, key, data, by=by, note=note)
+
+    async def deny(
+        self,
+        session: str,
+        wait: str | None = None,
+        *,
+        by: str | None = None,
+        note: str | None = None,
+        key: str | None = None,
+    ) -> Handle:
+        """Refuse what a session is waiting for. The model sees the `note`."""
+        return await self._close(session, wait, key, {"outcome": "denied"}, by=by, note=note)
+
+    async def answer(
+        self,
+        session: str,
+        wait: str | None = None,
+        text: str | None = None,
+        *,
+        by: str | None = None,
+        key: str | None = None,
+    ) -> Handle:
+        """Answer a question: `answer(session, text)`, or `answer(session, wait, text)`."""
+        wait, text = (None, wait) if text is None else (wait, text)
+        if text is None:
+            raise UsageError("An answer needs its text.")
+        return await self._close(session, wait, key, {"outcome": "answered"}, value=text, by=by)
+
+    async def settle(
+        self,
+        session: str,
+        wait: str | None = None,
+        *,
+        done: Any = MISSING,
+        not_done: bool = False,
+        by: str | None = None,
+        note: str | None = None,
+        key: str | None = None,
+    ) -> Handle:
+        """Resolve a doubt: the call happened and its result was `done`, or it did not and may be made again."""
+        if (done is MISSING) != not_done:
+            raise UsageError("Say either that the call happened, with done=RESULT, or not_done=True.")
+        if done is False:
+            raise UsageError("done= takes the call's result. If the call did not happen, pass not_done=True.")
+        if not_done or done is NOT_DONE:
+            return await self._close(session, wait, key, {"outcome": "not_done"}, by=by, note=note)
+        return await self._close(session, wait, key, {"outcome": "done"}, value=done, by=by, note=note)
+
+    async def emit(self, session: str, type: str, content: Any = None, *, key: str | None = None) -> Handle:
+        """Append an event of your own type, creating the session if need be."""
+        return Handle(self, await self._do(lambda ops: ops.emit(session, type, content, key)))
+
+    async def resume(self, session: str) -> Result:
+        """Carry on after a crash, try a missing plugin again, or retry a turn that failed."""
+        return await self._finish(lambda ops: ops.resume(session, self._default))
+
+    async def cancel(self, session: str, *, by: str | None = None) -> Result:
+        """End the turn in progress, and every process that its calls started."""
+        return await self._finish(lambda ops: ops.cancel(session, by, self._default))
+
+    async def undo(self, session: str, *, to: int = 0, dry_run: bool = False) -> Result:
+        """Reverse the effects after the event `to`, newest first, and rewind the conversation with them."""
+        return await self._do(lambda ops: ops.undo(session, to, dry_run, self._default))
+
+    async def get(self, session: str) -> Result:
+        """How a session stands now."""
+        return await self._do(lambda ops: ops.describe(ops.session(session)))
+
+    async def sessions(self, *, status: str | None = None, limit: int | None = None, offset: int = 0) -> list[Result]:
+        """Newest first."""
+
+        def work(ops: Operations) -> list[Result]:
+            rows = ops.engine.store.sessions(status=status, limit=limit, offset=offset)
+            return [ops.describe(ops.session(row.name)) for row in rows]
+
+        return await self._do(work)
+
+    async def events(
+        self, session: str, after: int = 0, follow: bool = False, deltas: bool = False
+    ) -> AsyncIterator[Event]:
+        """A session's events. `follow` waits for more until its turn is over.
+
+        `deltas` adds `stream.delta` previews of text as this runtime receives it. They are not
+        stored, and carry the seq of the event before them.
+        """
+        stack, observer = contextlib.ExitStack(), None
+        if follow:
+            observer = await self._do(lambda ops: stack.enter_context(ops.observing(session, Observer(True, deltas))))
+        else:
+            await self._do(lambda ops: ops.session(session))
+        try:
+            while events := await self._do(lambda ops: ops.next_events(session, after, observer)):  # noqa: B023
+                for event in events:
+                    after = after if event.type == DELTA else event.seq
+                    yield event
+        finally:
+            if self._loop:
+                self._loop.call_soon_threadsafe(stack.close)
+
+    async def plugins(self, agent: "Agent") -> list[PluginInfo]:
+        """An agent's plugins, each after those that it requires."""
+        return await self._do(lambda ops: list_plugins(ops.engine, agent._blueprint))
+
+    async def add_plugin(self, agent: "Agent", plugin: str | os.PathLike[str] | Plugin) -> None:
+        """Give an agent a plugin, in every runtime on this log. Its tools are offered from the next step."""
+        source = (plugin if isinstance(plugin, Plugin) else Plugin(plugin)).source(os.getcwd())
+        await self._do(
+            lambda ops: change_plugins(ops.engine, agent._blueprint, Type.PLUGIN_ADDED, source.recipe.name, source)
+        )
+
+    async def remove_plugin(self, agent: "Agent", name: str) -> None:
+        """Withdraw a plugin, after those that require it. Running calls finish, and new ones wait."""
+        await self._do(lambda ops: change_plugins(ops.engine, agent._blueprint, Type.PLUGIN_REMOVED, name))
+
+    async def restart_plugin(self, agent: "Agent", name: str) -> None:
+        """Load a plugin afresh. Running calls finish in the old processes."""
+        await self._do(lambda ops: change_plugins(ops.engine, agent._blueprint, Type.PLUGIN_RESTARTED, name))

@@ -1,0 +1,171 @@
+"""An agent as this runtime has it now: its blueprint, with every change since, loaded."""
+
+import asyncio
+import logging
+
+import msgspec
+from msgspec.structs import replace
+
+from logos.config.blueprint import Blueprint
+from logos.config.plugins import Source
+from logos.events.errors import UsageError, suggest
+from logos.events.event import Type
+from logos.events.spec import Manifest, Spec, Supplied
+from logos.kernel.roster import Roster
+from logos.runtime.assembly import assemble, fit, verify
+from logos.runtime.changes import Changes
+from logos.runtime.loading import BRIDGES, Loaded, Loader, read, secret_values, stamps
+from logos.sdk.secrets import Secrets
+from logos.site.pools import Hosted
+from logos.store import Store
+
+logger = logging.getLogger("logos")
+
+
+class Supply:
+    roster: Roster
+
+    def __init__(self, blueprint: Blueprint, store: Store, loader: Loader) -> None:
+        self.blueprint, self.name = blueprint, blueprint.settings.name
+        self.changes = Changes(store, self.name)
+        self._store, self._loader = store, loader
+        self._secrets = secret_values(blueprint.settings.secrets)
+        self.secrets = Secrets(self._secrets)
+        self.loaded: dict[str, Loaded] = {}
+        self.lock = asyncio.Lock()
+        self._applied = -1
+
+    @property
+    def is_stale(self) -> bool:
+        return self.changes.seq != self._applied or any(plugin.is_edited for plugin in self.loaded.values())
+
+    async def refresh(self) -> None:
+        """Load what is new or edited. After the first time, a plugin that fails leaves its old version serving."""
+        async with self.lock:
+            first = self._applied < 0
+            self.changes.catch_up()
+            if not self.is_stale:
+                return
+            applied, sources = self.changes.seq, self._sources()
+            self._loader.prepare(sources.values())
+            results = await asyncio.gather(*(self._load(s, first) for s in sources.values()), return_exceptions=True)
+            loaded = dict(zip(sources, map(unwrap, results), strict=True))
+            try:
+                self._publish(loaded)
+            except UsageError as error:
+                if first:
+                    raise
+                logger.warning("%s The agent keeps the plugins that it had.", error)
+                for plugin in self.loaded.values():
+                    plugin.stamps = stamps(plugin.supplied.manifest.files)
+            if first and not any(source.logged for source in self.blueprint.sources):
+                verify(self.roster)
+            self._applied = applied
+
+    def _sources(self) -> dict[str, Source]:
+        own = {source.recipe.name: source for source in self.blueprint.sources}
+        for name, added in self.changes.added.items():
+            if name not in own or own[name].recipe != added.recipe:
+                own[name] = Source(added.recipe, logged=added)
+        return own
+
+    async def _load(self, source: Source, first: bool) -> Loaded:
+        name = source.recipe.name
+        old, restarts = self.loaded.get(name), self.changes.restarts[name]
+        old = old if old and old.source.recipe == source.recipe else None
+        gone = name in self.changes.removed
+        if old and old.restarts == restarts and not old.is_edited and bool(old.supplied.version) != gone:
+            return old
+        known = old.supplied if old else source.logged
+        if gone and known:
+            return Loaded(source, replace(known, version=""), restarts, stamps(known.manifest.files))
+        try:
+            again = old if old and (old.restarts != restarts or old.is_edited) else None
+            new = await self._loader.load(source, self._secrets, restarts, again)
+        except UsageError as error:
+            if first and not (known or gone) and source.recipe.module not in BRIDGES:
+                raise
+            serving = old and old.supplied.version and not old.supplied.missing
+            logger.warning("%s %s", error, "The old version keeps serving." if serving else "It is set aside.")
+            manifest = known.manifest if known else Manifest()
+            supplied = old.supplied if old and serving else Supplied(source.recipe, manifest, "failed", str(error))
+            return Loaded(source, supplied, restarts, stamps(manifest.files))
+        for tool, why in new.supplied.manifest.skipped.items():
+            logger.warning("The tool %s of %s is set aside: %s", tool, name, why)
+        if gone:
+            new.supplied = replace(new.supplied, version="")
+        return new
+
+    def _assemble(self, plugins: dict[str, Supplied], removed: set[str]) -> list[Supplied]:
+        gone = "The plugin {0} was removed. Bring it back with `logos plugins add`."
+        marked = [replace(p, missing=gone.format(name)) if name in removed else p for name, p in plugins.items()]
+        return assemble(self.blueprint.settings, marked)
+
+    def _publish(self, loaded: dict[str, Loaded]) -> None:
+        plugins = self._assemble({name: plugin.supplied for name, plugin in loaded.items()}, self.changes.removed)
+        self.loaded, self.roster = (
+            loaded,
+            Roster(Spec(self.blueprint.settings, plugins, self.blueprint.origin)),
+        )
+
+    def amend(self, hosted: Hosted, offered: Manifest) -> bool:
+        """Take a running plugin's word for what it offers now."""
+        plugin = self.loaded.get(hosted.name)
+        if plugin is None or self._loader.site.plugins.get(plugin.supplied.version) is not hosted:
+            return False
+        manifest = replace(fit(plugin.source.recipe, offered), files=plugin.supplied.manifest.files)
+        if manifest == plugin.supplied.manifest:
+            return False
+        amended = Loaded(plugin.source, replace(plugin.supplied, manifest=manifest), plugin.restarts, plugin.stamps)
+        try:
+            self._publish({**self.loaded, hosted.name: amended})
+        except UsageError as error:
+            logger.warning("%s The agent keeps the tools that it had.", error)
+            return False
+        hosted.manifest = manifest
+        self._loader.remember(plugin.source, manifest, read(manifest.files))
+        return True
+
+    async def change(self, now: float, type: str, name: str, source: Source | None = None) -> None:
+        """Add, remove or restart a plugin for every runtime that has this agent."""
+        async with self.lock:
+            new = source and await self._loader.load(source, self._secrets, self.changes.restarts[name], None)
+            with self._store.transaction():  # Decided and logged at once, so of two claims to a name one loses.
+                self.changes.catch_up()
+                self.changes.append(now, self._entries(type, name, new.supplied if new else None))
+            if new and source and source.env:  # Only this process has those values.
+                self.blueprint.sources = [s for s in self.blueprint.sources if s.recipe.name != name] + [source]
+            if new:
+                self.loaded[name] = new
+        await self.refresh()
+
+    def _entries(self, type: str, name: str, new: Supplied | None) -> list[tuple[str, str, object]]:
+        plugins = {name: plugin.supplied for name, plugin in self.loaded.items()} | self.changes.added
+        removed = self.changes.removed
+        present = plugins.keys() - removed
+        if new and name in present:
+            raise UsageError(f"The agent already has a plugin named {name}. Restart it, or remove it first.")
+        if not new and name not in present:
+            raise UsageError(f"The agent {self.name} has no plugin named {name!r}. {suggest(name, present)}")
+        if type == Type.PLUGIN_REMOVED and (plugins[name].manifest.models or plugins[name].manifest.checks):
+            raise UsageError(f"The plugin {name} has the agent's model or checks. Change its configuration instead.")
+        before = [p.recipe.name for p in self._assemble(plugins, removed) if not p.missing]
+        if new:
+            plugins, removed = (
+                {key: p for key, p in plugins.items() if key != name} | {name: new},
+                removed - {name},
+            )
+        elif type == Type.PLUGIN_REMOVED:
+            removed = removed | {name}
+        after = [p.recipe.name for p in self._assemble(plugins, removed) if not p.missing]
+        return [
+            *((Type.PLUGIN_WITHDRAWN, other, None) for other in reversed(before) if other not in after),
+            (type, name, msgspec.to_builtins(new)),
+            *((Type.PLUGIN_OFFERED, other, None) for other in after if other not in before),
+        ]
+
+
+def unwrap(result: Loaded | BaseException) -> Loaded:
+    if isinstance(result, BaseException):
+        raise result
+    return result

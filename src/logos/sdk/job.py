@@ -1,0 +1,156 @@
+"""One attempt inside a host: take its receipt, call the function, and say what came of it."""
+
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterable
+from typing import Any, Final
+
+import msgspec
+
+from logos.bus.frames import Delta, Lost, Order, Result, pack
+from logos.events.messages import Image, Reply, Verdict
+from logos.events.values import MAX_VALUE_BYTES, clean, clip, encode, normalise
+from logos.sdk.call import NOT_DONE, Call, ModelError, Resources, ToolError
+from logos.sdk.functions import Check, Function, Model, Tool
+from logos.sdk.histories import Histories
+from logos.sdk.receipts import Receipt
+from logos.sdk.secrets import Secrets
+from logos.sdk.signature import Signature
+
+ERROR_CHARS: Final = 20_000
+SERVED_BY: Final[dict[str, type[Function]]] = {"model": Model, "critic": Model, "check": Check}
+
+
+class Bench:
+    """What the jobs of one host share. `group` is 0 where the host is the caller's own process."""
+
+    def __init__(self, receipts: str, secrets: Secrets, group: int, send: Callable[[bytes], None]) -> None:
+        self.receipts, self.secrets, self.group, self.send = receipts, secrets, group, send
+        self.resources, self.histories = Resources(), Histories()
+        self.functions: dict[tuple[type[Function], str], Function] = {}
+
+    def offer(self, functions: Iterable[Function]) -> None:
+        kinds = (Tool, Check, Model)
+        self.functions = {(kind, f.name): f for f in functions for kind in kinds if isinstance(f, kind)}
+
+
+class Job:
+    def __init__(self, bench: Bench, order: Order, size: int) -> None:
+        self.bench, self.order, self._size = bench, order, size
+        self.began = time.time()
+        self.doomed = False  # Its process is about to be killed, and must take no other call.
+        self._receipt: Receipt | None = None
+        self._saved: dict[str, Any] = {}
+        self._held = ""
+        self._args, self._extras = order.args, order.extras
+
+    def refusal(self) -> bytes | None:
+        """Take the receipt or find the history. Returns the reply if the attempt cannot run."""
+        order, bench = self.order, self.bench
+        if not order.receipt:
+            found = bench.histories.resolve(order, self._size)
+            if found is None:
+                return pack(Result(order.id, "miss"))
+            self._extras, self._args = {"request": found[0]}, found[1]
+            return None
+        try:
+            self._receipt = Receipt.begin(bench.receipts, order.receipt, bench.group)
+        except OSError as error:
+            return pack(Lost(order.id, unavailable=f"Its receipt cannot be written: {error}. Free some space."))
+        return None if self._receipt else pack(Lost(order.id))
+
+    def bind(self) -> tuple[Signature, dict[str, Any]]:
+        order, bench = self.order, self.bench
+        function = bench.functions.get((SERVED_BY.get(order.kind, Tool), order.name))
+        role = "tool" if order.kind == "notify" else order.kind
+        if function is None or (isinstance(function, Tool) and role not in function.roles):
+            raise ToolError(f"The plugin has no {order.kind} named {order.name} any more.")
+        extras = bench.secrets.restore(self._extras) if role in ("probe", "undo") else self._extras
+        services: dict[str, Any] = {"resources": bench.resources, "save": self._save, "stream": self._stream}
+        call = Call(order.key, order.session, order.vars, order.time, order.attempt, **services)
+        return function.bind(role, self._args, extras, call)
+
+    def _save(self, value: Any) -> None:
+        try:
+            value = self.bench.secrets.redact(normalise(value))
+        except ValueError as error:
+            raise TypeError(f"call.save needs a value that can be stored as JSON, and {error}") from None
+        if self._receipt:
+            self._receipt.save(value)
+        self._saved = {"saved": value}
+
+    def _stream(self, text: str) -> None:
+        shown, self._held = self.bench.secrets.split(self._held + clean(text))
+        self.bench.send(pack(Delta(self.order.id, shown)))
+
+    def returned(self, value: Any) -> bytes:
+        kind = self.order.kind
+        if value is NOT_DONE and kind == "probe":
+            return self.reply("not_done", {})
+        try:
+            if self._receipt is None:
+                return self.reply("ok", {"value": as_reply(value)})
+            if kind == "check" and not isinstance(value, Verdict):
+                raise ValueError("a check must return a Verdict")
+            if kind == "probe" and (value is None or value is False):  # Too easily meant as "no".
+                raise ValueError("a probe must return the call's result, or NOT_DONE")
+            return self.reply("ok", as_result(value))
+        except Exception as error:
+            problem = f"{self.order.name} returned a {type(value).__name__} that cannot be used: {error}."
+        if self.order.effect != "read":
+            return self.reply("ok", {"value": f"The call succeeded, but {problem}"})
+        return self.reply("error" if self._receipt else "refused", {"error": problem})
+
+    def raised(self, error: BaseException) -> bytes:
+        is_model, text, after = self._receipt is None, str(error), None
+        if isinstance(error, ModelError) and is_model:
+            status, after = "retry" if error.retry else "refused", error.after
+        elif isinstance(error, ToolError) and not is_model:
+            status = "error"
+        else:
+            status, text = "refused" if is_model else "raised", f"{type(error).__name__}: {error}"
+            self._show(error)
+        return self.reply(status, {"error": clip(self.bench.secrets.redact(clean(text)), ERROR_CHARS)}, after)
+
+    def _show(self, error: BaseException) -> None:
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(("logos.sdk", "concurrent.")):
+            frames = frames.tb_next
+        trace = "".join(traceback.format_exception(type(error), error, frames))
+        print(self.bench.secrets.redact(clean(trace)), end="", file=sys.stderr)
+
+    def reply(self, status: str, content: dict[str, Any], after: float | None = None) -> bytes:
+        if self._held:
+            self.bench.send(pack(Delta(self.order.id, self._held)))
+        content = self.bench.secrets.redact(content) | self._saved
+        seconds = round(max(time.time() - self.began, 0), 6)
+        wait = None if after is None else min(max(0.0, float(after)), 1e9)
+        result = encode(Result(self.order.id, status, content, seconds, wait))
+        if len(result) > MAX_VALUE_BYTES and "value" in content and len(encode(content["value"])) > 2**16:
+            raise ValueError(f"it takes {len(result) >> 20} MB, and the limit is {MAX_VALUE_BYTES >> 20} MB")
+        if self._receipt:
+            self.doomed = not self._receipt.finish(result)
+        return result + b"\n"
+
+    def abandon(self) -> None:
+        """Leave the receipt as a crash would."""
+        if self._receipt:
+            self._receipt.release()
+
+
+def as_result(value: Any) -> dict[str, Any]:
+    items = [value] if isinstance(value, Image) else value
+    if not isinstance(items, list | tuple) or not any(isinstance(item, Image) for item in items):
+        return {"value": normalise(value)}
+    rest = [normalise(item) for item in items if not isinstance(item, Image)]
+    text = "\n".join(rest) if all(isinstance(item, str) for item in rest) else rest
+    return {"value": text, "images": normalise([item for item in items if isinstance(item, Image)])}
+
+
+def as_reply(value: Any) -> dict[str, Any]:
+    if not isinstance(value, Reply | str):
+        raise ValueError("a model must return a Reply")
+    reply: dict[str, Any] = normalise(Reply(value) if isinstance(value, str) else value)
+    msgspec.convert(reply, Reply)
+    return reply

@@ -1,0 +1,92 @@
+"""Many calls at once on one event loop: in a shared host, or in the caller's process for inline functions."""
+
+import asyncio
+import contextlib
+import functools
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Final
+
+from logos.bus.frames import Cancel, Order, unpack
+from logos.sdk.job import Bench, Job
+
+THREADS: Final = 256
+
+
+class Runner:
+    def __init__(self, bench: Bench, reply: Callable[[bytes], None], processes: int | None = None) -> None:
+        self.bench, self._reply = bench, reply
+        self.jobs: dict[str, tuple[Job, asyncio.Task[None]]] = {}
+        self._unstoppable: set[str] = set()
+        self._threads = ThreadPoolExecutor(1 if processes == 1 else THREADS, "logos-call")
+
+    def receive(self, line: bytes) -> None:
+        frame = unpack(line)
+        if isinstance(frame, Cancel):
+            self.cancel(frame.id)
+        elif isinstance(frame, Order):
+            job = Job(self.bench, frame, len(line))
+            if refusal := job.refusal():
+                self._reply(refusal)
+            else:
+                self.jobs[frame.id] = job, asyncio.create_task(self._run(job))
+
+    def cancel(self, id: str) -> None:
+        # By then the task has begun, so it always gets to release its receipt.
+        asyncio.get_running_loop().call_soon(self._interrupt, id)
+
+    def _interrupt(self, id: str) -> None:
+        if id in self.jobs and id not in self._unstoppable:
+            self.jobs[id][1].cancel()
+
+    async def _run(self, job: Job) -> None:
+        order = job.order
+        try:
+            target, arguments = job.bind()
+            if target.is_async:
+                value = await target.fn(**arguments)
+            else:
+                if order.effect != "read":  # A thread cannot be stopped, so its receipt stays locked.
+                    self._unstoppable.add(order.id)
+                work = functools.partial(target.fn, **arguments)
+                value = await asyncio.get_running_loop().run_in_executor(self._threads, work)
+        except asyncio.CancelledError:
+            if order.id in self._unstoppable:
+                return
+            if order.receipt and self.bench.group and has_children_since(job.began):
+                job.abandon()  # They may still act. The attempt runs on until the whole group is killed.
+            else:
+                self._reply(job.reply("in_doubt", {"error": "It was stopped."}))
+        except BaseException as error:
+            self._reply(job.raised(error))
+        else:
+            self._reply(job.returned(value))
+        finally:
+            self.jobs.pop(order.id, None)
+            self._unstoppable.discard(order.id)
+
+    async def drain(self) -> None:
+        """Drop the calls that can simply be made again, finish the others, then tear down in reverse order."""
+        while self.jobs:
+            for id, (job, _) in self.jobs.items():
+                if job.order.effect == "read":
+                    self.cancel(id)
+            await asyncio.wait([task for _, task in self.jobs.values()], timeout=1)
+        self._threads.shutdown(wait=False)
+        await self.bench.resources.stack.aclose()
+
+
+def has_children_since(began: float) -> bool:
+    import psutil
+
+    # Start times count from a boot time that is rounded down to a second, so undo that rounding.
+    drift = (
+        psutil.boot_time() - (time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)) if sys.platform == "linux" else 0
+    )
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if child.create_time() >= began + drift - 0.02 and child.status() != psutil.STATUS_ZOMBIE:
+                return True
+    return False

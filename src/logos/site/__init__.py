@@ -1,0 +1,1 @@
+"""A site: one runtime's supervisor, router, plugin processes and receipts."""

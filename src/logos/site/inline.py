@@ -1,0 +1,68 @@
+"""Inline plugins: the same jobs and receipts as in a host, on the caller's own event loop."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn
+
+from logos.bus.frames import Publish, pack
+from logos.events.errors import LogosError, UsageError
+from logos.events.spec import Manifest
+from logos.events.values import normalise
+from logos.sdk import loader
+from logos.sdk.functions import Function, describe
+from logos.sdk.job import Bench
+from logos.sdk.runner import Runner
+from logos.sdk.secrets import Secrets
+
+
+class InlineHost:
+    """Made and driven from the worker's thread. It is also the plugin's `Port`."""
+
+    def __init__(
+        self, launch: loader.Launch, caller: asyncio.AbstractEventLoop, on_frame: Callable[[bytes], None]
+    ) -> None:
+        self.launch, self.env, self.private = launch, launch.env, launch.private
+        self._caller, self._worker, self._on_frame = caller, asyncio.get_running_loop(), on_frame
+        self._bench = Bench(launch.receipts, Secrets(launch.secrets), 0, self._reply)
+        self.runner = Runner(self._bench, self._reply)
+        self.manifest = Manifest()
+        self._declared: dict[str, Any] = {}
+
+    async def load(self, functions: Iterable[Function]) -> Manifest:
+        async def enter() -> None:
+            try:
+                made = functions or loader.load(self.launch, self)
+                self.offer(await loader.enter(made, self._bench.resources.stack))
+            except Exception as error:
+                name = self.launch.recipe.name
+                raise UsageError(f"The plugin {name} failed to load. {loader.explain(error)}") from None
+
+        await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(enter(), self._caller))
+        return self.manifest
+
+    def send(self, line: bytes) -> None:
+        with contextlib.suppress(RuntimeError):  # The caller's loop has closed.
+            self._caller.call_soon_threadsafe(self.runner.receive, line)
+
+    def _reply(self, line: bytes) -> None:
+        with contextlib.suppress(RuntimeError):
+            self._worker.call_soon_threadsafe(self._on_frame, line)
+
+    async def close(self, wait_seconds: float) -> None:
+        drained = asyncio.run_coroutine_threadsafe(self.runner.drain(), self._caller)
+        await asyncio.wait([asyncio.wrap_future(drained)], timeout=wait_seconds)
+
+    def declare(self, **fields: Any) -> None:
+        self._declared |= {key: value for key, value in fields.items() if key != "files"}
+
+    def offer(self, functions: Iterable[Function]) -> None:
+        functions = list(functions)
+        self._bench.offer(functions)
+        self.manifest = describe(functions, **self._declared)
+
+    def publish(self, session: str, type: str, content: Any = None, key: str | None = None) -> None:
+        self._reply(pack(Publish(session, type, normalise(content), key)))
+
+    def die(self, reason: str) -> NoReturn:
+        raise LogosError(reason)

@@ -1,0 +1,19 @@
+"""Where logs are kept."""
+
+import os
+
+from logos.events.errors import UsageError
+from logos.store.base import Delivery, Fenced, Lease, Row, Store, StoreError, Summary
+from logos.store.sqlite import SqliteStore
+
+__all__ = ["Delivery", "Fenced", "Lease", "Row", "Store", "StoreError", "Summary", "open_store"]
+
+DEFAULT_LOG = os.path.join(".logos", "log.db")
+
+
+def open_store(log: str | os.PathLike[str] | None = None, *, create: bool = True) -> Store:
+    """Open the log at this path, at `LOGOS_LOG`, or at the default path. `:memory:` keeps nothing."""
+    path = os.fspath(log or os.environ.get("LOGOS_LOG") or DEFAULT_LOG)
+    if "://" in path:
+        raise UsageError(f"A log is a file, and {path.split('://')[0]}:// names none. Pass a path.")
+    return SqliteStore(path, create=create)

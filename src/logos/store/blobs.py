@@ -1,0 +1,48 @@
+"""Large content is cut out of its event and stored once, compressed, under its hash."""
+
+import struct
+from collections.abc import Callable, Iterator
+from hashlib import sha256
+from typing import Any, Final
+
+from logos.events.values import encode
+
+LARGE_BYTES: Final = 4096
+REFERENCE: Final = struct.Struct(">I32s")  # Where in what remains the blob goes, and its address.
+
+
+def split(content: Any, encoded: bytes) -> tuple[bytes, bytes, dict[bytes, bytes]]:
+    """What remains of encoded content, its references, and the blobs by address.
+
+    Each long string is a blob of its own, so a picture or a file is kept once wherever it appears.
+    """
+    remains, references, blobs, at = bytearray(), [], {}, 0
+    for text in long_strings(content):
+        body = encode(text)
+        start = encoded.index(body, at)
+        remains += encoded[at:start]
+        at = start + len(body)
+        blobs[address := sha256(body).digest()] = body
+        references.append(REFERENCE.pack(len(remains), address))
+    remains += encoded[at:]
+    if len(remains) >= LARGE_BYTES:
+        address = sha256(encoded).digest()
+        return b"", REFERENCE.pack(0, address), {address: encoded}
+    return bytes(remains), b"".join(references), blobs
+
+
+def join(remains: bytes, references: bytes, fetch: Callable[[bytes], bytes]) -> bytes:
+    pieces, at = [], 0
+    for offset, address in REFERENCE.iter_unpack(references):
+        pieces += [remains[at:offset], fetch(address)]
+        at = offset
+    return b"".join([*pieces, remains[at:]])
+
+
+def long_strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        if len(value) >= LARGE_BYTES:
+            yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from long_strings(item)

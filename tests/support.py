@@ -1,0 +1,124 @@
+"""What tests share: an outside ledger, waiting on conditions, and real processes to kill."""
+
+import asyncio
+import contextlib
+import json
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).resolve().parent.parent
+DATA = ROOT.parent / "shared" / "data"
+PATIENCE = 60
+
+
+class Ledger:
+    """An effect's own record: a file that tools append to, from any process."""
+
+    def __init__(self, path):
+        self.path = Path(path)
+
+    def add(self, line):
+        with self.path.open("a") as file:
+            file.write(f"{line}\n")
+
+    @property
+    def lines(self):
+        return self.path.read_text().splitlines() if self.path.exists() else []
+
+
+def until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.005)
+    return value
+
+
+async def eventually(condition):
+    """`until`, for a test with an event loop. The condition may be async."""
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        value = condition()
+        if value := (await value if asyncio.iscoroutine(value) else value):
+            return value
+        assert time.monotonic() < deadline, "the condition never held"
+        await asyncio.sleep(0.005)
+
+
+async def events(rt, session, type=None):
+    return [event async for event in rt.events(session) if type in (None, event.type)]
+
+
+def is_alive(pid):
+    with contextlib.suppress(psutil.Error):
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def family(pid=None, title=None):
+    """A process's live descendants. Those of a runtime are logos-site, logos-router and logos-host."""
+    found = []
+    for process in psutil.Process(pid).children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if is_alive(process.pid) and title in (None, process.name()):
+                found.append(process)
+    return found
+
+
+def kill(*processes):
+    """SIGKILL them all at one instant, as far as they can tell."""
+    for stop in ("suspend", "kill"):
+        for process in processes:
+            with contextlib.suppress(psutil.Error):
+                getattr(process, stop)()
+    until(lambda: not any(is_alive(process.pid) for process in processes))
+
+
+def kill_tree(pid):
+    kill(psutil.Process(pid), *family(pid))
+
+
+class Scripts:
+    """Runs Python and the command line in a folder, and ends whatever is left of them."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self._started = []
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+        return path
+
+    def start(self, *args, **options):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        process = subprocess.Popen(
+            [sys.executable, *map(str, args)], text=True, **{"cwd": self.folder, **pipes, **options}
+        )
+        self._started.append(process)
+        return process
+
+    def run(self, *args, **options):
+        process = self.start(*args, **options)
+        out, err = process.communicate(timeout=2 * PATIENCE)
+        return subprocess.CompletedProcess(args, process.returncode, out, err)
+
+    def logos(self, *args, **options):
+        return self.run("-m", "logos", *args, **options)
+
+    def json(self, *args, **options):
+        done = self.logos(*args, "--json", **options)
+        assert done.stdout, done.stderr
+        return json.loads(done.stdout)
+
+    def stop(self):
+        for process in self._started:
+            if process.poll() is None:
+                kill_tree(process.pid)
+            process.communicate() if process.returncode is None else None
