@@ -4,9 +4,10 @@ import asyncio
 import json
 
 import pytest
-from servers import NODE_EXAMPLE, alive, hosted, ledger, needs_node, python, until
+from servers import NODE_EXAMPLE, hosted, needs_node, python, received
+from support import eventually, is_alive
 
-from logos.builtin.command_bridge import plugin
+from logos.builtin.command import plugin
 from logos.builtin.foreign import OutcomeUnknown
 from logos.cli.conformance import check
 from logos.events.errors import LogosError
@@ -14,16 +15,6 @@ from logos.events.messages import Image
 from logos.sdk import NOT_DONE, ToolError
 
 pytestmark = pytest.mark.anyio
-
-
-@pytest.fixture(scope="module")
-def anyio_backend():
-    return "asyncio"
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def raw(fault="", **options):
@@ -56,7 +47,7 @@ async def test_a_call_carries_its_context_and_any_text():
         assert await host.call("pay", args) == sent | context
         undone = await host.call("pay", role="undo", result="r", saved=[1])
         assert (undone["kind"], undone["result"], undone["saved"]) == ("undo", "r", [1])
-    assert not alive(ledger()[0]["pid"])
+    assert not is_alive(received()[0]["pid"])
 
 
 async def test_only_an_error_means_that_nothing_happened():
@@ -94,7 +85,7 @@ async def test_a_plugin_streams_saves_publishes_and_changes_its_tools():
 
 async def cancelled(host, name, hang):
     call = asyncio.create_task(host.call(name, {"hang": hang}))
-    await until(ledger)
+    await eventually(received)
     call.cancel()
     return (await asyncio.gather(call, return_exceptions=True))[0]
 
@@ -105,7 +96,7 @@ async def test_a_write_that_finishes_despite_a_cancel_keeps_its_result():
 
 
 async def test_a_write_that_ignores_a_cancel_ends_the_plugin(monkeypatch):
-    monkeypatch.setattr("logos.builtin.command_bridge.CANCEL_SECONDS", 0.05)
+    monkeypatch.setattr("logos.builtin.command.CANCEL_SECONDS", 0.05)
     async with raw() as host:
         await cancelled(host, "pay", hang=None)
         assert "did not end pay" in host.deaths[0]
@@ -115,7 +106,7 @@ async def test_a_read_that_ignores_a_cancel_harms_no_other_call():
     async with raw() as host:
         assert isinstance(await cancelled(host, "look", hang=None), asyncio.CancelledError)
         await host.call("look")
-        assert [frame["op"] for frame in ledger()] == ["call", "cancel", "call"] and not host.deaths
+        assert [frame["op"] for frame in received()] == ["call", "cancel", "call"] and not host.deaths
 
 
 @pytest.mark.parametrize(
@@ -129,10 +120,11 @@ async def test_a_read_that_ignores_a_cancel_harms_no_other_call():
 )
 async def test_a_plugin_that_breaks_in_a_call_dies_with_the_reason(args, reason):
     async with raw() as host:
-        call = asyncio.create_task(host.call("look", args))
-        assert reason in (await until(lambda: host.deaths))[0]
-        assert not call.done()  # It is left to recovery, and not reported as failed.
-        call.cancel()
+        with pytest.raises(OutcomeUnknown, match=reason):
+            await host.call("pay", args)
+        assert reason in host.deaths[0]
+        with pytest.raises(ToolError, match=reason):
+            await host.call("pay")
 
 
 BAD_STARTS = {
@@ -174,13 +166,13 @@ def test_the_check_passes_a_sound_plugin_without_calling_a_write():
         *("start", "manifest", "reads", "probes", "rehearsals"),
         *("many calls", "long lines", "cancel", "exit"),
     ]
-    calls = {(frame["kind"], frame["name"]) for frame in ledger() if frame["op"] == "call"}
+    calls = {(frame["kind"], frame["name"]) for frame in received() if frame["op"] == "call"}
     assert calls == {("tool", "look"), ("probe", "pay"), ("rehearse", "pay")}
 
 
 def test_the_check_says_when_it_could_call_nothing():
     assert "none was tested" in check(python("raw_plugin.py", "only writes"))[1].detail
-    assert ledger() == []
+    assert received() == []
 
 
 @pytest.mark.parametrize(
@@ -199,7 +191,7 @@ def test_each_finding_can_fail(fault, finding, detail):
     seconds = 2 if fault in ("chunks", "lingers") else 30
     *passed, last = check(python("raw_plugin.py", fault), seconds)
     assert (last.name, last.ok) == (finding, False) and detail in last.detail
-    assert all(each.ok for each in passed) and not alive(ledger()[0]["pid"])
+    assert all(each.ok for each in passed) and not is_alive(received()[0]["pid"])
 
 
 def test_the_check_reports_a_program_that_cannot_run():

@@ -10,7 +10,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from servers import alive, hosted, ledger, python, until
+from servers import hosted, python, received
+from support import eventually, is_alive
 
 from logos.builtin.foreign import OutcomeUnknown
 from logos.builtin.mcp import plugin
@@ -21,16 +22,6 @@ from logos.sdk import ToolError
 pytestmark = pytest.mark.anyio
 
 PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n").decode()
-
-
-@pytest.fixture(scope="module")
-def anyio_backend():
-    return "asyncio"
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def raw(mode="plain", **options):
@@ -52,7 +43,7 @@ def remote(port, **options):
 
 
 def names():
-    return [entry["name"] for entry in ledger()]
+    return [entry["name"] for entry in received()]
 
 
 def text(value):
@@ -62,7 +53,7 @@ def text(value):
 async def test_every_page_is_listed_and_annotations_decide_the_effect():
     async with raw(timeout=9) as host:
         specs = {name: tool.spec() for name, tool in host.tools.items()}
-    assert len(specs) == 9 and list(specs) == sorted(specs)
+    assert len(specs) == 10 and list(specs) == sorted(specs)
     assert [specs[name].effect for name in ("about", "remove", "create")] == ["read", "idempotent", "write"]
     assert specs["create"].timeout == 9 and specs["create"].schema["required"] == ["folder", "title"]
 
@@ -73,7 +64,7 @@ async def test_the_server_is_in_the_hosts_group_sees_only_its_own_secrets_and_en
         about = json.loads(await host.call("about"))
     assert about["group"] == os.getpgrp()
     assert about["env"]["TOKEN"] == "t" and "OTHER_KEY" not in about["env"]
-    assert not alive(about["pid"])
+    assert not is_alive(about["pid"])
 
 
 async def test_scripts_are_watched_but_not_data():
@@ -87,7 +78,7 @@ async def test_arguments_arrive_whole_with_the_calls_key():
     args = {"folder": None, "title": "a\u2028b\n🙂"}
     async with raw(prefix="raw_") as host:
         await host.call("raw_create", args)
-    assert [(entry["name"], entry["args"], entry["key"]) for entry in ledger()] == [("create", args, "k1")]
+    assert [(entry["name"], entry["args"], entry["key"]) for entry in received()] == [("create", args, "k1")]
 
 
 async def test_results_keep_their_text_structure_and_images():
@@ -126,9 +117,9 @@ async def test_a_refusal_is_told_apart_from_a_failure_that_may_have_acted(reply,
 async def test_progress_is_streamed_and_a_cancel_reaches_the_server():
     async with raw() as host:
         call = asyncio.create_task(host.call("hang"))
-        assert await until(lambda: host.streamed) == ["1/4 working\n"]
+        assert await eventually(lambda: host.streamed) == ["1/4 working\n"]
         call.cancel()
-        await until(lambda: "cancelled" in names())
+        await eventually(lambda: "cancelled" in names())
         assert await host.call("empty") == "did empty"
 
 
@@ -179,7 +170,7 @@ async def test_another_tool_can_be_the_inverse_even_when_hidden(undo, effect, se
     async with raw(tools={"create": {"undo": undo}, "remove": {"hide": True}}) as host:
         assert host.tools["create"].spec().undo == effect
         await host.call("create", args, role="undo", result=await host.call("create", args))
-    assert (ledger()[-1]["args"], ledger()[-1]["key"]) == (sent, "k1:undo")
+    assert (received()[-1]["args"], received()[-1]["key"]) == (sent, "k1:undo")
 
 
 async def test_an_inverse_that_lacks_a_value_is_not_sent():
@@ -187,7 +178,7 @@ async def test_an_inverse_that_lacks_a_value_is_not_sent():
     async with raw(tools={"create": {"undo": undo}}) as host:
         with pytest.raises(ToolError, match=r"needs \{result.folder\}"):
             await host.call("create", role="undo", result="Created.")
-    assert ledger() == []
+    assert received() == []
 
 
 @pytest.mark.parametrize(
@@ -216,6 +207,9 @@ async def test_a_mistake_in_an_override_is_refused_by_name(tools, message):
         ({"command": "./absent"}, "Cannot run './absent'"),
         ({"command": "x", "cwd": "absent"}, "no such folder"),
         ({"command": "x", "prefix": "a b"}, "has the prefix 'a b'"),
+        ({"command": "x", "args": [8080]}, "args must be a list of strings"),
+        ({"command": "x", "tools": ["a"]}, "needs a table"),
+        ({"command": "x", "timeout": 0}, "timeout must be a number above 0"),
         ({"url": "127.0.0.1/mcp"}, "starts with http"),
     ],
 )
@@ -240,7 +234,7 @@ async def test_a_handshake_that_never_ends_fails_and_leaves_no_process_behind_a_
     with pytest.raises(LogosError, match="did not finish its handshake within 1 s"):
         async with hosted(plugin, name="mute", command="sh", args=args, start_timeout=1):
             pass
-    await until(lambda: not any(alive(entry["pid"]) for entry in ledger()))
+    await eventually(lambda: not any(is_alive(entry["pid"]) for entry in received()))
 
 
 async def test_a_dropped_connection_is_an_unknown_outcome_and_the_next_call_reconnects():
@@ -268,14 +262,10 @@ async def test_a_call_that_reached_no_tool_is_a_refusal_and_a_restarted_server_i
     assert names() == ["empty", "empty"]
 
 
-@pytest.mark.parametrize(
-    ("value", "message"), [("Bearer hunter3", "HTTP 401"), ("hunter3\nX: y", "one line")]
-)
+@pytest.mark.parametrize(("value", "message"), [("Bearer hunter3", "HTTP 401"), ("hunter3\nX: y", "one line")])
 async def test_headers_are_sent_and_never_quoted(value, message):
     with listening("raw_mcp.py", "http", "0", EXPECTED="Bearer right") as port:
-        async with remote(
-            port, headers=["Authorization"], env={"header:Authorization": "Bearer right"}
-        ) as host:
+        async with remote(port, headers=["Authorization"], env={"header:Authorization": "Bearer right"}) as host:
             assert await host.call("empty") == "did empty"
         with pytest.raises(LogosError, match=message) as raised:
             async with remote(port, headers=["Authorization"], env={"header:Authorization": value}):
@@ -287,9 +277,9 @@ async def test_the_newest_protocol_has_list_changes_progress_and_cancellation():
     with listening("sdk_mcp.py") as port:
         async with remote(port) as host:
             call = asyncio.create_task(host.call("hang"))
-            assert await until(lambda: host.streamed) == ["1/4 working\n"]
+            assert await eventually(lambda: host.streamed) == ["1/4 working\n"]
             call.cancel()
-            await until(Path("cancelled").exists)
+            await eventually(Path("cancelled").exists)
             assert await host.call("grow") >= "2026"
-            await until(lambda: "grown" in host.tools)
+            await eventually(lambda: "grown" in host.tools)
             assert await host.call("grown") == "here"

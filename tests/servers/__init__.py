@@ -2,12 +2,15 @@
 
 import asyncio
 import contextlib
+import fcntl
+import hashlib
 import json
+import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
 
 from logos.sdk import Call
@@ -15,33 +18,17 @@ from logos.sdk import Call
 HERE = Path(__file__).parent
 NODE_EXAMPLE = HERE.parents[1] / "examples" / "node" / "plugin.mjs"
 
-needs_node = pytest.mark.skipif(
-    not (shutil.which("node") and shutil.which("npm")), reason="needs node and npm"
-)
+needs_node = pytest.mark.skipif(not (shutil.which("node") and shutil.which("npm")), reason="needs node and npm")
 
 
 def python(script, *args):
     return [sys.executable, str(HERE / script), *args]
 
 
-def ledger(path="ledger.jsonl"):
+def received(path="ledger.jsonl"):
     """What a server recorded, leaving out a line that it is still writing."""
     text = Path(path).read_text() if Path(path).exists() else ""
     return [json.loads(line) for line in text.split("\n")[:-1]]
-
-
-def alive(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
-async def until(condition):
-    async with asyncio.timeout(30):
-        while not (value := condition()):
-            await asyncio.sleep(0.01)
-    return value
 
 
 class Host:
@@ -74,3 +61,18 @@ async def hosted(plugin, env=None, **options):
     async with contextlib.asynccontextmanager(plugin)(host, **options) as functions:
         host.offer(functions)
         yield host
+
+
+def npm_servers():
+    """The folder of the programs in package.json, which are installed once for each version of it."""
+    manifest = (HERE / "package.json").read_bytes()
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    folder = cache / "logos-tests" / f"npm-{hashlib.sha256(manifest).hexdigest()[:12]}"
+    folder.mkdir(parents=True, exist_ok=True)
+    with open(folder / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Tests may run in parallel.
+        if not (folder / "installed").exists():
+            (folder / "package.json").write_bytes(manifest)
+            subprocess.run(["npm", "install", "--ignore-scripts", "--no-audit"], cwd=folder, check=True)
+            (folder / "installed").touch()
+    return folder / "node_modules" / ".bin"

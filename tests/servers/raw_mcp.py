@@ -1,7 +1,7 @@
 """An MCP server written against the wire, so that it starts at once and can misbehave.
 
-    raw_mcp.py [plain|odd|mute|crash|endless]    over standard input and output
-    raw_mcp.py http [PORT]                       on loopback; prints its port
+    raw_mcp.py [plain|odd|mute|crash|dying|endless] over standard input and output
+    raw_mcp.py http PORT                            on loopback; prints its port
 
 Each call goes to ledger.jsonl in the working folder.
 """
@@ -32,11 +32,12 @@ TOOLS = [
     listed("drop"),
     listed("drop_read", annotations=READ),
     listed("hang", annotations=READ),
+    listed("hold", annotations=READ),
     listed("grow"),
 ]
 if MODE == "odd":
     TOOLS = [
-        listed("about", annotations=READ),
+        listed("empty", "folder"),
         listed("long_" * 17 + "first"),
         listed("long_" * 17 + "other"),
         listed("files.read"),
@@ -66,7 +67,9 @@ def text(value):
 
 def call(params, send):
     name, args = params["name"], params.get("arguments", {})
-    note(name=name, args=args, key=params["_meta"].get("logos/key"), pid=os.getpid())
+    note(name=name, args=args, key=params["_meta"].get("logos/key"), pid=os.getpid(), who=os.getenv("WHO"))
+    if MODE == "dying":
+        raise Drop
     if name == "about":
         return text(json.dumps({"pid": os.getpid(), "group": os.getpgrp(), "env": dict(os.environ)}))
     if name == "answer":
@@ -76,6 +79,12 @@ def call(params, send):
     if name.startswith("drop") and not os.path.exists(name):  # Only the first time.
         open(name, "w").close()
         raise Drop
+    if name == "hold":
+        with open("mcp.pids", "a") as file:
+            print(os.getpid(), file=file)
+        while not os.path.exists("go"):
+            time.sleep(0.01)
+        return text("went")
     if name == "hang":
         progress = {"progressToken": params["_meta"]["progressToken"], "progress": 1, "total": 4}
         send({"method": "notifications/progress", "params": {**progress, "message": "working"}})
@@ -107,7 +116,7 @@ def handle(message, send):
 
 
 class Handler(BaseHTTPRequestHandler):
-    sessions = set()  # noqa: RUF012
+    sessions = set()
 
     def do_POST(self):
         message = json.loads(self.rfile.read(int(self.headers["content-length"])))

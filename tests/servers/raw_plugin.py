@@ -20,6 +20,7 @@ MANIFESTS = {
     "twice named": [{"name": "pay"}, {"name": "pay"}],
     "bad schema": [{"name": "pay", "schema": {"properties": {"a": {"type": "text"}}}}],
     "bad field": [{"name": "pay", "efect": "read"}],
+    "short timeout": [{"name": "pay", "probe": True, "timeout": 0.3}],
     "only writes": [{"name": "pay"}],
 }
 

@@ -128,9 +128,7 @@ def _signal(processes: list[psutil.Process], number: int) -> None:
 
 
 @contextlib.asynccontextmanager
-async def spawn(
-    command: Sequence[str], env: Mapping[str, str], cwd: str | None = None
-) -> AsyncIterator[Child]:
+async def spawn(command: Sequence[str], env: Mapping[str, str], cwd: str | None = None) -> AsyncIterator[Child]:
     """Run a child for the length of a block. Its standard error is the host's."""
     if cwd and not os.path.isdir(cwd):
         raise UsageError(f"Cannot run {command[0]!r} in {cwd!r}: there is no such folder. Correct `cwd`.")

@@ -107,9 +107,7 @@ class Trial:
             raise Failure(f"Its first frame is `{frame['op']}`. Send the manifest first.")
         tools = frame["tools"]
         self._harmless = [("tool", tool) for tool in tools if tool.effect == "read"]
-        self._harmless += [
-            (kind, tool) for kind in ("probe", "rehearse") for tool in tools if getattr(tool, kind)
-        ]
+        self._harmless += [(kind, tool) for kind in ("probe", "rehearse") for tool in tools if getattr(tool, kind)]
         offered = f"It offers {', '.join(tool.name for tool in tools) or 'no tools'}."
         return offered if self._harmless else f"{offered} No call is harmless, so none was tested."
 
@@ -195,9 +193,7 @@ class Trial:
                     raise Failure(f"It exited, or closed its output, before it sent {awaited}.")
                 if frame := self._accept(line):
                     return frame
-        raise Failure(
-            f"It did not send {awaited} in {self._seconds:g} s. End each frame with a newline; flush."
-        )
+        raise Failure(f"It did not send {awaited} in {self._seconds:g} s. End each frame with a newline; flush.")
 
     def _accept(self, line: bytes) -> Frame | None:
         if line.isspace():
@@ -231,9 +227,7 @@ def parse(line: bytes) -> Frame:
     try:
         fields = json.loads(text)
     except (ValueError, RecursionError):
-        raise Failure(
-            f"It wrote {text[:120]!r}, which is not JSON. Print to standard error instead."
-        ) from None
+        raise Failure(f"It wrote {text[:120]!r}, which is not JSON. Print to standard error instead.") from None
     if not (isinstance(fields, dict) and (op := str(fields.pop("op", None))) in FRAMES):
         raise Failure(f"It wrote {text[:120]!r}, whose `op` is not one of {', '.join(FRAMES)}.")
     needed, optional = FRAMES[op]

@@ -10,6 +10,7 @@ from logos.builtin.mcp.catalog import Catalog
 from logos.builtin.mcp.connection import Server
 from logos.builtin.mcp.listing import Listing
 from logos.builtin.mcp.transports import http, stdio
+from logos.builtin.options import positive, texts
 from logos.events.errors import UsageError
 from logos.events.spec import TOOL_SECONDS
 from logos.sdk import Port, Tool
@@ -32,10 +33,14 @@ async def plugin(
 ) -> AsyncIterator[list[Tool[..., Any]]]:
     """`timeout` is for each call, and `start_timeout` for the handshake and the list of tools."""
     title = f"The MCP server {name!r}"
+    positive(timeout=timeout, start_timeout=start_timeout)
+    if not isinstance(tools, Mapping | None):
+        raise UsageError(f"{title} needs a table as `tools`, as in {{git_commit = {{approval = true}}}}.")
     if command and not (url or headers):
-        port.declare(files=scripts([command, *args], cwd))
+        words = texts("command", command) + texts("args", args)
+        port.declare(files=scripts(words, cwd))
         env = {key: value for key, value in port.env.items() if not key.startswith(HEADER)}
-        transport = functools.partial(stdio, title, [command, *args], env, cwd)
+        transport = functools.partial(stdio, title, words, env, cwd)
     elif url and not (command or args or cwd):
         transport = functools.partial(http, title, url, {key: port.env.get(HEADER + key) for key in headers})
     else:

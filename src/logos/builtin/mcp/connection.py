@@ -61,9 +61,7 @@ class Server:
             if not (isinstance(cause, TurnedAway) and cause.status == 429):
                 connection.retire()
             # A failure to connect proves nothing if it came while resuming the stream of an answer.
-            unsent = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout) and "SSE" not in str(
-                error
-            )
+            unsent = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout) and "SSE" not in str(error)
             if unsent or isinstance(cause, TurnedAway):
                 raise ToolError(f"{self.title} {explain(error)}.") from None
             raise OutcomeUnknown(f"{self.title} dropped the connection before it answered.") from None
@@ -139,9 +137,7 @@ class Connection:
                 name, args, progress_callback=report, meta=meta, allow_input_required=True
             )
             if isinstance(result, types.InputRequiredResult):
-                raise OutcomeUnknown(
-                    f"{self._server.title} stopped to ask for input, which Logos cannot give."
-                )
+                raise OutcomeUnknown(f"{self._server.title} stopped to ask for input, which Logos cannot give.")
             async with self._listing:  # A tool that this call added is offered before the model's next step.
                 return result
         finally:

@@ -80,9 +80,7 @@ async def _screen(response: httpx2.Response) -> None:
 
 
 @contextlib.asynccontextmanager
-async def http(
-    title: str, url: str, headers: Mapping[str, str | None], on_death: OnDeath
-) -> AsyncIterator[Streams]:
+async def http(title: str, url: str, headers: Mapping[str, str | None], on_death: OnDeath) -> AsyncIterator[Streams]:
     """A remote server never counts as dead, since a later call may reach it."""
     if not url.startswith(("http://", "https://")):
         raise UsageError(f"{title} needs a `url` that starts with http:// or https://.")

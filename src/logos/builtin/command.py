@@ -8,7 +8,7 @@ import itertools
 import os
 import shlex
 from collections.abc import AsyncIterator
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import msgspec
 
@@ -23,13 +23,14 @@ from logos.builtin.foreign import (
     scripts,
     spawn,
 )
+from logos.builtin.options import positive
 from logos.events.errors import LogosError, UsageError
 from logos.events.messages import Image
 from logos.events.spec import ToolSpec
 from logos.events.values import encode
 from logos.sdk import NOT_DONE, Call, Port, Tool, ToolError
 
-CANCEL_SECONDS = 2.0
+CANCEL_SECONDS = 1.0  # Less than the runtime waits before it kills the host, so that we can say why.
 PASSED_ON = ("name", "description", "effect", "timeout", "approval", "on_doubt", "fallback")
 
 
@@ -75,6 +76,7 @@ async def plugin(
 ) -> AsyncIterator[list[Tool[..., Any]]]:
     if not (isinstance(command, list) and command and all(isinstance(word, str) for word in command)):
         raise UsageError('`command` must list a program and its arguments, as in ["node", "plugin.mjs"].')
+    positive(start_timeout=start_timeout)
     port.declare(files=scripts(command))
     async with spawn(command, os.environ | port.env) as child:
         bridge = Bridge(port, child, f"The plugin `{shlex.join(command)}`")
@@ -91,6 +93,7 @@ class Bridge:
         self._port, self._child, self._title = port, child, title
         self._ids = map(str, itertools.count(1))
         self._open: dict[str, asyncio.Queue[Reply]] = {}
+        self._death = ""
 
     async def start(self, seconds: float) -> list[Tool[..., Any]]:
         try:
@@ -115,9 +118,16 @@ class Bridge:
                     case _ if frame.id in self._open:
                         self._open[frame.id].put_nowait(frame)
         except Broken as error:
-            self._port.die(f"{self._title} {error}.")
+            self._die(f"{self._title} {error}.")
         except LogosError as error:
-            self._port.die(f"{self._title} sent a frame that was refused. {error}")
+            self._die(f"{self._title} sent a frame that was refused. {error}")
+
+    def _die(self, reason: str) -> NoReturn:
+        # A host that runs inline outlives this, and its calls must not wait for ever.
+        self._death = reason
+        for id, replies in self._open.items():
+            replies.put_nowait(Result(id, "unknown", error=reason))
+        self._port.die(reason)
 
     async def _receive(self) -> Manifest | Publish | Reply:
         line = await self._child.receive()
@@ -126,9 +136,7 @@ class Bridge:
         except msgspec.ValidationError as error:
             raise Broken(f"sent a wrong frame: {error}".replace("`$.", "`")) from None
         except ValueError:
-            raise Broken(
-                f"wrote {excerpt(line)}, which is not JSON. Print to standard error instead"
-            ) from None
+            raise Broken(f"wrote {excerpt(line)}, which is not JSON. Print to standard error instead") from None
         return frame
 
     def _adopt(self, manifest: Manifest) -> list[Tool[..., Any]]:
@@ -167,13 +175,13 @@ class Bridge:
         return tool
 
     async def _call(self, kind: str, spec: ToolSpec, args: Any, call: Call, **extras: Any) -> Any:
+        if self._death:
+            raise ToolError(self._death)
         id = next(self._ids)
         context = {name: getattr(call, name) for name in ("key", "session", "time", "attempt")}
         self._open[id] = asyncio.Queue()
         try:
-            self._send(
-                "call", id, kind=kind, name=spec.name, args=args, vars=dict(call.vars), **context, **extras
-            )
+            self._send("call", id, kind=kind, name=spec.name, args=args, vars=dict(call.vars), **context, **extras)
             return outcome(await self._follow(id, call), kind)
         except asyncio.CancelledError:
             self._send("cancel", id)
@@ -183,7 +191,7 @@ class Bridge:
             try:
                 return outcome(await asyncio.wait_for(self._follow(id, call), CANCEL_SECONDS), kind)
             except (TimeoutError, asyncio.CancelledError):
-                self._port.die(f"{self._title} did not end {spec.name} when told to cancel it.")
+                self._die(f"{self._title} did not end {spec.name} when told to cancel it.")
         finally:
             del self._open[id]
 
