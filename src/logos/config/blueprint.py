@@ -94,10 +94,12 @@ class Draft:
     def model(self, choice: ModelChoice) -> str:
         if isinstance(choice, str | Plugin):
             plugin = choice if isinstance(choice, Plugin) else Plugin(choice)
-            if plugin.name not in self.models:
-                self.claim(plugin.model(self.cwd))
-                self.models[plugin.name] = None
-            return plugin.name
+            source = plugin.model(self.cwd)
+            name = source.recipe.name
+            if name not in self.models or "file" in source.recipe.options:  # Two files may have one name.
+                self.claim(source)
+                self.models[name] = None
+            return name
         if not callable(choice):
             raise UsageError(f'{choice!r} is not a model. Pass "local", "provider:name" or a function.')
         function = choice if isinstance(choice, Model) else Model(choice)

@@ -1,6 +1,7 @@
 """Naming plugins: files, modules, built-ins, MCP servers, commands and models become recipes."""
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ BUILTINS: Final = ("files", "shell", "sensitive", "fresh", "webhook", "doctor")
 ENTRY_POINTS: Final = "logos.plugins"
 MCP_BRIDGE: Final = "logos.builtin.mcp"
 COMMAND_BRIDGE: Final = "logos.builtin.command"
+MODEL_FILE: Final = re.compile(r"(.+\.py)(?::(\w+))?")
 HOSTING: Final = ("requires", "processes", "memory_mb")
 
 
@@ -48,8 +50,14 @@ class Plugin:
         return self._source(name, module, cwd)
 
     def model(self, cwd: str) -> Source:
+        if match := MODEL_FILE.fullmatch(self.name):
+            file = os.path.realpath(os.path.join(cwd, os.path.expanduser(match[1])))
+            if not os.path.isfile(file):
+                raise UsageError(f"There is no Python file {file}. Correct the path in `model`.")
+            name = os.path.basename(self.name)
+            return self._source(name, "logos.builtin.model_file", cwd, name=name, file=file, function=match[2] or "")
         if self.name.partition(":")[0] != "local" and ":" not in self.name:
-            hint = 'Use "local", "local:REPO_OR_FOLDER" or "provider:name", as in "anthropic:NAME".'
+            hint = 'Use "local", "local:REPO_OR_FOLDER", "file.py" or "provider:name", as in "anthropic:NAME".'
             raise UsageError(f"{self.name!r} is not a model that Logos knows. {hint}")
         module = "local" if self.name.partition(":")[0] == "local" else "hosted"
         return self._source(self.name, f"logos.builtin.{module}", cwd, name=self.name)

@@ -1,0 +1,109 @@
+"""The table of commands, and what they share: parsing, one event loop, and short errors.
+
+A command is a function, plain or async, that takes `common: Common` and returns its exit status.
+Its module is imported only when it is called.
+"""
+
+import inspect
+import io
+import sys
+from collections.abc import Coroutine
+from typing import Any, Final
+
+from cyclopts import App, CycloptsError, Group, Parameter
+
+from logos.cli import signals
+from logos.cli.text import printable, write_json
+from logos.events.errors import LogosError, UsageError
+
+COMMANDS: Final = {
+    "Drive a session": {
+        "drive:run": "Run an agent on a prompt, to an answer or a wait.",
+        "chat:chat": "Talk with an agent, turn by turn.",
+        "drive:send": "Add a turn to a session.",
+        "resume:resume": "Carry on with a session, or with every unfinished one.",
+        "drive:cancel": "End the turn in progress, and the processes of its calls.",
+    },
+    "Close a wait and go on": {
+        "waits:approve": "Let a call or an answer through, or raise a budget.",
+        "waits:deny": "Refuse what a session is waiting for.",
+        "waits:answer": "Answer an agent's question.",
+        "waits:settle": "Say whether a call in doubt happened.",
+    },
+    "Look": {
+        "look:ls": "List sessions, newest first.",
+        "look:show": "Show what happened in a session.",
+    },
+    "Travel": {
+        "drive:undo": "Reverse a session's effects, newest first.",
+    },
+    "Connect": {
+        "drive:emit": "Append an event of your own to a session.",
+        "plugins:plugins": "List, add, remove, restart and check plugins.",
+        "doctor:doctor": "Check the configuration, keys, plugins, log and sessions.",
+    },
+}
+
+
+def version() -> str:
+    import importlib.metadata
+
+    return importlib.metadata.version("logos-harness")
+
+
+def build() -> App:
+    app = App(
+        name="logos",
+        help="Run AI agents that can be killed at any instant and do nothing twice.",
+        help_epilogue="Exit status: 0 done, 1 failed, 2 wrong use, 3 waiting.",
+        help_format="plaintext",
+        version=version,
+        default_parameter=Parameter(negative=()),
+        group_commands=Group("Options", sort_key=len(COMMANDS)),
+    )
+    for place, (title, commands) in enumerate(COMMANDS.items()):
+        group = Group(title, sort_key=place)
+        for order, (path, summary) in enumerate(commands.items()):
+            app.command(f"logos.cli.{path}", help=summary, group=group, sort_key=order)
+    return app
+
+
+def execute(tokens: list[str]) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        command, bound, _ = build().parse_args(tokens, print_error=False, exit_on_error=False)
+        outcome = command(*bound.args, **bound.kwargs)
+        return (complete(outcome) if inspect.iscoroutine(outcome) else outcome) or 0
+    except CycloptsError as error:
+        error.verbose = False
+        usage = " ".join(["logos", *(error.command_chain or ()), "--help"])
+        return fail(tokens, f"{str(error).rstrip()} See `{usage}`.", 2)
+    except LogosError as error:
+        return fail(tokens, str(error), 2 if isinstance(error, UsageError) else 1)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        return fail(tokens, f"{error}.", 1)
+
+
+def complete(command: Coroutine[Any, Any, int]) -> int:
+    """Run an async command. A signal cancels it, so that its runtime is closed in good order."""
+    import asyncio
+
+    with asyncio.Runner() as runner:
+        loop = runner.get_loop()
+        task = loop.create_task(command)
+        try:
+            with signals.reacting(lambda: loop.call_soon_threadsafe(task.cancel)):
+                return loop.run_until_complete(task)
+        except asyncio.CancelledError:
+            raise signals.Stopped from None
+
+
+def fail(tokens: list[str], message: str, status: int) -> int:
+    print(f"error: {printable(message)}", file=sys.stderr)
+    if "--json" in tokens:
+        write_json({"error": message})
+    return status

@@ -1,0 +1,128 @@
+"""`run`, `send`, `cancel`, `undo` and `emit`."""
+
+import os
+import sys
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from logos.cli import report
+from logos.cli.driver import drive
+from logos.cli.options import CHOICE, COMMON, FREE_TEXT, By, Choice, Common, Config, Session, Words, parse_json, person
+from logos.cli.prompts import decode, text_or_stdin
+from logos.cli.screen import Screen, console
+from logos.cli.text import write_json
+from logos.events.errors import UsageError
+from logos.events.messages import Image
+from logos.events.values import MAX_VALUE_BYTES
+from logos.runtime import inputs
+
+Images = Annotated[
+    tuple[str, ...], Parameter(help="A picture to send with the text. Repeat it for more.", show_default=False)
+]
+Key = Annotated[str | None, Parameter(help="Makes a retry harmless: a repeat with the same key adds nothing.")]
+
+
+def fresh_name() -> str:
+    return os.urandom(4).hex()
+
+
+def message(text: str, images: tuple[str, ...]) -> list[str | Image]:
+    try:
+        parts: list[str | Image] = [*map(Image.load, images)]
+    except OSError as error:
+        raise UsageError(f"The image {error.filename} cannot be read: {error.strerror}. Correct the path.") from None
+    parts.insert(0, text_or_stdin(text))
+    inputs.message(parts)  # Before a log is made for it.
+    return parts
+
+
+async def run(
+    prompt: Words,
+    /,
+    *,
+    session: str | None = None,
+    image: Images = (),
+    choice: Choice = CHOICE,
+    common: Common = COMMON,
+) -> int:
+    """
+    Args:
+        prompt: What the agent should do. With -, it is read from standard input.
+        session: A name for the session. The command is then safe to repeat: it resumes, or prints the answer again.
+    """
+    name = fresh_name() if session is None else inputs.name(session)
+    agent, vars, parts = choice.agent(), choice.vars(), message(prompt, image)
+    return await drive(common, name, lambda rt: rt.run(agent, parts, session=name, vars=vars), create=True)
+
+
+async def send(
+    session: Session,
+    text: Words,
+    /,
+    *,
+    image: Images = (),
+    key: Key = None,
+    config: Config = None,
+    common: Common = COMMON,
+) -> int:
+    """
+    Args:
+        text: The message. With -, it is read from standard input.
+    """
+    parts = message(text, image)
+    return await drive(common, session, lambda rt: rt.send(session, parts, key=key), config)
+
+
+async def cancel(session: Session, /, *, by: By = None, config: Config = None, common: Common = COMMON) -> int:
+    return await drive(common, session, lambda rt: rt.cancel(session, by=person(by)), config, wanted="cancelled")
+
+
+async def undo(
+    session: Session, /, *, to: int = 0, dry_run: bool = False, config: Config = None, common: Common = COMMON
+) -> int:
+    """
+    Args:
+        to: Keep the events up to this one. `logos show` has their numbers.
+        dry_run: Only list what would be undone, and what cannot be.
+    """
+    if not dry_run:
+        return await drive(common, session, lambda rt: rt.undo(session, to=to), config, wanted="undone")
+    with Screen().capturing():
+        async with common.runtime(config) as rt:
+            result = await rt.undo(session, to=to, dry_run=True)
+    if common.json:
+        write_json(result)
+    else:
+        console(sys.stdout).print(*report.undone(result, dry_run=True), sep="\n")
+    return 0
+
+
+async def emit(
+    session: Session,
+    type: str,
+    content: Annotated[str | None, FREE_TEXT] = None,
+    /,
+    *,
+    file: str | None = None,
+    key: Key = None,
+    common: Common = COMMON,
+) -> int:
+    """
+    Args:
+        type: The event's type, such as door.opened.
+        content: Its content, as JSON. With -, it is read from standard input.
+        file: A file that holds the JSON.
+    """
+    value: Any = None
+    if file is not None and content is not None:
+        raise UsageError("Give the event's content or --file, not both.")
+    if file is not None:
+        try:
+            with open(file, "rb") as source:
+                value = parse_json(decode(source.read(MAX_VALUE_BYTES + 1), file), file)
+        except OSError as error:
+            raise UsageError(f"{file} cannot be read: {error.strerror}. Correct the path.") from None
+    elif content is not None:
+        value = parse_json(text_or_stdin(content), "The event's content")
+    return await drive(common, session, lambda rt: rt.emit(session, type, value, key=key), create=True)

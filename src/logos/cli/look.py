@@ -1,0 +1,94 @@
+"""`ls` and `show`. They only read, and start no plugin."""
+
+import asyncio
+import sys
+import time
+from typing import Annotated, Final
+
+from cyclopts import Parameter, validators
+
+from logos.cli import report, signals
+from logos.cli.options import COMMON, Common, Session
+from logos.cli.screen import Screen, console, styled, table
+from logos.cli.story import COLOURS, Story
+from logos.cli.text import brief, dollars, duration, write_json
+from logos.events.errors import UsageError, suggest
+from logos.runtime.results import Result
+
+STATUSES: Final = ("running", "waiting", "done", "failed", "cancelled", "undone")
+
+
+async def ls(
+    *,
+    status: str | None = None,
+    limit: Annotated[int, Parameter(name=["--limit", "-n"], validator=validators.Number(gte=0, lt=2**31))] = 50,
+    common: Common = COMMON,
+) -> int:
+    """
+    Args:
+        status: Only those that are running, waiting, done, failed, cancelled or undone.
+        limit: How many to list. 0 lists all.
+    """
+    if status not in (None, *STATUSES):
+        raise UsageError(f"No session can be {status!r}. {suggest(status or '', STATUSES)}")
+    found: list[Result] = []
+    if common.log or common.has_log:  # A folder where nothing has run yet is no mistake.
+        async with common.runtime() as rt:
+            found = await rt.sessions(status=status, limit=limit + 1 if limit else None)
+    shown = found[: limit or None]
+    if common.json:
+        write_json(shown)
+    elif shown:
+        columns = "SESSION", "STATUS", "AGENT", ">STEPS", ">TOKENS", ">COST", ">UPDATED", "LAST"
+        table(columns, [row(result) for result in shown])
+    else:
+        Screen().print(styled(f"There are no {status} sessions." if status else "There are no sessions yet."))
+    if len(found) > len(shown):
+        Screen().print(styled((f"These are the newest {limit}. For all of them, add --limit 0.", "dim")))
+    return 0
+
+
+def row(result: Result) -> list[str | tuple[str, str]]:
+    usage = result.usage
+    waits = ", ".join(f"{wait.id} {wait.kind} {wait.tool or ''}".strip() for wait in result.waits)
+    return [
+        (result.session, "bold"),
+        (result.status, COLOURS.get(result.status, "")),
+        result.agent,
+        f"{usage.steps:,}",
+        f"{usage.tokens:,}",
+        dollars(usage.usd) if usage.usd else "-",
+        f"{duration(max(10, time.time() - result.updated))} ago".replace("10 s ago", "just now"),
+        (brief(waits or result.error or result.output or "", 60), "dim"),
+    ]
+
+
+async def show(
+    session: Session,
+    /,
+    *,
+    follow: Annotated[bool, Parameter(name=["--follow", "-f"])] = False,
+    full: bool = False,
+    common: Common = COMMON,
+) -> int:
+    """
+    Args:
+        follow: Keep showing events, whichever process logs them, until the turn is over.
+        full: Show every event, and shorten nothing.
+    """
+    story, out = Story(answers=True, full=full), console(sys.stdout)
+    async with common.runtime() as rt:
+        await rt.get(session)  # Following would wait for a misspelt session to be created.
+        try:
+            async for event in rt.events(session, follow=follow):
+                if common.json:
+                    write_json(event)
+                else:
+                    for line in story.tell(event):
+                        out.print(line.render(wrap=sys.stdout.isatty()), soft_wrap=not sys.stdout.isatty())
+        except asyncio.CancelledError:
+            raise signals.Stopped("Stopped watching. The session is not affected.") from None
+        result = await rt.get(session)
+    if not common.json:
+        out.print(report.summary(result), *report.outlook(common, result), sep="\n")
+    return 0

@@ -1,0 +1,110 @@
+"""Closing a wait at the terminal, and reading what people type or pipe in."""
+
+import asyncio
+import contextlib
+import math
+import os
+import sys
+import termios
+from typing import Any
+
+import msgspec
+
+from logos.cli import signals
+from logos.cli.options import person
+from logos.cli.report import describe
+from logos.cli.screen import Screen, styled
+from logos.events.errors import UsageError
+from logos.events.values import MAX_VALUE_BYTES
+from logos.runtime.results import Wait
+from logos.runtime.runtime import Handle, Runtime
+
+
+def is_attended() -> bool:
+    """Whether a person can be asked: there is a terminal, and this is not a job in its background."""
+    with contextlib.suppress(OSError):
+        return os.isatty(0) and os.isatty(2) and os.tcgetpgrp(0) == os.getpgrp()
+    return os.isatty(0) and os.isatty(2)
+
+
+def text_or_stdin(text: str) -> str:
+    if text != "-":
+        return text
+    with signals.reacting():
+        raw = sys.stdin.buffer.read(MAX_VALUE_BYTES + 1) if sys.stdin else b""
+    return decode(raw, "Standard input")
+
+
+def decode(raw: bytes, what: str) -> str:
+    if len(raw) > MAX_VALUE_BYTES:
+        raise UsageError(f"{what} is larger than {MAX_VALUE_BYTES >> 20} MB. Let a tool read it from a file.")
+    try:
+        return raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig").rstrip("\r\n")
+    except UnicodeDecodeError:
+        raise UsageError(f"{what} is not UTF-8 text. Convert it to UTF-8.") from None
+
+
+def result_value(text: str) -> Any:
+    """A call's result as someone typed it: JSON, unless that would change it, as from 12.50 to 12.5."""
+    with contextlib.suppress(ValueError, RecursionError):
+        value = msgspec.json.decode(text)
+        if isinstance(value, dict | list | str) or (value is not False and msgspec.json.encode(value).decode() == text):
+            return value
+    return text
+
+
+class Prompt:
+    """Asks about one wait. Ctrl-D, or `later`, raises EOFError and leaves the wait open."""
+
+    def __init__(self, rt: Runtime, screen: Screen, session: str, wait: Wait) -> None:
+        self._rt, self._screen, self._wait = rt, screen, wait
+        self._target = session, wait.id
+
+    async def ask(self) -> Handle:
+        self._screen.print(styled(), *describe(self._wait))
+        termios.tcflush(0, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
+        rt, target, by = self._rt, self._target, person()
+        match self._wait.kind:
+            case "question":
+                while not (text := await self._line("Your answer:")):
+                    pass
+                return await rt.answer(*target, text, by=by)
+            case "doubt":
+                if await self._choose("Did it happen? [y]es, [n]o, [l]ater:") == "no":
+                    return await rt.settle(*target, not_done=True, by=by)
+                return await rt.settle(*target, done=result_value(await self._line("Its result:") or "done"), by=by)
+            case "budget":
+                choice = await self._choose("Raise it? [y]es, [n]o, [l]ater, or an amount:", amounts=True)
+            case _:
+                choice = await self._choose("Approve? [y]es, [n]o, [l]ater:")
+        if choice == "no":
+            return await rt.deny(*target, by=by, note=await self._line("Why not? (optional)") or None)
+        return await rt.approve(*target, by=by, amount=None if choice == "yes" else float(choice))
+
+    async def _choose(self, question: str, amounts: bool = False) -> str:
+        while True:
+            typed = (await self._line(question)).lower()
+            if typed in ("l", "later"):
+                raise EOFError
+            if typed in ("y", "yes", "n", "no"):
+                return "yes" if typed[0] == "y" else "no"
+            with contextlib.suppress(ValueError):
+                if amounts and 0 < float(typed) < math.inf:
+                    return typed
+
+    async def _line(self, question: str) -> str:
+        """Read without blocking, so that the question can be withdrawn when someone else answers it."""
+        loop, ready = asyncio.get_running_loop(), asyncio.Event()
+        self._screen.console.print(styled((question, "bold"), " "), end="")
+        loop.add_reader(0, ready.set)
+        raw = b""
+        try:
+            await ready.wait()
+            raw = os.read(0, 65536)
+        finally:
+            loop.remove_reader(0)
+            if not raw.endswith(b"\n"):
+                self._screen.print(styled())
+        if not raw:
+            raise EOFError
+        return raw.decode(errors="replace").strip()

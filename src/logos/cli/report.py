@@ -1,0 +1,84 @@
+"""How a session stands, for people: its answer, what it waits for, and the exact command that comes next."""
+
+from collections.abc import Iterator
+from typing import Final
+
+from rich.text import Text
+
+from logos.cli.options import Common
+from logos.cli.screen import styled
+from logos.cli.story import COLOURS
+from logos.cli.text import arguments, as_text, moment, spending
+from logos.runtime.results import Result, Wait
+
+WAITING: Final = 3
+WAYS_OUT: Final = {  # The commands that close each kind of wait.
+    "approval": ("approve", "deny"),
+    "budget": ("approve", "deny"),
+    "question": ("answer TEXT",),
+    "doubt": ("settle --done RESULT", "settle --not-done"),
+}
+DIFF: Final = {"+": "green", "-": "red", "@": "cyan"}
+UNDO_GROUPS: Final = {  # What each is called after an undo and in a dry run, and its colour.
+    "undone": ("undone", "would undo", "green"),
+    "failed": ("not undone", "not undone", "red"),
+    "irreversible": ("no inverse", "no inverse", "yellow"),
+    "unknown": ("outcome unknown", "outcome unknown", "yellow"),
+}
+
+
+def exit_status(result: Result, wanted: str = "done") -> int:
+    if result.status == "waiting":
+        return WAITING
+    return 0 if result.status in ("done", wanted) and not result.error else 1
+
+
+def summary(result: Result) -> Text:
+    usage = result.usage
+    facts = f" · {spending(usage.steps, usage.tokens, usage.usd)} · session {result.session}"
+    return styled((result.status, f"bold {COLOURS.get(result.status, 'default')}"), (facts, "dim"))
+
+
+def describe(wait: Wait) -> Iterator[Text]:
+    """All that a person needs in order to decide. Nothing is shortened: the end of an argument matters too."""
+    assignee = f" for {wait.assignee}" if wait.assignee else ""
+    yield styled((f"{wait.id} {wait.kind}{assignee}: ", "bold yellow"), wait.why.replace("\n", "\n  "))
+    if wait.tool and wait.kind != "question":
+        yield styled("  ", (wait.tool, "bold cyan"), arguments(wait.args))
+    for label, value in (("result", wait.result), ("answer", wait.answer)):
+        if value is not None:
+            yield styled((f"  {label}: ", "dim"), as_text(value).replace("\n", "\n  "))
+    for line in (wait.preview or "").rstrip("\n").split("\n") if wait.preview else ():
+        yield styled(("  │ ", "dim"), (line, DIFF.get(line[:1], "")))
+    if wait.until is not None:
+        yield styled((f"  until {moment(wait.until)}", "dim"))
+
+
+def next_commands(common: Common, session: str, wait: Wait) -> Iterator[str]:
+    if wait.kind not in WAYS_OUT:
+        yield common.command("resume", session)
+    for verb, *rest in map(str.split, WAYS_OUT.get(wait.kind, ())):
+        words, options = ([], rest) if verb == "settle" else (rest, [])
+        yield common.command(verb, session, wait.id, *words, options=options)
+
+
+def outlook(common: Common, result: Result) -> Iterator[Text]:
+    """Why a session has stopped short, and how to go on."""
+    if result.error:
+        yield styled(("error: ", "bold red"), result.error)
+    if result.status == "failed":
+        retry = common.command("undo" if result.undo else "resume", result.session)
+        yield styled("To try again:\n  ", (retry, "bold"))
+    for wait in result.waits:
+        yield from describe(wait)
+        yield styled("To go on:", *((f"\n  {line}", "bold") for line in next_commands(common, result.session, wait)))
+
+
+def undone(result: Result, dry_run: bool = False) -> Iterator[Text]:
+    groups = result.undo or {}
+    for group, (past, planned, colour) in UNDO_GROUPS.items():
+        for effect in groups.get(group, ()):
+            call = effect["tool"] + arguments(effect["args"], 80)
+            yield styled((f"{planned if dry_run else past}: ", colour), call, (f" (event {effect['seq']})", "dim"))
+    if not any(groups.values()):
+        yield styled("There are no effects to undo.")

@@ -1,0 +1,128 @@
+"""Standard error: finished lines above, and on a terminal a live area below them.
+
+Plugins' prints and progress bars pass through here too, so nothing is drawn over anything else.
+"""
+
+import contextlib
+import io
+import re
+import sys
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO, Final
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.text import Text
+
+from logos.cli.text import printable
+
+COLOUR: Final = re.compile(r"\x1b\[[0-9;]*m")
+MAX_LINE_CHARS: Final = 65536
+
+
+def styled(*parts: str | tuple[str, str]) -> Text:
+    """Text from pieces, each with or without a style. All that is shown is made here, so none of it is markup."""
+    return Text.assemble(*(printable(p) if isinstance(p, str) else (printable(p[0]), p[1]) for p in parts))
+
+
+def console(file: IO[str]) -> Console:
+    class Quiet(Console):
+        def on_broken_pipe(self) -> None:
+            raise BrokenPipeError
+
+    return Quiet(file=file, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[str | tuple[str, str]]]) -> None:
+    """Aligned columns on standard output. `>` before a title aligns it right.
+
+    Names have to be copied, so only the last column is ever cut, and only to fit a terminal.
+    """
+    out = console(sys.stdout)
+    cells = [[styled((title.lstrip(">"), "dim")) for title in columns], *([styled(c) for c in row] for row in rows)]
+    widths = [max(cell.cell_len for cell in column) for column in zip(*cells, strict=True)]
+    for *fixed, last in cells:
+        for cell, title, width in zip(fixed, columns, widths, strict=False):
+            cell.align("right" if title.startswith(">") else "left", width)
+        if sys.stdout.isatty():
+            last.truncate(max(12, out.width - sum(widths[:-1]) - 2 * len(fixed)), overflow="ellipsis")
+        line = Text("  ").join([*fixed, last])
+        line.rstrip()
+        out.print(line)
+
+
+class Screen(io.TextIOBase):
+    def __init__(self) -> None:
+        self.console = console(sys.stderr)
+        self._terminal = sys.stderr.isatty()
+        self.is_live = self._terminal and self.console.is_interactive
+        self._lock = threading.RLock()  # Plugins' output arrives on the runtime's thread.
+        self._live: Live | None = None
+        self._area: Sequence[RenderableType] = ()
+        self._partial = ""  # A plugin's line that has not ended, such as a progress bar.
+
+    def print(self, *lines: RenderableType) -> None:
+        # Progress that nobody reads any more is no reason to stop the work.
+        with self._lock, contextlib.suppress(OSError):
+            for line in lines:
+                self.console.print(line, soft_wrap=isinstance(line, Text))
+
+    @contextlib.contextmanager
+    def capturing(self) -> Iterator["Screen"]:
+        """Stand in for `sys.stderr`."""
+        try:
+            with contextlib.redirect_stderr(self):  # type: ignore[type-var]
+                yield self
+        finally:
+            self.clear()
+
+    def isatty(self) -> bool:
+        return self.is_live
+
+    def write(self, text: str) -> int:
+        with self._lock:
+            *lines, partial = (self._partial + text).split("\n")
+            self._partial = partial[partial.rfind("\r", 0, -1) + 1 :]
+            if len(self._partial) > MAX_LINE_CHARS:
+                lines.append(self._partial)
+                self._partial = ""
+            if lines:
+                self._redraw()
+                self.print(Text("\n").join(map(foreign, lines)))
+        return len(text)
+
+    def show(self, area: Iterable[RenderableType]) -> None:
+        """Replace the live area."""
+        with self._lock, contextlib.suppress(OSError):
+            self._area = list(area)
+            if self._live is None:
+                self._live = Live(
+                    console=self.console,
+                    auto_refresh=False,
+                    transient=True,
+                    redirect_stdout=False,
+                    redirect_stderr=False,
+                )
+                self._live.start()
+                self.console.show_cursor()  # A kill must not leave the terminal without one.
+            self._redraw()
+
+    def _redraw(self) -> None:
+        if self._live:
+            bar = [foreign(self._partial)] if self._partial else []
+            self._live.update(Group(*bar, *self._area), refresh=True)
+
+    def clear(self) -> None:
+        """Take the live area away."""
+        with self._lock, contextlib.suppress(OSError):
+            if self._partial:
+                self.write("\n")
+            if live := self._live:
+                self._live = None
+                live.stop()
+
+
+def foreign(line: str) -> Text:
+    """A line that a plugin printed. It may redraw itself, and that is all: even its colours could hide text."""
+    return styled((COLOUR.sub("", line.rstrip("\r").rpartition("\r")[2]), "dim"))

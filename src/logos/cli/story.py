@@ -1,0 +1,191 @@
+"""A session's events as lines that a person can read. `show` and the live view tell the same story."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Final, NamedTuple
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from logos.cli.screen import styled
+from logos.cli.text import arguments, as_text, brief, count, dollars, duration
+from logos.events.event import RESERVED, Event, Type
+
+COLOURS: Final = {
+    **dict.fromkeys(("ok", "done", "allow", "approved", "answered"), "green"),
+    **dict.fromkeys(("waiting", "ask", "revise", "unknown", "not_done", "escalated"), "yellow"),
+    **dict.fromkeys(("failed", "error", "deny", "denied", "expired"), "red"),
+    "running": "cyan",
+}
+VERDICTS: Final = {"allow": "allows it", "deny": "denies it", "ask": "asks a person", "revise": "sends it back"}
+LOSSES: Final = {"never_ran": "never ran", "in_doubt": "was cut off", "unavailable": "is unavailable"}
+ROLES: Final = {
+    "undo": "undo of ",
+    "probe": "probe of ",
+    "rehearse": "dry run of ",
+    "check": "check ",
+    "critic": "check ",
+}
+UNTOLD: Final = ("check", "critic", "rehearse")  # Their verdict or their preview says it all.
+
+Told = Iterator[tuple[str, str, Text]]  # Marks, their colours, and texts.
+
+
+class Line(NamedTuple):
+    seq: int
+    mark: str
+    colour: str
+    text: Text
+
+    def render(self, wrap: bool) -> RenderableType:
+        """The event's number and mark, with the text hanging beside them."""
+        gutter = styled((f"{self.seq or '':>4} ", "dim"), (f"{self.mark or ' '} ", self.colour))
+        if not wrap:
+            return gutter + Text("\n" + " " * len(gutter)).join(self.text.split("\n"))
+        grid = Table.grid()
+        grid.add_column(no_wrap=True, width=len(gutter))
+        grid.add_column(overflow="fold")
+        grid.add_row(gutter, self.text)
+        return grid
+
+
+class Story:
+    """`answers` tells the final answers too, and `full` shortens nothing and leaves no event out."""
+
+    def __init__(self, *, answers: bool = False, full: bool = False) -> None:
+        self._answers, self._full = answers, full
+        self.calls: dict[int, str] = {}  # The open ones, by what to call them.
+        self.steps, self.tokens, self.usd = 0, 0, 0.0
+
+    def tell(self, event: Event) -> list[Line]:
+        teller: Callable[[dict[str, Any], dict[str, Any]], Told] | None = {
+            Type.AGENT_SET: self._agent,
+            Type.MESSAGE_RECEIVED: self._message,
+            Type.MESSAGE_ADDED: self._note,
+            Type.CALL_REQUESTED: self._requested,
+            Type.CALL_STARTED: self._started,
+            Type.CALL_REDIRECTED: self._redirected,
+            Type.CALL_LOST: self._lost,
+            Type.CALL_FINISHED: self._finished,
+            Type.GATE_JUDGED: self._judged,
+            Type.WAIT_OPENED: self._opened,
+            Type.WAIT_CLOSED: self._closed,
+            Type.CANCEL_REQUESTED: self._cancelled,
+            Type.UNDO_REQUESTED: self._undoing,
+            Type.TURN_ENDED: self._ended,
+        }.get(event.type)
+        self._seq = event.seq
+        told = list(teller(event.data, event.content or {})) if teller else []
+        if event.type.partition(".")[0] not in RESERVED:
+            told = [("◆", "magenta", styled((event.type, "bold"), " ", self._cut(event.content)))]
+        elif self._full and not told:
+            told = [("·", "dim", styled((f"{event.type} {as_text(event.data)}", "dim")))]
+        return [Line(0 if number else event.seq, *line) for number, line in enumerate(told)]
+
+    def _cut(self, value: Any, limit: int = 160) -> str:
+        return as_text(value) if self._full else brief(value, limit)
+
+    def _name(self, call: int) -> str:
+        return self.calls.get(call, f"call {call}")
+
+    def _agent(self, data: dict[str, Any], content: dict[str, Any]) -> Told:
+        route = ", ".join(content.get("settings", {}).get("route", ()))
+        tools = sum(len(p["manifest"].get("tools", ())) for p in content.get("plugins", ()) if not p.get("missing"))
+        yield "·", "dim", styled((f"agent {data['name']} · {route} · {count(tools, 'tool')}", "dim"))
+
+    def _message(self, data: dict[str, Any], content: dict[str, Any]) -> Told:
+        images = f" [{count(len(content['images']), 'image')}]" if "images" in content else ""
+        yield "»", "bold blue", styled((self._cut(content.get("text", ""), 400), "bold"), (images, "dim"))
+
+    def _note(self, data: dict[str, Any], content: dict[str, Any]) -> Told:
+        yield "»", "dim", styled((f"to the model: {self._cut(content.get('text', ''), 400)}", "dim"))
+
+    def _requested(self, data: dict[str, Any], content: dict[str, Any]) -> Told:
+        kind, name = data["kind"], data["name"]
+        self.calls[self._seq] = ROLES.get(kind, "") + name
+        if kind == "tool":
+            args = arguments(content.get("args", {}), None if self._full else 80)
+            yield "→", "cyan", styled((name, "bold cyan"), args if self._full else brief(args, 400))
+
+    def _started(self, data: dict[str, Any], content: dict[str, Any]) -> Told:
+        if self.calls.get(data["call"], "model") == "model" and "model" in data:
+            self.steps += data["call"] in self.calls
+            self.calls[data["call"]] = data["model"]
+        yield from ()
+
+    def _redirected(self, data: dict[str, Any], content: dict[str, Any]) -> Told:
+        yield "→", "yellow", styled(f"{self._name(data['call'])} goes to ", (data["name"], "bold cyan"))
+        self.calls[data["call"]] = data["name"]
+
+    def _lost(self, data: dict[str, Any], content: dict[str, Any]) -> Told:
+        what = f"{self._name(data['call'])} {LOSSES.get(data['outcome'], 'failed')}"
+        yield "!", "yellow", styled((what, "yellow"), f"  {self._cut(content.get('error', ''), 400)}".rstrip())
+
+    def _finished(self, data: dict[str, Any], content: dict[str, Any]) -> Told:
+        kind, status, usage = data["kind"], data["status"], data.get("usage")
+        name = self.calls.pop(data["call"], ROLES.get(kind, "") + data["name"])
+        took = [duration(data["seconds"])] if data.get("seconds", 0) >= 0.1 else []
+        if usage:
+            self.tokens += usage["input"] + usage["output"]
+            self.usd += usage.get("usd") or 0
+        if kind in UNTOLD:
+            return
+        if kind == "model" and usage:
+            about = "~" if usage.get("estimated") else ""
+            cost = [dollars(usage["usd"])] if usage.get("usd") else []
+            facts = [name, f"{about}{usage['input']:,} in, {about}{usage['output']:,} out", *cost, *took]
+            yield "●", "magenta", styled((" · ".join(facts), "dim"))
+            if (text := content.get("text", "").strip()) and (self._answers or content.get("calls")):
+                yield "", "", styled(text if self._answers else self._cut(text, 2000))
+            return
+        colour = COLOURS.get(status, "dim")
+        outcome = "" if status == "ok" else status.replace("_", " ") + " "
+        detail = content.get("error") or content.get("value")
+        shown = "" if detail is None else self._cut(pictured(detail), 160 if status == "ok" else 400)
+        yield (
+            "←",
+            colour,
+            styled((f"{name} ", colour), (outcome, f"bold {colour}"), (" · ".join([shown, *took]), "dim")),
+        )
+
+    def _judged(self, data: dict[str, Any], content: dict[str, Any]) -> Told:
+        action, by = data["action"], data["by"].replace(":", " ", 1)
+        sure = f" (confidence {data['confidence']:g})" if "confidence" in data else ""
+        colour, why = COLOURS.get(action, ""), self._cut(content.get("why", ""), 400)
+        if by != "tool":  # Its wait says the same.
+            yield "◇", colour, styled((f"{by} {VERDICTS.get(action, action)}{sure}", colour), why and f"  {why}")
+
+    def _opened(self, data: dict[str, Any], content: dict[str, Any]) -> Told:
+        yield (
+            "?",
+            "yellow",
+            styled((f"w{self._seq} {data['kind']}  ", "yellow"), self._cut(content.get("why", ""), 400)),
+        )
+
+    def _closed(self, data: dict[str, Any], content: dict[str, Any]) -> Told:
+        outcome, colour = data["outcome"].replace("_", " "), COLOURS.get(data["outcome"], "dim")
+        by = f" by {content['by']}" if "by" in content else ""
+        said = "".join(f"  {self._cut(content[key], 400)}" for key in ("value", "note") if key in content)
+        yield "◇", colour, styled((f"w{data['wait']} {outcome}{by}", colour), said)
+
+    def _cancelled(self, data: dict[str, Any], content: dict[str, Any]) -> Told:
+        yield "!", "yellow", styled(("cancelled" + (f" by {content['by']}" if "by" in content else ""), "yellow"))
+
+    def _undoing(self, data: dict[str, Any], content: dict[str, Any]) -> Told:
+        yield "«", "bold blue", styled((f"undo to event {data['to']}" if data["to"] else "undo everything", "bold"))
+
+    def _ended(self, data: dict[str, Any], content: dict[str, Any]) -> Told:
+        if self._answers and data["status"] != "done":
+            colour = COLOURS.get(data["status"], "dim")
+            yield (
+                "■",
+                colour,
+                styled((f"the turn {data['status']}  ", colour), self._cut(content.get("error", ""), 400)),
+            )
+
+
+def pictured(value: Any) -> Any:
+    """A result with a word in place of each image."""
+    if isinstance(value, list):
+        return [pictured(item) for item in value]
+    return f"[{value['media_type']}]" if isinstance(value, dict) and {"media_type", "data"} <= value.keys() else value
