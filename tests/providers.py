@@ -93,9 +93,7 @@ def need(condition, problem):
 
 
 def sign(model, thought):
-    return base64.b64encode(
-        b"\xfb\xff" + hashlib.sha256(f"{model}/{thought}".encode()).digest()[:10]
-    ).decode()
+    return base64.b64encode(b"\xfb\xff" + hashlib.sha256(f"{model}/{thought}".encode()).digest()[:10]).decode()
 
 
 def halves(value):
@@ -266,9 +264,7 @@ def read_responses(seen):
         kind = item.get("type", "message")
         if kind == "reasoning":
             thought = "".join(part["text"] for part in item["summary"])
-            need(
-                item.get("encrypted_content") == sign(seen.model, thought), "reasoning could not be verified"
-            )
+            need(item.get("encrypted_content") == sign(seen.model, thought), "reasoning could not be verified")
             need("id" in following, "reasoning was provided without its required following item")
             reasoned = True
             yield "signature", item["encrypted_content"]
@@ -288,9 +284,7 @@ def read_anthropic(seen):
     body = seen.body
     seen.tools = {tool["name"]: tool["input_schema"] for tool in body.get("tools", ())}
     for schema in seen.tools.values():
-        need(
-            all(re.fullmatch(r"[\w.-]{1,64}", key, re.A) for key in schema["properties"]), "bad property key"
-        )
+        need(all(re.fullmatch(r"[\w.-]{1,64}", key, re.A) for key in schema["properties"]), "bad property key")
     need(body.get("max_tokens"), "max_tokens is required")
     need(json.dumps(body).count('"cache_control"') <= 4, "at most 4 blocks may have cache_control")
     system = [{"role": "system", "content": body["system"]}] if body.get("system") else []
@@ -323,17 +317,13 @@ def read_gemini(seen):
 
     body = seen.body
     for declared in (f for tool in body.get("tools", ()) for f in tool["functionDeclarations"]):
-        seen.tools[declared["name"]] = (
-            declared.get("parametersJsonSchema") or declared["parameters_json_schema"]
-        )
+        seen.tools[declared["name"]] = declared.get("parametersJsonSchema") or declared["parameters_json_schema"]
     yield from (("system", part["text"]) for part in body.get("systemInstruction", {}).get("parts", ()))
     for before, content in itertools.pairwise([{"role": "model", "parts": []}, *body["contents"]]):
         parts = content["parts"]
         need(parts, "contents.parts must not be empty")
         if calls := [part for part in parts if "functionCall" in part]:
-            need(
-                before["role"] == "user", "a function call turn must follow a user or function response turn"
-            )
+            need(before["role"] == "user", "a function call turn must follow a user or function response turn")
             need("thoughtSignature" in calls[0], "function call is missing a thought_signature")
         if asked := sum("functionCall" in part for part in before["parts"]):
             need(asked == sum("functionResponse" in part for part in parts), "responses must equal calls")
@@ -384,9 +374,7 @@ def check_schema(schema):
     need(schema.get("type") == "object", "a tool's schema must be an object")
     need(not schema.keys() & {"oneOf", "anyOf", "allOf", "enum", "not"}, "no unions at the top of a schema")
     for ref in re.findall(r'"\$ref": "([^"]*)"', json.dumps(schema)):
-        need(
-            ref == "#" or ref.removeprefix("#/$defs/") in schema.get("$defs", ()), f"unknown reference {ref}"
-        )
+        need(ref == "#" or ref.removeprefix("#/$defs/") in schema.get("$defs", ()), f"unknown reference {ref}")
     for name, value in schema["properties"].items():
         need(value.get("type") != "array" or "items" in value, f"the array {name} is missing items")
 
@@ -498,9 +486,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def fail(self, wire, fail):
         body = json.dumps(error_body(wire, fail)).encode()
-        self.start(
-            fail.status, {"content-type": "application/json", "content-length": len(body), **fail.headers}
-        )
+        self.start(fail.status, {"content-type": "application/json", "content-length": len(body), **fail.headers})
         self.wfile.write(body)
 
     def stream(self, seen, say):

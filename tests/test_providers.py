@@ -38,9 +38,7 @@ def logged(reply, first_id=1, keep=slice(None)):
     calls = [msgspec.structs.replace(c, id=f"call_{n}") for n, c in enumerate(reply.calls, first_id)][keep]
     parts = (*([reply.native] if reply.native else ()), Text(reply.text), *calls)
     results = [Message("tool", (ToolResult(call.id, call.name, f"result of {call.id}"),)) for call in calls]
-    return msgspec.json.decode(
-        msgspec.json.encode([Message("assistant", parts), *results]), type=list[Message]
-    )
+    return msgspec.json.decode(msgspec.json.encode([Message("assistant", parts), *results]), type=list[Message])
 
 
 class Bench:

@@ -78,9 +78,7 @@ class Endpoint:
         prefix, _, model = name.partition(":")
         prefix = ALIASES.get(prefix, prefix)
         if not model.strip():
-            raise UsageError(
-                f"Unknown model {name!r}. Write 'local' or 'provider:name', as in 'openai:NAME'."
-            )
+            raise UsageError(f"Unknown model {name!r}. Write 'local' or 'provider:name', as in 'openai:NAME'.")
         if prefix not in PROVIDERS:
             raise UsageError(
                 f"Unknown provider {prefix!r} in the model {name!r}. {suggest(prefix, PROVIDERS)} "

@@ -41,9 +41,7 @@ def explain(error: Exception, endpoint: Endpoint, answering: bool) -> ModelError
 
 
 def classify(error: Exception, status: int | None, answering: bool) -> tuple[bool, str, str]:
-    if status == 413 or (
-        status == 429 and "Request too large" in str(error)
-    ):  # Above a whole minute's limit.
+    if status == 413 or (status == 429 and "Request too large" in str(error)):  # Above a whole minute's limit.
         return False, *TOO_LARGE
     for kind, retry, what, advice in CAUSES:
         if isinstance(error, kind):

@@ -20,9 +20,7 @@ EMPTY = "(empty)"  # Providers refuse a blank text.
 GO_ON = "Continue."  # They also want the user's side to speak first, last, and between two replies.
 
 
-def translate(
-    messages: Sequence[Message], endpoint: Endpoint, model: Model
-) -> tuple[list[str], list[ai.ModelMessage]]:
+def translate(messages: Sequence[Message], endpoint: Endpoint, model: Model) -> tuple[list[str], list[ai.ModelMessage]]:
     """The instructions and the turns."""
     opening = list(itertools.takewhile(lambda message: message.role == "system", messages))
     history = History(endpoint, model)

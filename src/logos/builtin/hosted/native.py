@@ -19,9 +19,7 @@ T = TypeVar("T")
 
 REASONING_FIELDS = ("reasoning", "reasoning_content")  # Never signed, yet DeepSeek and Kimi want them back.
 INVENTED_ID = "pyd_ai_"  # How pydantic-ai starts the id of a call that came without one.
-STICKY_DETAILS = (
-    "input_transformations",
-)  # Once Anthropic drops stale reasoning, it must be asked to again.
+STICKY_DETAILS = ("input_transformations",)  # Once Anthropic drops stale reasoning, it must be asked to again.
 
 
 class Slot(Struct, omit_defaults=True):

@@ -59,9 +59,7 @@ class Schemas:
                     if not ANTHROPIC_PROPERTY.fullmatch(key):
                         raise Unusable(f"Anthropic takes no parameter named {key!r}")
             # Strict mode refuses ordinary schemas, and with them the whole request.
-            tool = ToolDefinition(
-                name=name, description=description, parameters_json_schema=schema, strict=False
-            )
+            tool = ToolDefinition(name=name, description=description, parameters_json_schema=schema, strict=False)
             self.model.customize_request_parameters(ModelRequestParameters(function_tools=[tool]))
         except Exception as error:  # Schemas come from other people's servers, and can be wrong in any way.
             why = str(error) if isinstance(error, Unusable) else f"its schema cannot be read ({error!r})"
