@@ -2,11 +2,9 @@
 
 import asyncio
 import os
-import shutil
 import socket
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable
 from typing import Final
 
@@ -14,16 +12,17 @@ from logos.bus.frames import Frame, Hello, pack
 from logos.bus.link import Link
 from logos.events.errors import LogosError
 from logos.site import control
+from logos.site.sockets import SocketFolder
 
 PACKAGES: Final = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 START: Final = f"import sys; sys.path.append({PACKAGES!r}); from logos.site.supervisor import main; main()"
-MAX_ADDRESS: Final = 100  # Bytes in the path of a Unix socket.
 MAX_FALSE_STARTS: Final = 3
 
 
 class Channel:
     def __init__(
         self,
+        folder: SocketFolder,
         on_frame: Callable[[bytes], None],
         on_control: Callable[[Frame], None],
         on_router_death: Callable[[], None],
@@ -31,11 +30,10 @@ class Channel:
     ) -> None:
         self._on_frame, self._on_control = on_frame, on_control
         self._on_router_death, self._on_supervisor_death = on_router_death, on_supervisor_death
-        short = len(os.fsencode(tempfile.gettempdir())) < MAX_ADDRESS - 20
-        self.folder = tempfile.mkdtemp(prefix="logos-", dir=None if short else "/tmp")
+        self._folder = folder
         # The worker owns the listening socket, so connecting works while the router is being replaced.
         self._listener = socket.socket(socket.AF_UNIX)
-        self._listener.bind(os.path.join(self.folder, "bus"))
+        self._listener.bind(folder.address)
         self._listener.listen(1024)
         self._false_starts = 0
         self._tasks: set[asyncio.Task[object]] = set()
@@ -55,7 +53,7 @@ class Channel:
         ours, theirs = socket.socketpair()
         fds = theirs.fileno(), self._listener.fileno()
         # Its own session and streams: Ctrl-C is the runtime's to handle, and no pipe of the user's stays open.
-        with theirs, open(os.path.join(self.folder, "supervisor.log"), "wb") as log:
+        with theirs, open(self._folder.output, "wb") as log:
             try:
                 self._process = subprocess.Popen(
                     [sys.executable, "-P", "-c", START, *map(str, fds)],
@@ -83,7 +81,7 @@ class Channel:
         if self._false_starts < MAX_FALSE_STARTS:
             self._start_supervisor()
         else:
-            with open(os.path.join(self.folder, "supervisor.log"), errors="replace") as log:
+            with open(self._folder.output, errors="replace") as log:
                 self.failure = f"The supervisor does not start. Reinstall Logos. Its last output:\n{log.read()[-2000:]}"
             self.up.set()
         self._on_supervisor_death()
@@ -109,4 +107,4 @@ class Channel:
             if self._process.poll() is not None:
                 break
             await asyncio.sleep(0.002)
-        shutil.rmtree(self.folder, ignore_errors=True)
+        self._folder.close()

@@ -12,7 +12,7 @@ from logos.bus.frames import Cancel, Frame, Lost, Order, Result, pack, unpack
 from logos.events.errors import LogosError, UsageError
 from logos.events.spec import Manifest, Supplied
 from logos.sdk import receipts
-from logos.site import control
+from logos.site import control, sockets
 from logos.site.book import Book
 from logos.site.channel import Channel
 from logos.site.inline import InlineHost
@@ -27,6 +27,8 @@ CLOSE_SECONDS: Final = 6.0
 class Site:
     def __init__(self, folder: str) -> None:
         self.book = Book(os.path.join(folder, "receipts"))
+        self._sockets = os.path.join(folder, "sockets")
+        sockets.sweep(self._sockets)
         self.on_frame: Callable[[Frame], None] = lambda frame: None
         self.on_manifest: Callable[[Hosted, Manifest], None] = lambda plugin, manifest: None
         self.plugins: dict[str, Hosted | InlineHost] = {}  # By version.
@@ -42,7 +44,8 @@ class Site:
     @property
     def channel(self) -> Channel:
         if self._channel is None:
-            self._channel = Channel(self.receive, self._control, self._router_died, self._supervisor_died)
+            folder = sockets.SocketFolder(self._sockets)
+            self._channel = Channel(folder, self.receive, self._control, self._router_died, self._supervisor_died)
         return self._channel
 
     async def started(self) -> None:
