@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from logos import Agent, Plugin, Reply, ToolCall, model, tool
 from logos.builtin import fresh, sensitive, webhook
 from logos.events.errors import UsageError
 from logos.sdk import Call, ToolError
@@ -158,3 +159,39 @@ def test_a_failed_post_is_reported_without_its_address_and_not_sent_again(receiv
 
     assert "token" not in str(caught.value)
     assert receiver.posts == [("key", {"id": "w7"})]
+
+
+def test_an_agent_is_stopped_warned_and_announced_by_the_built_ins(receiver, ledger, monkeypatch):
+    monkeypatch.setenv("HOOK", f"{receiver.url}/204")
+
+    @tool(effect="read")
+    def quote(age: int, call: Call) -> dict:
+        return {"price": f"price-{age}", "at": call.time - age}
+
+    @tool(approval=True)
+    def send(text: str) -> None:
+        ledger.add(text)
+
+    @model
+    def clerk(messages):
+        if messages[-1].role == "user":
+            calls = [("quote", {"age": 5000}), ("quote", {"age": 1}), ("send", {"text": CARD})]
+            return Reply(calls=[ToolCall(*call) for call in calls])
+        return Reply(calls=[ToolCall("send", {"text": " | ".join(m.text for m in messages[-3:])})])
+
+    agent = Agent(
+        model=clerk,
+        tools=[quote, send, Plugin("webhook", url_env="HOOK")],
+        checks=[Plugin("sensitive", before=[send]), Plugin("fresh", after=[quote], field="at", seconds=600)],
+        on_wait="webhook",
+    )
+    [wait] = agent.run("Go.", session="s").waits
+
+    stale, recent, card = wait.args["text"].split(" | ")
+    assert "seconds old" in stale
+    assert "seconds old" not in recent
+    assert "payment card" in card
+    assert ledger.lines == []
+    [(key, posted)] = receiver.posts
+    assert key
+    assert (posted["session"], posted["id"], posted["args"]) == ("s", wait.id, wait.args)

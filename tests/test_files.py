@@ -1,3 +1,4 @@
+import asyncio
 import multiprocessing
 import os
 import stat
@@ -5,12 +6,15 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from support import events
 
+from logos import Agent, Plugin, Reply, Rule, Runtime, ToolCall
 from logos.builtin import files
 from logos.events.errors import UsageError
 from logos.events.messages import Image
 from logos.events.values import normalise
 from logos.sdk import NOT_DONE, Call, ToolError
+from logos.testing import Script
 
 MENU = "dish;price\nCrème brûlée;5 €\nCafé au lait;3 €\n"
 SAVED_AS = {
@@ -281,9 +285,7 @@ def add_lines(root, worker):
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_parallel_edits_from_several_processes_all_land(root):
-    workers = [
-        multiprocessing.get_context("fork").Process(target=add_lines, args=(root, w)) for w in range(4)
-    ]
+    workers = [multiprocessing.get_context("fork").Process(target=add_lines, args=(root, w)) for w in range(4)]
     for worker in workers:
         worker.start()
     while any(worker.is_alive() for worker in workers):
@@ -291,3 +293,44 @@ def test_parallel_edits_from_several_processes_all_land(root):
 
     added = (root / "notes.txt").read_text().split()[1:-1]
     assert sorted(added) == sorted(f"{w}.{n}" for w in range(4) for n in range(15))
+
+
+def test_an_agents_parallel_edits_are_undone_and_its_secrets_stay_out_of_the_log(root, monkeypatch):
+    monkeypatch.setenv("TOKEN", "canary-8f2e41d7")
+    (root / "a.ini").write_bytes("\ufefftoken=canary-8f2e41d7\r\nA\r\nB\r\nC\r\n".encode("utf-16-le"))
+    before = tree(root)
+    edits = [ToolCall("edit_file", {"path": "a.ini", "old": old, "new": f"{old}=1"}) for old in "ABC"]
+    script = Script(
+        Reply(calls=[*edits, ToolCall("write_file", {"path": "new/b.txt", "text": "b"})]),
+        Reply(calls=[ToolCall("read_file", {"path": "a.ini"}), ToolCall("read_file", {"path": "log.db"})]),
+        "Done.",
+    )
+    agent = Agent(model=script, tools=[Plugin("files", root=root)], secrets=["TOKEN"])
+    log = root / "log.db"
+
+    assert agent.run("Edit.", session="s", log=log).status == "done"
+    assert (root / "a.ini").read_text("utf-16").split() == ["token=canary-8f2e41d7", "A=1", "B=1", "C=1"]
+    undone = agent.undo("s", log=log)
+
+    assert len(undone.undo["undone"]) == 4, undone.error
+    assert {name: data for name, data in tree(root).items() if not name.startswith("log.db")} == before
+    logged = asyncio.run(contents(log, "s"))
+    assert "token=[secret:TOKEN]" in logged
+    assert "canary" not in logged
+    assert "log.db belongs to the agent's log" in logged
+
+
+async def contents(log, session):
+    async with Runtime(log) as rt:
+        return str([event.content for event in await events(rt, session)])
+
+
+def test_an_approver_sees_the_diff_before_anything_is_written(root):
+    script = Script(Reply(calls=[ToolCall("edit_file", {"path": "notes.txt", "old": "two", "new": "2"})]), "Done.")
+    ask = Rule(name="edits", when="tool == 'edit_file'", then="ask")
+    agent = Agent(model=script, tools=[Plugin("files", root=root)], policy=[ask])
+
+    [wait] = agent.run("Edit.", session="s").waits
+
+    assert wait.preview.endswith("-two\n+2\n")
+    assert (root / "notes.txt").read_text() == "one\ntwo\n"

@@ -5,13 +5,15 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
-import psutil
 import pytest
+from support import is_alive, until
 from test_files import Attempt
 
+from logos import Agent, Plugin, Reply, ToolCall
 from logos.builtin import shell, snapshots
 from logos.events.errors import UsageError
 from logos.sdk import ToolError
+from logos.testing import Script
 
 
 def command(root, text, private=(), **options):
@@ -25,15 +27,6 @@ def tree(root):
         return path.lstat().st_mode, content
 
     return {str(path.relative_to(root)): entry(path) for path in root.rglob("*")}
-
-
-def wait_until_gone(pid):
-    while True:
-        try:
-            if psutil.Process(pid).status() == psutil.STATUS_ZOMBIE:
-                return
-        except psutil.NoSuchProcess:
-            return
 
 
 @pytest.fixture
@@ -80,14 +73,14 @@ def test_a_background_child_neither_holds_up_the_call_nor_outlives_it(root):
     pid, ending = command(root, "(trap '' TERM; exec sleep 1000) & echo $!")().split("\n")
 
     assert ending == "[Exit status 0. Its background processes were stopped.]"
-    wait_until_gone(int(pid))
+    until(lambda: not is_alive(pid))
 
 
 def test_a_command_that_overruns_is_stopped_with_its_children_and_keeps_its_output(root):
-    pid, ending = command(root, "env -i sleep 1000 & echo $!; wait", timeout=0.5)().split("\n")
+    pid, ending = command(root, "env -i sleep 1000 & echo $!; wait; echo went on", timeout=0.5)().split("\n")
 
     assert ending.startswith("[Stopped after 0.5 seconds.")
-    wait_until_gone(int(pid))
+    until(lambda: not is_alive(pid))
 
 
 @pytest.mark.parametrize("options", [{"approval": "no"}, {"timeout": 0}, {"snapshot_mb": "big"}])
@@ -129,9 +122,7 @@ def test_an_undo_that_stops_halfway_is_finished_by_the_next(root, text, monkeypa
     assert tree(root) == before
 
 
-@pytest.mark.parametrize(
-    "later", ["echo mine >> new.txt", "echo mine > src/deep/a.txt", "mv src old; ln -s old src"]
-)
+@pytest.mark.parametrize("later", ["echo mine >> new.txt", "echo mine > src/deep/a.txt", "mv src old; ln -s old src"])
 def test_undo_touches_nothing_if_any_of_the_files_was_changed_since(root, later):
     run = command(root, "echo new > new.txt; rm src/deep/a.txt run.sh", snapshot=True)
     run()
@@ -205,3 +196,15 @@ def test_parallel_commands_each_undo_only_their_own_changes(root):
     runs[1]("undo")
 
     assert sorted(path.name for path in root.glob("?.?")) == ["0.a", "0.b", "2.a", "2.b"]
+
+
+def test_an_agents_command_waits_for_approval_and_can_be_undone(root):
+    script = Script(Reply(calls=[ToolCall("shell", {"command": "rm -r src"})]), "Done.")
+    agent, before = Agent(model=script, tools=[Plugin("shell", root=root, snapshot=True)]), tree(root)
+
+    assert [wait.kind for wait in agent.run("Tidy up.", session="s").waits] == ["approval"]
+    assert tree(root) == before
+    assert agent.approve("s").status == "done"
+    assert not (root / "src").exists()
+    assert agent.undo("s").error is None
+    assert tree(root) == before

@@ -107,9 +107,7 @@ def preview(space: Workspace, name: str, revise: Revision) -> str:
         return f"Binary file {name} changes from {len(before or b''):,} to {len(after):,} bytes."
     source = "/dev/null" if before is None else f"a/{name}"
     diff = difflib.unified_diff(lines_of(old), lines_of(new), source, f"b/{name}")
-    return clip("".join(diff), PREVIEW_CHARS) or (
-        f"Creates {name}, empty." if before is None else "No change."
-    )
+    return clip("".join(diff), PREVIEW_CHARS) or (f"Creates {name}, empty." if before is None else "No change.")
 
 
 def lines_of(file: TextFile) -> list[str]:
@@ -160,9 +158,7 @@ def outcome(space: Workspace, name: str, saved: Any, call: Call) -> Any:
         return saved["result"]
     if now == original(saved):
         return NOT_DONE
-    raise RuntimeError(
-        f"{name} was changed by something else, so it does not show whether this write happened."
-    )
+    raise RuntimeError(f"{name} was changed by something else, so it does not show whether this write happened.")
 
 
 def original(saved: Any) -> bytes | None:

@@ -30,9 +30,7 @@ def plugin(after: Sequence[str], seconds: float, field: str = "timestamp") -> li
             if (moment := epoch(value)) is None:
                 return Verdict.revise(f"The result has no date or time in {field!r}, so its age is unknown.")
             if (age := call.time - moment) > seconds:
-                return Verdict.revise(
-                    f"The result is {age:,.0f} seconds old, over {seconds:g}. Get a newer one."
-                )
+                return Verdict.revise(f"The result is {age:,.0f} seconds old, over {seconds:g}. Get a newer one.")
             if age < -SKEW_SECONDS:
                 return Verdict.revise(f"The result is dated {-age:,.0f} seconds in the future.")
         return Verdict.allow()

@@ -73,9 +73,7 @@ def plugin(
         for text in strings(value):
             for kind in kinds:
                 what, find = KINDS[kind]
-                if not all(
-                    any(fnmatch.fnmatchcase(hit.casefold(), a) for a in allowed) for hit in find(text)
-                ):
+                if not all(any(fnmatch.fnmatchcase(hit.casefold(), a) for a in allowed) for hit in find(text)):
                     found.add(what)
         return sorted(found)
 

@@ -40,9 +40,7 @@ class Output:
         # Whole lines where there are any: half a secret would not be recognised, and so not redacted.
         head, tail = head[: head.rfind(b"\n") + 1] or head, tail[tail.find(b"\n") + 1 :] or tail
         gap = f"[{self.total - len(head) - len(tail):,} bytes left out]"
-        return "\n".join(
-            [head.decode(errors="replace").removesuffix("\n"), gap, tail.decode(errors="replace")]
-        )
+        return "\n".join([head.decode(errors="replace").removesuffix("\n"), gap, tail.decode(errors="replace")])
 
 
 def run(command: str, folder: Path, key: str, timeout: float, limit: int) -> str:
@@ -79,33 +77,32 @@ def run(command: str, folder: Path, key: str, timeout: float, limit: int) -> str
 def ending(status: int | None, stopped: bool, timeout: float) -> str:
     if status is None:
         return f"Stopped after {timeout:g} seconds. It may have done part of its work."
-    how = (
-        f"Exit status {status}" if status >= 0 else f"Ended by signal {-status} ({signal.strsignal(-status)})"
-    )
+    how = f"Exit status {status}" if status >= 0 else f"Ended by signal {-status} ({signal.strsignal(-status)})"
     return f"{how}." + " Its background processes were stopped." * stopped
 
 
 def stop(shell: subprocess.Popen[bytes], key: str) -> bool:
     """Kill what is left of a command, and say whether there was anything."""
-    killed: set[psutil.Process] = set()
-    found = set()
+    killed: list[psutil.Process] = []
+    found = []
     if shell.poll() is None:
-        found = {leader := psutil.Process(shell.pid), *leader.children(recursive=True)}
-    while found := (found | orphans(key)) - killed:  # Again, for what was forked meanwhile.
+        found = [leader := psutil.Process(shell.pid), *leader.children(recursive=True)]
+    # Parents first, or a shell would go on to its next command. Then again, for what was forked meanwhile.
+    while found := [process for process in found + orphans(key) if process not in killed]:
         for process in found:
             with contextlib.suppress(psutil.Error):
                 process.kill()
-        killed |= found
+        killed += found
     return bool(killed)
 
 
-def orphans(key: str) -> set[psutil.Process]:
+def orphans(key: str) -> list[psutil.Process]:
     """A command shares its host's process group, so its processes are told apart by their environment."""
-    found = set()
+    found = []
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
             if pid != os.getpid() and os.getpgid(pid) == os.getpgrp():
                 process = psutil.Process(pid)
                 if process.environ().get(KEY_VARIABLE) == key:
-                    found.add(process)
+                    found.append(process)
     return found

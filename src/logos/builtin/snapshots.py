@@ -22,9 +22,7 @@ MAX_SAVED_BYTES = 32 * 2**20
 
 State = dict[str, Any]
 ABSENT: State = {"kind": "absent"}
-OPAQUE: State = {
-    "kind": "opaque"
-}  # A bulky folder, a special file or an unreadable one. Undo leaves it alone.
+OPAQUE: State = {"kind": "opaque"}  # A bulky folder, a special file or an unreadable one. Undo leaves it alone.
 
 Snapshot = dict[Path, tuple[State, bytes]]
 
@@ -63,9 +61,7 @@ def unspell(text: str) -> str:
 def entries(space: Workspace) -> list[Path]:
     found = list(itertools.islice(space.walk(space.root), MAX_ENTRIES + 1))
     if len(found) > MAX_ENTRIES:
-        raise TooLarge(
-            f"The root holds more than the {MAX_ENTRIES:,} files that a snapshot can. Narrow root."
-        )
+        raise TooLarge(f"The root holds more than the {MAX_ENTRIES:,} files that a snapshot can. Narrow root.")
     return found
 
 

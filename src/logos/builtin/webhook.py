@@ -28,9 +28,7 @@ def plugin(port: Port, url: str = "", url_env: str = "", timeout: float = 10) ->
     if not address:
         raise UsageError(f"The variable {url_env} is not set. Set it to the webhook's URL.")
     if not is_url(address):
-        raise UsageError(
-            f"{url_env or 'url'} must be an http:// or https:// URL, with no spaces or password."
-        )
+        raise UsageError(f"{url_env or 'url'} must be an http:// or https:// URL, with no spaces or password.")
 
     @tool(effect="idempotent", timeout=2 * timeout + 1)
     def webhook(wait: dict[str, Any], call: Call) -> str:

@@ -56,9 +56,7 @@ class Workspace:
 
     def near(self, name: str) -> str:
         """A sentence with the files that `name` may have meant."""
-        names = [
-            self.name(path) for path in itertools.islice(self.walk(self.root), 2000) if os.path.isfile(path)
-        ]
+        names = [self.name(path) for path in itertools.islice(self.walk(self.root), 2000) if os.path.isfile(path)]
         wanted = Path(name[-200:].casefold())
 
         def likeness(candidate: str) -> float:
