@@ -6,11 +6,12 @@ Its module is imported only when it is called.
 
 import inspect
 import io
+import shlex
 import sys
 from collections.abc import Coroutine
 from typing import Any, Final
 
-from cyclopts import App, CycloptsError, Group, Parameter
+from cyclopts import App, CycloptsError, Group, Parameter, UnusedCliTokensError
 
 from logos.cli import signals
 from logos.cli.text import printable, write_json
@@ -58,9 +59,10 @@ def build() -> App:
         help_epilogue="Exit status: 0 done, 1 failed, 2 wrong use, 3 waiting.",
         help_format="plaintext",
         version=version,
-        default_parameter=Parameter(negative=()),
-        group_commands=Group("Options", sort_key=len(COMMANDS)),
+        default_parameter=Parameter(negative=(), show_default=False),
     )
+    options = Group("Options", sort_key=len(COMMANDS))
+    app["--help"].group = app["--version"].group = options
     for place, (title, commands) in enumerate(COMMANDS.items()):
         group = Group(title, sort_key=place)
         for order, (path, summary) in enumerate(commands.items()):
@@ -79,7 +81,10 @@ def execute(tokens: list[str]) -> int:
     except CycloptsError as error:
         error.verbose = False
         usage = " ".join(["logos", *(error.command_chain or ()), "--help"])
-        return fail(tokens, f"{str(error).rstrip()} See `{usage}`.", 2)
+        problem = str(error).rstrip()
+        if isinstance(error, UnusedCliTokensError):
+            problem = f"Did not expect {shlex.join(error.unused_tokens or ())}. Text with spaces needs quotes."
+        return fail(tokens, f"{problem} See `{usage}`.", 2)
     except LogosError as error:
         return fail(tokens, str(error), 2 if isinstance(error, UsageError) else 1)
     except BrokenPipeError:

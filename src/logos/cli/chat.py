@@ -7,7 +7,7 @@ import sys
 from logos.cli import report, signals
 from logos.cli.drive import fresh_name
 from logos.cli.driver import Driver, driving
-from logos.cli.options import CHOICE, COMMON, Choice, Common
+from logos.cli.options import CHOICE, COMMON, Choice, Common, Vars, pairs
 from logos.cli.screen import styled
 from logos.runtime import inputs
 from logos.runtime.runtime import Handle, Runtime
@@ -15,12 +15,12 @@ from logos.runtime.runtime import Handle, Runtime
 GOODBYES = ("/exit", "/quit")
 
 
-async def chat(*, session: str | None = None, choice: Choice = CHOICE, common: Common = COMMON) -> int:
+async def chat(*, session: str | None = None, var: Vars = (), choice: Choice = CHOICE, common: Common = COMMON) -> int:
     """
     Args:
         session: A name for the session, or the one to go on with.
     """
-    name, vars = fresh_name() if session is None else inputs.name(session), choice.vars()
+    name, vars = fresh_name() if session is None else inputs.name(session), pairs(var, "--var") or None
     agent = choice.agent() if session is None or choice.names_an_agent else None
 
     async def say(rt: Runtime, text: str) -> Handle:

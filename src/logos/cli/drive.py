@@ -1,25 +1,36 @@
 """`run`, `send`, `cancel`, `undo` and `emit`."""
 
 import os
-import sys
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 from logos.cli import report
 from logos.cli.driver import drive
-from logos.cli.options import CHOICE, COMMON, FREE_TEXT, By, Choice, Common, Config, Session, Words, parse_json, person
+from logos.cli.options import (
+    CHOICE,
+    COMMON,
+    FREE_TEXT,
+    By,
+    Choice,
+    Common,
+    Config,
+    Session,
+    Vars,
+    Words,
+    pairs,
+    parse_json,
+    person,
+)
 from logos.cli.prompts import decode, text_or_stdin
-from logos.cli.screen import Screen, console
+from logos.cli.screen import Screen, output
 from logos.cli.text import write_json
 from logos.events.errors import UsageError
 from logos.events.messages import Image
 from logos.events.values import MAX_VALUE_BYTES
 from logos.runtime import inputs
 
-Images = Annotated[
-    tuple[str, ...], Parameter(help="A picture to send with the text. Repeat it for more.", show_default=False)
-]
+Images = Annotated[tuple[str, ...], Parameter(help="A picture to send with the text. Repeat it for more.")]
 Key = Annotated[str | None, Parameter(help="Makes a retry harmless: a repeat with the same key adds nothing.")]
 
 
@@ -43,6 +54,7 @@ async def run(
     *,
     session: str | None = None,
     image: Images = (),
+    var: Vars = (),
     choice: Choice = CHOICE,
     common: Common = COMMON,
 ) -> int:
@@ -52,7 +64,7 @@ async def run(
         session: A name for the session. The command is then safe to repeat: it resumes, or prints the answer again.
     """
     name = fresh_name() if session is None else inputs.name(session)
-    agent, vars, parts = choice.agent(), choice.vars(), message(prompt, image)
+    agent, vars, parts = choice.agent(), pairs(var, "--var") or None, message(prompt, image)
     return await drive(common, name, lambda rt: rt.run(agent, parts, session=name, vars=vars), create=True)
 
 
@@ -75,7 +87,7 @@ async def send(
 
 
 async def cancel(session: Session, /, *, by: By = None, config: Config = None, common: Common = COMMON) -> int:
-    return await drive(common, session, lambda rt: rt.cancel(session, by=person(by)), config, wanted="cancelled")
+    return await drive(common, session, lambda rt: rt.cancel(session, by=person(by)), config, wanted=["cancelled"])
 
 
 async def undo(
@@ -87,14 +99,14 @@ async def undo(
         dry_run: Only list what would be undone, and what cannot be.
     """
     if not dry_run:
-        return await drive(common, session, lambda rt: rt.undo(session, to=to), config, wanted="undone")
+        return await drive(common, session, lambda rt: rt.undo(session, to=to), config, wanted=["undone"])
     with Screen().capturing():
         async with common.runtime(config) as rt:
             result = await rt.undo(session, to=to, dry_run=True)
     if common.json:
         write_json(result)
     else:
-        console(sys.stdout).print(*report.undone(result, dry_run=True), sep="\n")
+        output(*report.undone(result, dry_run=True))
     return 0
 
 

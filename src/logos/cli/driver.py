@@ -3,12 +3,12 @@
 import asyncio
 import contextlib
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
 from logos.cli import report, signals
 from logos.cli.options import Common
 from logos.cli.prompts import Prompt, is_attended
-from logos.cli.screen import Screen, console, styled
+from logos.cli.screen import Screen, output, styled
 from logos.cli.text import as_text, printable, write_json
 from logos.cli.view import View
 from logos.events.errors import LogosError, UsageError
@@ -76,8 +76,7 @@ def tell(common: Common, screen: Screen, result: Result) -> None:
     if common.json:
         write_json(result)
     elif result.undo is not None:
-        for line in report.undone(result):
-            console(sys.stdout).print(line)
+        output(*report.undone(result))
     elif result.output is not None:
         gap = [styled()] if screen.is_live and sys.stdout.isatty() else []
         screen.print(*gap)
@@ -111,12 +110,12 @@ async def drive(
     config: str | None = None,
     *,
     create: bool = False,
-    wanted: str = "done",
+    wanted: Sequence[str] = (),
 ) -> int:
     async with driving(common, session, config, create=create) as driver:
         result = await driver.perform(action)
         driver.report(result)
-    return report.exit_status(result, wanted)
+    return report.exit_status(result, *wanted)
 
 
 async def find(rt: Runtime, session: str) -> Result | None:

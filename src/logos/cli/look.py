@@ -9,7 +9,7 @@ from cyclopts import Parameter, validators
 
 from logos.cli import report, signals
 from logos.cli.options import COMMON, Common, Session
-from logos.cli.screen import Screen, console, styled, table
+from logos.cli.screen import Piece, Screen, console, styled, table
 from logos.cli.story import COLOURS, Story
 from logos.cli.text import brief, dollars, duration, write_json
 from logos.events.errors import UsageError, suggest
@@ -27,7 +27,7 @@ async def ls(
     """
     Args:
         status: Only those that are running, waiting, done, failed, cancelled or undone.
-        limit: How many to list. 0 lists all.
+        limit: How many to list. By default 50, and 0 lists all.
     """
     if status not in (None, *STATUSES):
         raise UsageError(f"No session can be {status!r}. {suggest(status or '', STATUSES)}")
@@ -48,7 +48,7 @@ async def ls(
     return 0
 
 
-def row(result: Result) -> list[str | tuple[str, str]]:
+def row(result: Result) -> list[Piece]:
     usage = result.usage
     waits = ", ".join(f"{wait.id} {wait.kind} {wait.tool or ''}".strip() for wait in result.waits)
     return [

@@ -14,6 +14,7 @@ from cyclopts import Group, Parameter
 
 from logos.config.plugins import MODEL_FILE
 from logos.events.errors import UsageError
+from logos.runtime import inputs
 from logos.runtime.agent import Agent
 from logos.runtime.runtime import Runtime
 from logos.store import DEFAULT_LOG
@@ -32,6 +33,11 @@ Config = Annotated[
     str | None,
     Parameter(name=["--config", "-c"], help="Go on with the agent in this TOML file, in place of the session's own."),
 ]
+OfSession = Annotated[str | None, Parameter(help="Take the agent that this session has.")]
+Vars = Annotated[
+    tuple[str, ...],
+    Parameter(help="KEY=TEXT or KEY:=JSON, for tools and policy to see. The model does not."),
+]
 By = Annotated[str | None, Parameter(help="Who decided. By default, your user name.")]
 
 
@@ -39,7 +45,7 @@ By = Annotated[str | None, Parameter(help="Who decided. By default, your user na
 @dataclass(frozen=True, kw_only=True)
 class Common:
     log: Annotated[str | None, Parameter(env_var="LOGOS_LOG", help="The log. By default, .logos/log.db.")] = None
-    json: Annotated[bool, Parameter(help="Print the result as JSON.", show_default=False)] = False
+    json: Annotated[bool, Parameter(help="Print the result as JSON.")] = False
 
     @property
     def path(self) -> str:
@@ -54,6 +60,19 @@ class Common:
         runtime._create = create
         runtime._default = Agent.load(config)._blueprint if config else None
         return runtime
+
+    async def agent(self, choice: "Choice", session: str | None) -> Agent:
+        """The agent that the flags choose, or else a session's own."""
+        if session is None:
+            return choice.agent()
+        if choice.names_an_agent:
+            raise UsageError("--session takes that session's agent, so leave out --config, --model and --tools.")
+        async with self.runtime() as rt:
+            if not (await rt.get(session)).agent:
+                raise UsageError(f"The session {session} has no agent yet. Start it with `run`.")
+            agent = Agent.__new__(Agent)
+            agent._blueprint = inputs.rebuild(await rt._do(lambda ops: ops.session(session).roster.spec))
+        return agent
 
     def command(self, verb: str, *names: str, options: Sequence[str] = ()) -> str:
         """A command on this log, quoted for a shell."""
@@ -75,13 +94,11 @@ class Choice:
         config: The agent's TOML file. By default logos.toml, if there is one here.
         model: local, local:REPO_OR_FOLDER, PROVIDER:NAME or FILE.py[:NAME]. Repeat it for fallbacks.
         tools: A Python file, a module or a built-in, in place of the file's tools. Repeat it for more.
-        var: KEY=TEXT or KEY:=JSON, for tools and policy to see. The model does not.
     """
 
     config: Annotated[str | None, Parameter(name=["--config", "-c"])] = None
-    model: Annotated[list[str], Parameter(show_default=False)] = field(default_factory=list)
-    tools: Annotated[list[str], Parameter(show_default=False)] = field(default_factory=list)
-    var: Annotated[list[str], Parameter(show_default=False)] = field(default_factory=list)
+    model: list[str] = field(default_factory=list)
+    tools: list[str] = field(default_factory=list)
 
     @property
     def names_an_agent(self) -> bool:
@@ -89,9 +106,6 @@ class Choice:
 
     def agent(self) -> Agent:
         return Agent.load(self.config, model=[anchored(name) for name in self.model], tools=self.tools)
-
-    def vars(self) -> dict[str, Any] | None:
-        return pairs(self.var, "--var") or None
 
 
 CHOICE = Choice()
@@ -102,7 +116,7 @@ def anchored(model: str) -> str:
     return os.path.abspath(os.path.expanduser(model)) if MODEL_FILE.fullmatch(model) else model
 
 
-def pairs(items: list[str], flag: str) -> dict[str, Any]:
+def pairs(items: Sequence[str], flag: str) -> dict[str, Any]:
     found = {}
     for item in items:
         key, equals, value = item.partition("=")

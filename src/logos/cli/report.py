@@ -27,10 +27,11 @@ UNDO_GROUPS: Final = {  # What each is called after an undo and in a dry run, an
 }
 
 
-def exit_status(result: Result, wanted: str = "done") -> int:
+def exit_status(result: Result, *wanted: str) -> int:
+    """`wanted` are the endings, beside `done`, that the command was meant to reach."""
     if result.status == "waiting":
         return WAITING
-    return 0 if result.status in ("done", wanted) and not result.error else 1
+    return 0 if result.status in ("done", *wanted) and not result.error else 1
 
 
 def summary(result: Result) -> Text:

@@ -12,6 +12,7 @@ from logos.cli.options import COMMON, Common, Config
 from logos.cli.screen import Screen, styled
 from logos.cli.text import count, write_json
 from logos.events.errors import LogosError, UsageError
+from logos.runtime.results import Result
 from logos.runtime.runtime import Runtime
 from logos.store import Store
 
@@ -44,32 +45,35 @@ async def resume(
             Screen().print(styled("There is nothing to resume."))
             return 0
         if len(names) > 1:
-            return await resume_all(common, names)
+            results = await resume_all(common, names)
+            statuses = [1 if isinstance(r, dict) else report.exit_status(r, "cancelled", "undone") for r in results]
+            return 1 if 1 in statuses else max(statuses)
         session = names[0]
-    return await drive(common, session, lambda rt: rt.resume(session), config)
+    return await drive(common, session, lambda rt: rt.resume(session), config, wanted=("cancelled", "undone"))
 
 
-async def resume_all(common: Common, names: list[str]) -> int:
+async def resume_all(common: Common, names: list[str], quiet: bool = False) -> list[Result | dict[str, str]]:
     """Each is reported as it comes to rest. One that cannot be taken up here does not hold back the others."""
     slots = asyncio.Semaphore(AT_ONCE)
 
-    async def one(rt: Runtime, name: str) -> int:
-        async with slots:
-            try:
+    async def one(rt: Runtime, name: str) -> Result | dict[str, str]:
+        try:
+            async with slots:
                 result = await rt.resume(name)
-            except LogosError as error:
-                screen.print(styled((f"{name} cannot be resumed here: ", "bold red"), str(error)))
-                if common.json:
-                    write_json({"session": name, "error": str(error)})
-                return 1
-        tell(common, screen, result)
-        return report.exit_status(result, wanted=result.status)
+        except LogosError as error:
+            failure = {"session": name, "error": str(error)}
+            screen.print(styled((f"{name} cannot be resumed here: ", "bold red"), str(error)))
+            if common.json and not quiet:
+                write_json(failure)
+            return failure
+        if not quiet:
+            tell(common, screen, result)
+        return result
 
     with Screen().capturing() as screen:
         screen.print(styled(f"Resuming {count(len(names), 'session')}."))
         try:
             async with common.runtime() as rt:
-                statuses = await asyncio.gather(*(one(rt, name) for name in names))
+                return await asyncio.gather(*(one(rt, name) for name in names))
         except asyncio.CancelledError:
             raise signals.Stopped(f"Stopped. To carry on:\n  {common.command('resume')}") from None
-    return 1 if 1 in statuses else max(statuses)

@@ -20,9 +20,12 @@ from logos.cli.text import printable
 COLOUR: Final = re.compile(r"\x1b\[[0-9;]*m")
 MAX_LINE_CHARS: Final = 65536
 
+Piece = str | tuple[str, str]  # Text, alone or with its style.
+Rows = Sequence[Sequence[Piece]]
 
-def styled(*parts: str | tuple[str, str]) -> Text:
-    """Text from pieces, each with or without a style. All that is shown is made here, so none of it is markup."""
+
+def styled(*parts: Piece) -> Text:
+    """All that is shown is made here, so none of it is ever read as markup or as an escape."""
     return Text.assemble(*(printable(p) if isinstance(p, str) else (printable(p[0]), p[1]) for p in parts))
 
 
@@ -34,7 +37,14 @@ def console(file: IO[str]) -> Console:
     return Quiet(file=file, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def table(columns: Sequence[str], rows: Iterable[Sequence[str | tuple[str, str]]]) -> None:
+def output(*lines: Text) -> None:
+    """Results, on standard output."""
+    out = console(sys.stdout)
+    for line in lines:
+        out.print(line)
+
+
+def table(columns: Sequence[str], rows: Rows, cut: bool = True) -> None:
     """Aligned columns on standard output. `>` before a title aligns it right.
 
     Names have to be copied, so only the last column is ever cut, and only to fit a terminal.
@@ -45,7 +55,7 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[str | tuple[str, str]]
     for *fixed, last in cells:
         for cell, title, width in zip(fixed, columns, widths, strict=False):
             cell.align("right" if title.startswith(">") else "left", width)
-        if sys.stdout.isatty():
+        if cut and sys.stdout.isatty():
             last.truncate(max(12, out.width - sum(widths[:-1]) - 2 * len(fixed)), overflow="ellipsis")
         line = Text("  ").join([*fixed, last])
         line.rstrip()
@@ -55,8 +65,7 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[str | tuple[str, str]]
 class Screen(io.TextIOBase):
     def __init__(self) -> None:
         self.console = console(sys.stderr)
-        self._terminal = sys.stderr.isatty()
-        self.is_live = self._terminal and self.console.is_interactive
+        self.is_live = sys.stderr.isatty() and self.console.is_interactive
         self._lock = threading.RLock()  # Plugins' output arrives on the runtime's thread.
         self._live: Live | None = None
         self._area: Sequence[RenderableType] = ()
@@ -72,7 +81,7 @@ class Screen(io.TextIOBase):
     def capturing(self) -> Iterator["Screen"]:
         """Stand in for `sys.stderr`."""
         try:
-            with contextlib.redirect_stderr(self):  # type: ignore[type-var]
+            with contextlib.redirect_stderr(self):
                 yield self
         finally:
             self.clear()

@@ -64,10 +64,10 @@ async def answer(
     Args:
         text: The answer. With -, it is read from standard input.
     """
-    if text is None:
-        if wait is None or re.fullmatch(r"w[0-9]+", wait):
-            raise UsageError("The answer is missing. Use `logos answer SESSION [WAIT] TEXT`.")
+    if text is None and not re.fullmatch(r"w[0-9]+", wait or ""):
         wait, text = None, wait
+    if text is None:
+        raise UsageError("The answer is missing. Use `logos answer SESSION [WAIT] TEXT`.")
     said = text_or_stdin(text)
     return await drive(common, session, lambda rt: rt.answer(session, wait, said, by=person(by)), config)
 
