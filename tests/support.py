@@ -13,7 +13,7 @@ import psutil
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT.parent / "shared" / "data"
-PATIENCE = 60
+PATIENCE = 40
 
 
 class Ledger:

@@ -18,6 +18,7 @@ from logos.builtin.mcp import plugin
 from logos.events.errors import LogosError, UsageError
 from logos.events.messages import Image
 from logos.sdk import ToolError
+from logos.sdk.call import ConnectionLost
 
 pytestmark = pytest.mark.anyio
 
@@ -240,7 +241,7 @@ async def test_a_handshake_that_never_ends_fails_and_leaves_no_process_behind_a_
 async def test_a_dropped_connection_is_an_unknown_outcome_and_the_next_call_reconnects():
     with listening("raw_mcp.py", "http", "0") as port:
         async with remote(port) as host:
-            with pytest.raises(OutcomeUnknown, match="dropped the connection"):
+            with pytest.raises(ConnectionLost, match="dropped the connection"):
                 await host.call("drop")
             assert await host.call("empty") == "did empty"
     assert names() == ["drop", "empty"] and not host.deaths

@@ -191,6 +191,8 @@ class Attempts:
 
     def _result(self, attempt: Attempt, result: Result) -> None:
         if result.status == "in_doubt":
+            if result.content.get("error"):
+                attempt.lost = Lost(attempt.id, crash=result.content["error"])
             self._cut_off(attempt, result.content)
         elif result.after is None:
             self._end(attempt, result.status, result.content, seconds=result.seconds)

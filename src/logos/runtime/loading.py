@@ -25,6 +25,7 @@ from logos.site.pools import Hosted
 from logos.site.site import Site
 
 BRIDGES: Final = (MCP_BRIDGE, COMMAND_BRIDGE)
+IDLE_SECONDS: Final = 60.0
 BRIDGE_IDLE_SECONDS: Final = 900.0  # Other people's programs often keep state without saying so.
 SHORTEST_SECRET: Final = 6
 
@@ -35,6 +36,7 @@ class Loaded:
     supplied: Supplied
     restarts: int
     stamps: list[Any]
+    error: str = ""  # Why its newest code is not the one that serves.
 
     @property
     def is_edited(self) -> bool:
@@ -120,7 +122,8 @@ class Loader:
             environ["LOGOS_TTY"] = "1"
         env = {name: os.environ[name] for name in recipe.env if name in os.environ} | source.env
         path = [os.path.abspath(entry) for entry in sys.path] + [recipe.cwd]
-        launch = Launch(recipe, self.site.book.folder, self._private, path, environ | source.env, env, secrets)
+        launch = Launch(recipe, self.site.book.folder, self._private, path, sys.argv[:], environ | source.env, env, secrets)
+        launch.idle_seconds = IDLE_SECONDS
         if recipe.module in BRIDGES:
             launch.environ, launch.idle_seconds = environ, BRIDGE_IDLE_SECONDS
         return launch

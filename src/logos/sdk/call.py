@@ -14,6 +14,10 @@ class ToolError(Exception):
     """Nothing happened; tell the model why."""
 
 
+class ConnectionLost(Exception):
+    """A bridge lost touch with whatever was serving the call, which recovers as it would from a crash."""
+
+
 class ModelError(Exception):
     """A model gave no reply. With `retry`, Logos tries again, no sooner than `after` seconds from now."""
 

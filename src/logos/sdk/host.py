@@ -57,6 +57,7 @@ class Host:
             os.environ.update(launch.environ)
             os.environ[LOADING] = "1"
             sys.path[:] = dict.fromkeys([*launch.recipe.path, *launch.path])
+            sys.argv[:] = launch.argv
             os.chdir(launch.recipe.cwd or ".")
             if launch.sources:
                 loader.pin(launch.sources)
@@ -72,7 +73,7 @@ class Host:
                 break
         self.leaving = True
         if LOADING in os.environ:
-            os._exit(0)
+            self.exit(0)
         self.leave()
         dismissed = b""
         with contextlib.suppress(OSError):

@@ -11,7 +11,7 @@ import msgspec
 from logos.bus.frames import Delta, Lost, Order, Result, pack
 from logos.events.messages import Image, Reply, Verdict
 from logos.events.values import MAX_VALUE_BYTES, clean, clip, encode, normalise
-from logos.sdk.call import NOT_DONE, Call, ModelError, Resources, ToolError
+from logos.sdk.call import NOT_DONE, Call, ConnectionLost, ModelError, Resources, ToolError
 from logos.sdk.functions import Check, Function, Model, Tool
 from logos.sdk.histories import Histories
 from logos.sdk.receipts import Receipt
@@ -108,6 +108,8 @@ class Job:
             status, after = "retry" if error.retry else "refused", error.after
         elif isinstance(error, ToolError) and not is_model:
             status = "error"
+        elif isinstance(error, ConnectionLost):
+            status = "in_doubt"
         else:
             status, text = "refused" if is_model else "raised", f"{type(error).__name__}: {error}"
             self._show(error)
@@ -122,7 +124,7 @@ class Job:
 
     def reply(self, status: str, content: dict[str, Any], after: float | None = None) -> bytes:
         if self._held:
-            self.bench.send(pack(Delta(self.order.id, self._held)))
+            self.bench.send(pack(Delta(self.order.id, self.bench.secrets.redact(self._held))))
         content = self.bench.secrets.redact(content) | self._saved
         seconds = round(max(time.time() - self.began, 0), 6)
         wait = None if after is None else min(max(0.0, float(after)), 1e9)

@@ -31,6 +31,7 @@ class Launch(Struct, omit_defaults=True):
     receipts: str = ""
     private: list[str] = []
     path: list[str] = []
+    argv: list[str] = []
     environ: dict[str, str] = {}
     env: dict[str, str] = {}
     secrets: dict[str, str] = {}

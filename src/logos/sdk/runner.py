@@ -58,7 +58,7 @@ class Runner:
             if order.receipt and self.bench.group and has_children_since(job.began):
                 job.abandon()  # They may still act. The attempt runs on until the whole group is killed.
             else:
-                self._reply(job.reply("in_doubt", {"error": "It was stopped."}))
+                self._reply(job.reply("in_doubt", {}))
         except BaseException as error:
             self._reply(job.raised(error))
         else:

@@ -16,6 +16,7 @@ from logos.builtin.mcp.listing import Listing, fetch, sift
 from logos.builtin.mcp.transports import OnDeath, TurnedAway
 from logos.events.errors import LogosError
 from logos.sdk import Call, ToolError
+from logos.sdk.call import ConnectionLost
 
 CLOSE_SECONDS = 4.0
 RELIST_SECONDS = 10.0
@@ -64,7 +65,7 @@ class Server:
             unsent = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout) and "SSE" not in str(error)
             if unsent or isinstance(cause, TurnedAway):
                 raise ToolError(f"{self.title} {explain(error)}.") from None
-            raise OutcomeUnknown(f"{self.title} dropped the connection before it answered.") from None
+            raise ConnectionLost(f"{self.title} dropped the connection before it answered.") from None
         except MCPError as error:
             if error.code in REFUSALS:
                 raise ToolError(error.message) from None
