@@ -10,7 +10,7 @@ from logos.agent.conversation import Conversation
 from logos.events.event import Event, Input, Type
 from logos.events.messages import Message, Request
 from logos.events.spec import CheckSpec, ModelSpec, Spec, ToolSpec
-from logos.kernel import calls, undo, waits
+from logos.kernel import calls, gate, undo, waits
 from logos.kernel.journal import Journal, Reader
 from logos.kernel.roster import Roster
 from logos.kernel.state import MODEL_KINDS, OpenCall, State
@@ -131,6 +131,8 @@ class Session(Journal):
         if call.kind == "notify":
             return call.seq, {"wait": {"session": self.name, **waits.describe(self, call.of)}}, {}
         extras = self.subject(call.of)
+        if call.kind == "check" and (tool := self.roster.tools.get(extras.get("tool", ""))):
+            extras["args"] = gate.with_defaults(tool, extras["args"])
         if call.kind == "probe" and (saved := self.state.calls[call.of].saved):
             extras["saved"] = self.read(saved).content["saved"]
         return self.read(call.of).data.get("call", call.of), extras.pop("args", {}), extras
