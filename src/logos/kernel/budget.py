@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Any, Final
 
 from logos.events.spec import Budget, ModelSpec
+from logos.kernel import waits
 from logos.kernel.journal import Journal
 from logos.kernel.state import DAY_SECONDS, MODEL_KINDS, OpenCall, Period
-from logos.kernel.waits import open_wait
 
 CHARS_PER_TOKEN: Final = 4
 FIRST_OUTPUT_TOKENS: Final = 100
@@ -34,6 +34,7 @@ def measure(log: Journal, call: OpenCall, reported: dict[str, Any] | None, reply
     """The usage to log for a reply: the provider's figures where they are credible, else estimates."""
     expected = input_tokens(log, call)
     usage: dict[str, Any] = {"input": 0, "output": 0, **(reported or {})}
+    usage |= {key: 0 for key in ("input", "output", "usd") if (usage.get(key) or 0) < 0}  # Nothing earns budget.
     if not usage["input"] and not usage["output"]:
         usage |= {"input": expected, "output": reply_chars // CHARS_PER_TOKEN + 1, "estimated": True}
     elif call.kind == "model" and expected > 2000 and usage["input"] < expected // 3:
@@ -52,20 +53,19 @@ def demands(
     spent, period = state.spent, state.periods[budget.per]
     if budget.per == "day" and log.now // DAY_SECONDS != state.day:
         period = Period(spent)
-    base, first = period.base, call.attempt == 0
+    base = period.base
     totals: dict[str, tuple[float | None, float]] = {}
     if budget.seconds is not None:
         totals["seconds"] = budget.seconds, spent.seconds - base.seconds
     if call.kind in MODEL_KINDS:
-        if first:
-            totals["steps"] = budget.steps, spent.steps - base.steps + 1
+        totals["steps"] = budget.steps, spent.steps - base.steps + (call.attempt == 0)
         if budget.tokens is not None:
             held = sum(other.tokens for other in state.calls.values())
             totals["tokens"] = budget.tokens, spent.tokens - base.tokens + held + reserve["tokens"]
         if budget.usd is not None:
             held_usd = sum(other.usd for other in state.calls.values())
             totals["usd"] = budget.usd, spent.usd - base.usd + held_usd + reserve.get("usd", 0.0)
-    elif first and call.name in budget.calls:
+    elif call.name in budget.calls and call.counted != call.name:
         count = spent.calls.get(call.name, 0) - base.calls.get(call.name, 0)
         totals[f"calls.{call.name}"] = budget.calls[call.name], count + 1
     for name, (size, total) in totals.items():
@@ -83,27 +83,33 @@ def is_tight(log: Journal, call: OpenCall, model: ModelSpec) -> bool:
     )
 
 
-def affords(log: Journal, call: OpenCall, reserve: dict[str, Any]) -> bool:
-    """Whether the call fits every budget. If not, the session waits for a person to raise the limit."""
+def shortfall(log: Journal, call: OpenCall, reserve: dict[str, Any]) -> tuple[str, dict[str, Any]] | None:
+    """Why the call does not fit a budget, and what approving it would grant."""
     for budget in log.roster.budgets:
         unpriced = budget.usd is not None and reserve and "usd" not in reserve
         if unpriced and UNPRICED not in log.state.case(call.seq).approved:
             why = f"The price of {reserve['model']} is unknown, so it cannot be held to a dollar budget."
-            open_wait(
-                log,
-                "budget",
-                call.seq,
-                f"{why} Give it a price, or approve this one call.",
-                covers=[UNPRICED],
-            )
-            return False
+            return f"{why} Give it a price, or approve this one call.", {"covers": [UNPRICED]}
         for name, size, allowed, total in demands(log, call, budget, reserve):
             if total > allowed + 1e-12:
                 amount = max(size, total - allowed)
-                why = f"The {budget.per}'s budget for {name} is {allowed:g}, and this call would make it {total:g}."
+                cause = "calls have taken" if name == "seconds" else "this call would make it"
+                why = f"The {budget.per}'s budget for {name} is {allowed:.8g}, and {cause} {total:.8g}."
                 data: dict[str, Any] = {"per": budget.per, "raise": {name: amount}}
                 if budget.per == "day":
                     data["until"] = (log.now // DAY_SECONDS + 1) * DAY_SECONDS
-                open_wait(log, "budget", call.seq, f"{why} Approving adds {amount:g}.", **data)
-                return False
-    return True
+                return f"{why} Approving adds {amount:.8g}.", data
+    return None
+
+
+def affords(log: Journal, call: OpenCall, reserve: dict[str, Any]) -> bool:
+    """Whether the call fits every budget. If not, the session waits for a person to raise the limit."""
+    if short := shortfall(log, call, reserve):
+        waits.open_wait(log, "budget", call.seq, short[0], **short[1])
+    return short is None
+
+
+def reconsider(log: Journal, call: OpenCall, model: ModelSpec | None) -> None:
+    """End a call's wait for its budget, if it fits now."""
+    if shortfall(log, call, estimate(log, call, model) if model else {}) is None:
+        waits.close(log, log.state.waits[log.state.case(call.seq).wait], "retry", log.state.spec)

@@ -26,6 +26,9 @@ def advance(log: Journal, call: OpenCall) -> None:
     if case := log.state.cases.get(call.seq):
         if case.wait and stopping:
             waits.close(log, log.state.waits[case.wait], "withdrawn")
+        elif 0 < case.wait < log.state.spec and log.state.waits[case.wait].kind == "budget":
+            # The agent has changed since, and may have a larger budget or a price.
+            budget.reconsider(log, call, route(log, call)[0] if call.kind in MODEL_KINDS else None)
         if case.wait or 0 in case.reports.values():
             return None
         if case.closed:

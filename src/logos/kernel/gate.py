@@ -1,6 +1,5 @@
 """The gate: schema, policy, checks, approval. Any deny wins, and no verdict is a deny."""
 
-import re
 from hashlib import sha256
 from typing import Any, Final
 
@@ -13,10 +12,10 @@ from logos.events.values import as_text, clip, encode
 from logos.kernel import waits
 from logos.kernel.journal import Journal
 from logos.kernel.roster import OUTPUT_CHECK
-from logos.kernel.state import OpenCall
+from logos.kernel.state import Case, OpenCall
 
 ALLOW: Final = Verdict.allow()
-PLACEHOLDER: Final = re.compile(r"\[secret:(\w+)\]")
+CHANGED: Final = "This has changed since it was approved."
 
 
 def admit(log: Journal, call: OpenCall, tool: ToolSpec) -> bool:
@@ -32,7 +31,7 @@ def admit(log: Journal, call: OpenCall, tool: ToolSpec) -> bool:
     verdict = judge(log, call.seq, checks, verdicts, tool)
     if verdict and verdict.action != "allow":
         opening = "The call was denied." if verdict.action == "deny" else "The call was not made. Revise it."
-        log.refuse(call, "denied", f"{opening} {verdict.why}", max(log.state.case(call.seq).verdicts.values()))
+        log.refuse(call, "denied", f"{opening} {verdict.why}".strip(), max(log.state.case(call.seq).verdicts.values()))
     return verdict is ALLOW
 
 
@@ -41,7 +40,7 @@ def own_verdicts(log: Journal, call: OpenCall, tool: ToolSpec, args: dict[str, A
     roster, verdicts = log.roster, {}
     if roster.policy:
         counts = dict.fromkeys(roster.tools, 0) | log.state.spent.calls
-        counts[tool.name] -= call.attempt > 0 and counts[tool.name] > 0  # A call never counts itself.
+        counts[tool.name] -= call.counted == tool.name  # A call never counts itself.
         facts = {"tool": tool.name, "args": with_defaults(tool, args), "vars": log.vars, "calls": counts}
         if match := roster.policy.judge(facts, log.now):
             verdicts[f"rule:{match[0]}"] = match[1]
@@ -51,8 +50,12 @@ def own_verdicts(log: Journal, call: OpenCall, tool: ToolSpec, args: dict[str, A
         earlier = log.subject(seq)
         if earlier["tool"] == tool.name and with_defaults(tool, earlier["args"]) == with_defaults(tool, args):
             verdicts["repeat"] = Verdict.ask(f"The same call was made before, with an unknown outcome (event {seq}).")
-    if roster.settings.secrets and tool.effect != "read" and (found := PLACEHOLDER.search(as_text(args))):
-        verdicts["secret"] = Verdict.deny(f"{found[0]} only stands for a secret, and must not be written in its place.")
+    if roster.settings.secrets and tool.effect != "read":
+        text = as_text(args)
+        for name in roster.settings.secrets:
+            if f"[secret:{name}]" in text or f"[secret:{name}:" in text:
+                why = f"[secret:{name}] only stands for a secret, and must not be written in its place."
+                verdicts["secret"] = Verdict.deny(f"{why} Leave that part as it is.")
     return verdicts
 
 
@@ -75,26 +78,42 @@ def judge(
         if by not in case.verdicts or logged(log.read(case.verdicts[by])) != verdict:
             record(log, of, by, verdict, of)
     if all(verdict.action != "deny" for verdict in verdicts.values()):
-        found = {f"check:{check.name}": checked(log, of, check) for check in checks}
+        # A critic sees only the log, so once a person has answered its doubt there is nothing new to ask it.
+        due = [c for c in checks if not (c.critic and cover(f"check:{c.name}", tool) in case.approved)]
+        found = {f"check:{check.name}": checked(log, of, check) for check in due}
         if None in found.values():
             return None
         verdicts = verdicts | {by: verdict for by, verdict in found.items() if verdict}
     for action in ("deny", "revise"):
         if reasons := [verdict.why for verdict in verdicts.values() if verdict.action == action]:
             return Verdict(action, " ".join(reasons))
-    # An approval covers the reasons that the person was shown, for the tool as it was then.
-    shape = sha256(encode([tool.name, tool.schema, tool.effect])).hexdigest()[:8] if tool else ""
-    asks = {f"{by}@{shape}": verdict.why for by, verdict in verdicts.items() if verdict.action == "ask"}
-    if asks.keys() <= set(case.approved):
-        return ALLOW
-    content = {}
+    asks = {cover(by, tool): verdict.why for by, verdict in verdicts.items() if verdict.action == "ask"}
+    return ALLOW if not asks or is_approved(log, of, case, asks, tool) else None
+
+
+def cover(by: str, tool: ToolSpec | None) -> str:
+    """What an approval answers: one rule or check, for the tool as it was then."""
+    return f"{by}@{sha256(encode([tool.plugin, tool.name, tool.schema, tool.effect])).hexdigest()[:8]}" if tool else by
+
+
+def is_approved(log: Journal, of: int, case: Case, asks: dict[str, str], tool: ToolSpec | None) -> bool:
+    """Whether a person has seen these reasons and today's preview, and approved. If not, one is asked."""
+    approvals = min(map(case.approved.count, asks))
+    if approvals > 1:  # Words that differ every time, such as a clock's, must not ask for ever.
+        return True
+    why, content = " ".join(asks.values()), {}
     if tool and tool.rehearse:
         if not (rehearsal := log.report("rehearse", tool.name, of)):
-            return None
+            return False
         result = rehearsal.content
         content["preview"] = as_text(result["value"]) if "value" in result else f"The dry run failed: {result['error']}"
-    waits.open_wait(log, "approval", of, " ".join(asks.values()), content, covers=list(asks))
-    return None
+    if approvals:
+        shown = log.read(case.shown).content
+        same_reasons = all(f" {reason} " in f" {shown['why']} " for reason in asks.values())
+        if same_reasons and shown.get("preview") == content.get("preview"):
+            return True
+    waits.open_wait(log, "approval", of, f"{CHANGED} {why}" if case.shown else why, content, covers=list(asks))
+    return False
 
 
 def checked(log: Journal, of: int, check: CheckSpec) -> Verdict | None:
@@ -107,23 +126,25 @@ def checked(log: Journal, of: int, check: CheckSpec) -> Verdict | None:
     try:
         verdict = parse(report)
     except ValueError as error:
-        record(
-            log,
-            of,
-            by,
-            verdict := Verdict.deny(f"The check {check.name} failed: {error}"),
-            report.seq,
-            failed=True,
-        )
+        verdict = Verdict.deny(f"The check {check.name} failed: {error}")
+        record(log, of, by, verdict, report.seq, failed=True)
         return verdict
-    if verdict.action == "revise" and log.state.revisions.get(by, 0) >= limits.revisions:
+    about = topic(log.read(of))
+    if verdict.action == "revise" and log.state.revisions.get(f"{by} {about}", 0) >= limits.revisions:
         why = f"{verdict.why} (Sent back {limits.revisions} times already.)"
         verdict = Verdict.deny(why) if check.name == OUTPUT_CHECK else Verdict.ask(why)
     elif verdict.action == "allow" and verdict.confidence < limits.confidence:
         why = f"{check.name} allows it with a confidence of only {verdict.confidence:g}. {verdict.why}"
         verdict = Verdict.ask(why.strip(), confidence=verdict.confidence)
-    record(log, of, by, verdict, report.seq)
+    record(log, of, by, verdict, report.seq, about=about)
     return verdict
+
+
+def topic(judged: Event) -> str:
+    """Send-backs are counted apart for each of these, so that allowing one does not start another's count again."""
+    if judged.data["kind"] == "model":
+        return "answer"
+    return f"{'result' if judged.type == Type.CALL_FINISHED else 'call'}:{judged.data['name']}"
 
 
 def parse(report: Event) -> Verdict:
@@ -153,4 +174,4 @@ def review(log: Journal, of: int, checks: list[CheckSpec]) -> None:
     if verdict := judge(log, of, checks, {}):
         case = log.state.case(of)
         data = {"of": of, "action": verdict.action}
-        log.log(Type.GATE_REVIEWED, case.closed or max(case.verdicts.values()), data, {"why": verdict.why})
+        log.log(Type.GATE_REVIEWED, case.closed or max(case.verdicts.values(), default=of), data, {"why": verdict.why})

@@ -28,6 +28,7 @@ class OpenCall(Struct, omit_defaults=True):
     failures: int = 0
     interruptions: int = 0
     redirected: bool = False
+    counted: str = ""  # The tool under which it has been counted.
     model: str = ""
     tokens: int = 0  # Reserved, as is `usd`.
     usd: float = 0.0
@@ -47,9 +48,16 @@ class Case(Struct, omit_defaults=True):
     reports: dict[str, int] = {}
     verdicts: dict[str, int] = {}
     approved: list[str] = []
+    shown: int = 0  # The last request for approval that was granted.
     wait: int = 0
     closed: int = 0  # The event that closed its wait for good.
     escalations: int = 0
+
+    def forget(self, *kinds: str) -> None:
+        """Time has passed, so what these kinds of call reported may no longer hold."""
+        self.reports = {key: seq for key, seq in self.reports.items() if not (seq and key.startswith(kinds))}
+        kept = {key.replace("critic:", "check:") for key in self.reports}
+        self.verdicts = {by: seq for by, seq in self.verdicts.items() if by in kept}
 
 
 class Spend(Struct, omit_defaults=True):
@@ -102,6 +110,16 @@ class State(Struct):
         spent = self.spent
         self.periods[period] = Period(Spend(spent.steps, spent.tokens, spent.usd, spent.seconds, dict(spent.calls)))
 
+    def date(self, time: float) -> None:
+        if (day := int(time // DAY_SECONDS)) != self.day:
+            self.day = day
+            self.begin("day")
+
+    def count(self, call: OpenCall) -> None:
+        if call.counted != call.name:
+            call.counted = call.name
+            self.spent.calls[call.name] = self.spent.calls.get(call.name, 0) + 1
+
 
 def session_created(state: State, event: Event) -> None:
     state.id = event.data["id"]
@@ -129,16 +147,14 @@ def call_redirected(state: State, event: Event) -> None:
 def call_started(state: State, event: Event) -> None:
     data = event.data
     call = state.calls[data["call"]]
-    if (day := int(event.time // DAY_SECONDS)) != state.day:
-        state.day = day
-        state.begin("day")
+    state.date(event.time)
     if call.kind in MODEL_KINDS:
         state.spent.steps += call.attempt == 0
         if call.model != data["model"]:
             call.model, call.failures = data["model"], 0
         call.tokens, call.usd = data["tokens"], data.get("usd", 0.0)
-    elif call.kind == "tool" and call.attempt == 0:
-        state.spent.calls[call.name] = state.spent.calls.get(call.name, 0) + 1
+    elif call.kind == "tool":
+        state.count(call)
     call.attempt += 1
     call.started, call.receipt, call.lost = event.seq, data.get("receipt", ""), 0
     if case := state.cases.get(call.seq):
@@ -191,10 +207,11 @@ def call_finished(state: State, event: Event) -> None:
 def gate_judged(state: State, event: Event) -> None:
     by, action = event.data["by"], event.data["action"]
     state.case(event.data["of"]).verdicts[by] = event.seq
+    streak = f"{by} {event.data.get('about')}"
     if action == "revise":
-        state.revisions[by] = state.revisions.get(by, 0) + 1
+        state.revisions[streak] = state.revisions.get(streak, 0) + 1
     elif action == "allow":
-        state.revisions.pop(by, None)
+        state.revisions.pop(streak, None)
 
 
 def gate_reviewed(state: State, event: Event) -> None:
@@ -205,6 +222,9 @@ def wait_opened(state: State, event: Event) -> None:
     data = event.data
     state.waits[event.seq] = OpenWait(event.seq, data["kind"], data["of"], data.get("until"), "brief" in data)
     state.case(data["of"]).wait = event.seq
+    state.date(event.time)
+    if data["kind"] == "question":  # Asking is all that this call does.
+        state.count(state.calls[data["of"]])
 
 
 def wait_closed(state: State, event: Event) -> None:
@@ -216,15 +236,18 @@ def wait_closed(state: State, event: Event) -> None:
         del state.closed[next(iter(state.closed))]
     case, call = state.case(wait.of), state.calls.get(wait.of)
     case.wait = 0
+    case.forget("check", "critic", "rehearse")
+    if call and call.kind in ("check", "critic") and call.of in state.cases:
+        state.cases[call.of].forget("check")  # The other checks have waited as long as this one.
     if outcome == "escalated":
         case.escalations += 1
     elif outcome in ("denied", "expired", "answered", "done"):
         case.closed = event.seq
     elif outcome != "withdrawn":
-        # Time has passed, so what the checks and the rehearsal saw may no longer hold.
-        case.reports = {key: seq for key, seq in case.reports.items() if key.startswith("probe:")}
-        case.verdicts, case.escalations = {}, 0
+        case.escalations = 0
         case.approved += data.get("covers", ())
+        if wait.kind == "approval":
+            case.shown = wait.seq
         for limit, amount in data.get("raise", {}).items():
             raised = state.periods[data["per"]].raised
             raised[limit] = raised.get(limit, 0) + amount

@@ -43,7 +43,12 @@ def answer(log: Journal, data: dict[str, Any], content: Any) -> None:
     if data["outcome"] == "approved":  # Repeat what was approved, so that folding needs no other event.
         asked = log.read(wait.seq).data
         data = {key: asked[key] for key in ("covers", "per", "raise") if key in asked} | data
-    log.log(Type.WAIT_CLOSED, None, data, content)
+    closed = log.log(Type.WAIT_CLOSED, None, data, content)
+    if "raise" in data:  # One raise answers every call that waits for this limit. Those that still do not fit ask anew.
+        for other in list(log.state.waits.values()):
+            asked = log.read(other.seq).data
+            if asked.get("per") == data["per"] and asked["raise"].keys() == data["raise"].keys():
+                close(log, other, "approved", closed.seq)
 
 
 def elapse(log: Journal) -> None:
