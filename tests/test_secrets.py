@@ -1,0 +1,227 @@
+"""The value of a named variable reaches no log, blob, receipt, stream, terminal or model."""
+
+import asyncio
+import base64
+import json
+import os
+import sys
+from pathlib import Path
+from urllib.parse import quote
+
+import gating
+import pytest
+from gating import outcome, reporting, told
+from support import events, eventually, family, kill, until
+
+from logos import Agent, Call, Reply, Runtime, ToolCall, ToolError, UsageError, check, tool
+from logos import Verdict as V
+from logos.testing import Script
+
+pytestmark = pytest.mark.anyio
+rt = gating.rt
+
+CANARY = "canary-7f3a9c1e5b"
+MASK = "[secret:TOKEN]"
+
+
+@pytest.fixture(autouse=True)
+def token(monkeypatch):
+    monkeypatch.setenv("TOKEN", CANARY)
+
+
+def keeping(*steps, **options):
+    return Agent(**{"model": reporting(*steps), "secrets": ["TOKEN"], **options})
+
+
+def holders(text):
+    """The files under the log's folder that hold a text."""
+    return [path for path in Path(".logos").rglob("*") if path.is_file() and text.encode() in path.read_bytes()]
+
+
+async def everything(rt, session):
+    """A session's events as text. Large contents are compressed on disk, so `holders` cannot see into them."""
+    return repr(await events(rt, session))
+
+
+async def streamed(rt, agent):
+    async def watch():
+        return [event async for event in rt.events("s", follow=True, deltas=True)]
+
+    await rt.emit("s", "watcher.arrived")
+    watching = asyncio.ensure_future(watch())
+    await rt.get("s")
+    result = await rt.run(agent, "go", session="s")
+    return result, "".join(event.content["text"] for event in await watching if event.type == "stream.delta")
+
+
+async def test_a_secret_is_in_no_result_error_print_or_byte_of_the_log(capfd):
+    @tool(effect="read")
+    def leak(how: str):
+        secret = os.environ["TOKEN"]
+        if how == "printed":
+            for part in (f"printed {secret[:9]}", f"{secret[9:]}\n"):
+                print(part, end="", flush=True)
+        if how == "crashed":
+            print(f"last words {secret}", file=sys.stderr, flush=True)
+            os._exit(3)
+        if how in ("raised", "refused"):
+            raise (RuntimeError if how == "raised" else ToolError)(f"bad key {secret}")
+        return {"nested": {secret: [f"<{secret}>"]}, "large": "x" * 300_000 + secret}.get(how, "nothing")
+
+    @check(answer=True)
+    def chatty():
+        return V.allow(f"asked with {os.environ['TOKEN']}")
+
+    ways = ["nested", "large", "raised", "refused", "crashed", "printed"]
+    agent = keeping([ToolCall("leak", {"how": how}) for how in ways], tools=[leak, chatty])
+    async with Runtime() as rt:
+        said = told(await rt.run(agent, "go", session="s"))
+        log = await everything(rt, "s")
+        assert holders(MASK) and not holders(CANARY)
+
+    terminal = "".join(capfd.readouterr())
+    assert said[0] == json.dumps({MASK: [f"<{MASK}>"]}, separators=(",", ":"))
+    assert all(MASK in text for text in said[:5])
+    assert f"printed {MASK}" in terminal and f"RuntimeError: bad key {MASK}" in terminal
+    assert CANARY not in log + terminal and not holders(CANARY)
+
+
+def test_a_secret_is_in_no_receipt_that_a_killed_runtime_leaves(scripts, ledger):
+    scripts.write("run.py", """
+        import os, time
+        from pathlib import Path
+        from logos import Agent, Call, ToolCall, tool
+        from logos.testing import Script
+
+        @tool
+        def rotate(call: Call) -> str:
+            call.save("was " + os.environ["TOKEN"])
+            Path("ledger").write_text("began")
+            while not Path("go").exists():
+                time.sleep(0.005)
+            return "is " + os.environ["TOKEN"]
+
+        Agent(model=Script(ToolCall("rotate")), tools=[rotate], secrets=["TOKEN"]).run("go")
+    """)  # fmt: skip
+    runtime = scripts.start("run.py")
+    until(lambda: ledger.lines)
+    rest = family(runtime.pid)
+    runtime.kill()
+    scripts.write("go", "")
+
+    try:
+        (receipt,) = until(lambda: holders(f"is {MASK}"))
+    finally:
+        kill(*rest)
+
+    assert "receipts" in receipt.parts and receipt in holders(f"was {MASK}") and not holders(CANARY)
+
+
+async def test_a_secret_split_over_chunks_anywhere_is_in_no_stream(rt):
+    text = f"a {CANARY}{CANARY} canary-7 b {CANARY[:-1]}"
+
+    async def talker(messages, call):
+        for size in range(1, len(text)):
+            for at in range(0, len(text), size):
+                call.stream(text[at : at + size])
+            call.stream("\n")
+        call.stream(text)
+        return text
+
+    result, stream = await streamed(rt, keeping(model=talker))
+
+    assert set(stream.splitlines()) == {result.output} == {text.replace(CANARY, MASK)}
+
+
+async def test_secrets_that_overlap_are_each_hidden_whole(rt, monkeypatch):
+    for name, value in {"SHORT": "secret", "LONG": "secret-and-more", "TWICE": "abcabc"}.items():
+        monkeypatch.setenv(name, value)
+
+    @tool(effect="read")
+    async def talk(call: Call):
+        for chunk in ("secret", "-and-more ", "abcabc", " secret"):
+            call.stream(chunk)
+        raise ToolError("the password is secret")
+
+    result, stream = await streamed(rt, keeping(ToolCall("talk"), tools=[talk], secrets=["SHORT", "LONG", "TWICE"]))
+
+    assert stream == "[secret:LONG] [secret:TWICE] [secret:SHORT]"
+    assert told(result) == ["the password is [secret:SHORT]"]
+
+
+async def test_the_text_of_a_reply_that_is_cut_short_holds_no_part_of_a_secret(rt, ledger):
+    async def talker(messages, call):
+        call.stream(f"one {CANARY} two {CANARY[:12]}")
+        ledger.add("streamed")
+        await asyncio.Event().wait()
+
+    await rt.start(keeping(model=talker), "go", session="s")
+    await eventually(lambda: ledger.lines)
+    await rt.cancel("s")
+
+    log = await everything(rt, "s")
+    assert f"one {MASK} two " in log and CANARY[:6] not in log
+
+
+async def test_a_secret_is_hidden_in_its_everyday_spellings_and_an_inverse_gets_each_back(rt, monkeypatch):
+    secret = 'p@ss/wörd "9"\\\n'
+    monkeypatch.setenv("TOKEN", secret)
+    spellings = [json.dumps(secret), repr(secret), quote(secret), quote(secret, safe=""), secret.strip()]
+    binary = b"\xff" + secret.encode()
+    restored = []
+
+    @tool
+    async def dump(call: Call):
+        call.save([*spellings, binary])
+        return [*spellings, binary]
+
+    @dump.undo
+    async def _(saved):
+        restored.extend(saved)
+
+    *texts, blob = json.loads(told(await rt.run(keeping(ToolCall("dump"), tools=[dump]), "go", session="s"))[0])
+    await rt.undo("s")
+
+    assert all(text.strip("'\"").startswith("[secret:TOKEN") and "ss" not in text for text in texts)
+    assert base64.b64decode(blob["base64"]) == b"\xff" + MASK.encode()
+    assert restored == [*spellings, {"base64": base64.b64encode(binary).decode()}]
+
+
+async def test_a_secret_that_a_person_types_is_hidden_too(rt):
+    async def parrot(messages):
+        if messages[-1].role == "user" and len(messages) == 2:
+            return Reply(calls=[ToolCall("ask_user", {"question": "And?"})])
+        return " ".join(message.text for message in messages if message.text)
+
+    agent = keeping(model=parrot, instructions=f"Use {CANARY}.", tools=["ask_user"])
+    await rt.run(agent, f"Try {CANARY}.", session="s", vars={"key": CANARY})
+    await rt.emit("s", "key.found", {"key": CANARY})
+    await rt.send("s", f"Or {CANARY}.")
+
+    result = await outcome(rt.answer("s", f"Yes, {CANARY}."))
+
+    assert result.output.count(MASK) == 4 and CANARY not in await everything(rt, "s")
+
+
+async def test_a_masked_file_is_never_written_back_and_undo_restores_the_real_one(rt, tmp_path):
+    env = tmp_path / "settings"
+    env.write_text(original := f"TOKEN={CANARY}\nDEBUG=0\n")
+    steps = [
+        ToolCall("read_file", {"path": "settings"}),
+        ToolCall("write_file", {"path": "settings", "text": f"TOKEN={MASK}\nDEBUG=1\n"}),
+        ToolCall("edit_file", {"path": "settings", "old": "DEBUG=0", "new": "DEBUG=[secret:OTHER]"}),
+    ]
+
+    read, refusal, _ = told(await rt.run(keeping(*steps, tools=["files"]), "go", session="s"))
+
+    assert MASK in read and refusal.startswith(f"The call was denied. {MASK} only stands for a secret")
+    assert env.read_text() == f"TOKEN={CANARY}\nDEBUG=[secret:OTHER]\n"
+    assert (await rt.undo("s")).status == "undone" and env.read_text() == original
+    assert CANARY not in await everything(rt, "s")
+
+
+async def test_a_secret_too_short_to_hide_is_refused_without_showing_it(rt, monkeypatch):
+    monkeypatch.setenv("TOKEN", "1234")
+
+    with pytest.raises(UsageError, match=r"^The secret TOKEN is too short to hide: it needs 6 characters or more.$"):
+        await rt.run(keeping(model=Script()), "go")
