@@ -29,3 +29,20 @@ def scripts(tmp_path):
     running = Scripts(tmp_path)
     yield running
     running.stop()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return refuse_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return refuse_skip((yield))
+
+
+def refuse_skip(report):
+    """A test may skip on a machine that lacks what it needs, but not in CI."""
+    if report.skipped and os.environ.get("LOGOS_TESTS_SKIP_NOTHING"):
+        report.outcome, report.longrepr = "failed", f"Skipped in CI: {report.longrepr}"
+    return report

@@ -10,13 +10,24 @@ from collections.abc import Iterator
 
 import pytest
 from pydantic import BaseModel, Field, field_validator
+from support import events, eventually
 
 import logos
 from logos import (
-    Agent, Budget, Call, Image, Reply, Runtime, ToolCall, ToolError, UsageError, model, resource, tool,
+    Agent,
+    Budget,
+    Call,
+    Image,
+    Reply,
+    Runtime,
+    ToolCall,
+    ToolError,
+    UsageError,
+    model,
+    resource,
+    tool,
 )  # fmt: skip
 from logos.testing import Script
-from support import events, eventually
 
 pytestmark = pytest.mark.anyio
 
@@ -48,9 +59,38 @@ class Address(BaseModel):
 
 def test_the_public_api_is_this_list():
     assert sorted(logos.__all__) == sorted(
-        """MCP NOT_DONE Agent Budget Call Critic Event Handle Image Limits LogosError Message ModelError Plugin Reply
-        Request Result Rule Runtime ToolCall ToolError Usage UsageError Verdict Wait Waits check model resource
-        tool""".split()
+        [
+            "MCP",
+            "NOT_DONE",
+            "Agent",
+            "Budget",
+            "Call",
+            "Critic",
+            "Event",
+            "Handle",
+            "Image",
+            "Limits",
+            "LogosError",
+            "Message",
+            "ModelError",
+            "Plugin",
+            "Reply",
+            "Request",
+            "Result",
+            "Rule",
+            "Runtime",
+            "ToolCall",
+            "ToolError",
+            "Usage",
+            "UsageError",
+            "Verdict",
+            "Wait",
+            "Waits",
+            "check",
+            "model",
+            "resource",
+            "tool",
+        ]
     )
     assert all(getattr(logos, name) for name in logos.__all__)
 

@@ -7,10 +7,10 @@ import sys
 import time
 
 import pytest
+from support import events, eventually, family, is_alive, kill_tree, until
 
 from logos import NOT_DONE, Agent, Call, Reply, Runtime, ToolCall, ToolError, UsageError, tool
 from logos.testing import Script, TestRuntime
-from support import events, eventually, family, is_alive, kill_tree, until
 
 pytestmark = pytest.mark.anyio
 
@@ -126,7 +126,9 @@ async def test_what_an_exception_means(ledger, error, probe, told):
     assert ledger.lines == ["tried"]
 
 
-STUBBORN = "import os, signal, sys, time; signal.signal(15, signal.SIG_IGN); print(os.getpid(), flush=True); time.sleep(600)"
+STUBBORN = (
+    "import os, signal, sys, time; signal.signal(15, signal.SIG_IGN); print(os.getpid(), flush=True); time.sleep(600)"
+)
 
 
 def hanging(ledger, style, **options):
@@ -184,6 +186,7 @@ async def test_cancel_keeps_partial_text_and_finished_results():
         for number in range(20):
             call.stream(f"{number} ")
         await eventually(lambda: False)
+        return None
 
     listening = os.path.abspath("listening")
     agent = Agent(model=talker, tools=[tool(lambda: "pong", name="ping")])
@@ -227,7 +230,7 @@ SLOW = """
 
 
 def receipts(folder):
-    return [path for path in (folder / ".logos/log.db-site/receipts").rglob("*")]
+    return list((folder / ".logos/log.db-site/receipts").rglob("*"))
 
 
 def test_a_script_killed_in_a_model_call_is_finished_by_running_it_again(scripts, ledger, tmp_path):

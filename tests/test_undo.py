@@ -1,10 +1,10 @@
 """Undo reverses effects newest first, and rewinds the conversation with them."""
 
 import pytest
+from support import events, kill_tree, until
 
 from logos import Agent, Call, ModelError, Reply, Runtime, ToolCall, ToolError, tool
 from logos.testing import Script, TestRuntime
-from support import events, kill_tree, until
 
 pytestmark = pytest.mark.anyio
 

@@ -1,5 +1,6 @@
 """The command line: a thin surface on `Runtime`, with no rules of its own. `app.py` lists the commands."""
 
+import io
 import os
 import signal
 import sys
@@ -9,18 +10,32 @@ from logos.cli import signals
 
 
 def main() -> NoReturn:
-    try:
-        signals.install()  # Before the slow imports, so that start-up can be interrupted too.
-        from logos.cli.app import execute
+    signals.install()  # Before the slow imports, so that start-up can be interrupted too.
+    prepare_streams()
+    from logos.cli.app import execute
 
+    try:
         status = execute(sys.argv[1:])
         sys.stdout.flush()
     except signals.Stopped as stop:
-        print(f"\n{stop.advice}" if sys.stderr.isatty() else stop.advice, file=sys.stderr)
-        status = 128 + signals.received[0]
-    except BrokenPipeError:
-        for stream in (1, 2):  # Python flushes them once more as it exits.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-        status = 128 + signal.SIGPIPE
-    signals.ignore()
+        status = stop.announce()
+    except OSError as error:  # Its output could not be written.
+        status = 128 + signal.SIGPIPE if isinstance(error, BrokenPipeError) else 1
+        silence(1, 2)
     sys.exit(status)
+
+
+def prepare_streams() -> None:
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        stream = getattr(sys, name)
+        if stream is None:  # It was closed, as by a daemon.
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+        elif isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def silence(*descriptors: int) -> None:
+    """Give up on streams, which Python would otherwise fail to flush once more as it exits."""
+    with open(os.devnull, "w") as nowhere:
+        for descriptor in descriptors:
+            os.dup2(nowhere.fileno(), descriptor)

@@ -5,7 +5,6 @@ Its module is imported only when it is called.
 """
 
 import inspect
-import io
 import shlex
 import sys
 from collections.abc import Coroutine
@@ -71,13 +70,12 @@ def build() -> App:
 
 
 def execute(tokens: list[str]) -> int:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
     try:
         command, bound, _ = build().parse_args(tokens, print_error=False, exit_on_error=False)
-        outcome = command(*bound.args, **bound.kwargs)
-        return (complete(outcome) if inspect.iscoroutine(outcome) else outcome) or 0
+        if inspect.iscoroutinefunction(command):
+            return complete(command(*bound.args, **bound.kwargs))
+        with signals.blocking():
+            return command(*bound.args, **bound.kwargs) or 0
     except CycloptsError as error:
         error.verbose = False
         usage = " ".join(["logos", *(error.command_chain or ()), "--help"])
@@ -100,9 +98,9 @@ def complete(command: Coroutine[Any, Any, int]) -> int:
     with asyncio.Runner() as runner:
         loop = runner.get_loop()
         task = loop.create_task(command)
+        signals.reactions.append(lambda: task.done() or loop.call_soon_threadsafe(task.cancel))
         try:
-            with signals.reacting(lambda: loop.call_soon_threadsafe(task.cancel)):
-                return loop.run_until_complete(task)
+            return loop.run_until_complete(task)
         except asyncio.CancelledError:
             raise signals.Stopped from None
 

@@ -49,7 +49,7 @@ async def chat(*, session: str | None = None, var: Vars = (), choice: Choice = C
 def listen(driver: Driver) -> str | None:
     """The next message, or None at the end."""
     text = ""
-    with signals.reacting(), contextlib.suppress(EOFError):
+    with signals.blocking(), contextlib.suppress(EOFError):
         while not text.strip() or text.endswith("\\"):
             text = text[:-1] + "\n" + read_line(driver, "… ") if text.endswith("\\") else read_line(driver, "» ")
     return None if text.strip() in ("", *GOODBYES) else text

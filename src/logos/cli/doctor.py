@@ -15,6 +15,7 @@ from typing import Final, Literal
 from msgspec import Struct
 
 from logos.cli import report
+from logos.cli.driver import find
 from logos.cli.options import CHOICE, COMMON, Choice, Common, OfSession
 from logos.cli.resume import unfinished
 from logos.cli.screen import Screen, output, styled
@@ -77,7 +78,7 @@ async def examine(common: Common, choice: Choice, session: str | None) -> AsyncI
                 later.append(await asyncio.to_thread(examine_pages, common.path))
                 if agent:
                     changes = await rt._do(lambda ops: changes_of(ops, agent.name))
-                later += await examine_sessions(common, rt, agent.name if agent and session else None)
+                later += await examine_sessions(common, rt, session)
         except LogosError as error:
             later.append(Finding("log", "problem", str(error)))
     for finding in [*(await examine_plugins(agent, changes) if agent else ()), *later]:
@@ -117,7 +118,9 @@ async def examine_plugins(agent: Agent, changes: Changes | None) -> list[Finding
         manifest = loaded.supplied.manifest
         parts = (manifest.tools, "tool"), (manifest.checks, "check"), (manifest.models, "model")
         offered = ", ".join(count(len(items), noun) for items, noun in parts if items) or "nothing"
-        detail = f"{name} starts, and has any key that it needs." if area == "model" else f"{name} offers {offered}."
+        detail = (
+            f"{name} loads and lacks no key. It was not called." if area == "model" else f"{name} offers {offered}."
+        )
         skipped = [f"The tool {tool} of {name} is set aside: {why}" for tool, why in manifest.skipped.items()]
         return [Finding(area, "ok", detail), *(Finding(area, "warning", why) for why in skipped)]
 
@@ -170,7 +173,10 @@ def examine_pages(path: str) -> Finding:
     return Finding("log", "problem", f"{path} is damaged: {verdict}. Restore a backup, or save what is left.", [rescue])
 
 
-async def examine_sessions(common: Common, rt: Runtime, agent: str | None) -> list[Finding]:
+async def examine_sessions(common: Common, rt: Runtime, session: str | None) -> list[Finding]:
+    """Every unfinished session, or only those of the agent that `session` has."""
+    like = await find(rt, session) if session else None
+    agent = like.agent if like else None
     free, owned = await rt._do(lambda ops: unfinished(ops.engine.store))
     findings, names = [], [*free, *owned]
     for name in names[:MAX_SESSIONS]:

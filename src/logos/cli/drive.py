@@ -35,7 +35,7 @@ Key = Annotated[str | None, Parameter(help="Makes a retry harmless: a repeat wit
 
 
 def fresh_name() -> str:
-    return os.urandom(4).hex()
+    return os.urandom(5).hex()
 
 
 def message(text: str, images: tuple[str, ...]) -> list[str | Image]:

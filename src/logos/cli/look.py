@@ -31,10 +31,8 @@ async def ls(
     """
     if status not in (None, *STATUSES):
         raise UsageError(f"No session can be {status!r}. {suggest(status or '', STATUSES)}")
-    found: list[Result] = []
-    if common.log or common.has_log:  # A folder where nothing has run yet is no mistake.
-        async with common.runtime() as rt:
-            found = await rt.sessions(status=status, limit=limit + 1 if limit else None)
+    async with common.runtime_if_any() as rt:
+        found = await rt.sessions(status=status, limit=limit + 1 if limit else None)
     shown = found[: limit or None]
     if common.json:
         write_json(shown)
@@ -49,7 +47,7 @@ async def ls(
 
 
 def row(result: Result) -> list[Piece]:
-    usage = result.usage
+    usage, age = result.usage, time.time() - result.updated
     waits = ", ".join(f"{wait.id} {wait.kind} {wait.tool or ''}".strip() for wait in result.waits)
     return [
         (result.session, "bold"),
@@ -58,7 +56,7 @@ def row(result: Result) -> list[Piece]:
         f"{usage.steps:,}",
         f"{usage.tokens:,}",
         dollars(usage.usd) if usage.usd else "-",
-        f"{duration(max(10, time.time() - result.updated))} ago".replace("10 s ago", "just now"),
+        "just now" if age < 10 else f"{duration(age)} ago",
         (brief(waits or result.error or result.output or "", 60), "dim"),
     ]
 

@@ -61,6 +61,10 @@ class Common:
         runtime._default = Agent.load(config)._blueprint if config else None
         return runtime
 
+    def runtime_if_any(self) -> Runtime:
+        """A folder where nothing has run yet is no mistake, and is left as it is. A misspelt --log is one."""
+        return self.runtime() if self.log or self.has_log else Runtime(":memory:")
+
     async def agent(self, choice: "Choice", session: str | None) -> Agent:
         """The agent that the flags choose, or else a session's own."""
         if session is None:

@@ -29,7 +29,7 @@ async def ls(*, session: OfSession = None, choice: Choice = CHOICE, common: Comm
     """List an agent's plugins, and what each offers."""
     agent = await common.agent(choice, session)
     with Screen().capturing():
-        async with common.runtime() if common.log or common.has_log else Runtime(":memory:") as rt:
+        async with common.runtime_if_any() as rt:
             found = await rt.plugins(agent)
     if common.json:
         write_json(found)

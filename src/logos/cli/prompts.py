@@ -30,8 +30,8 @@ def is_attended() -> bool:
 def text_or_stdin(text: str) -> str:
     if text != "-":
         return text
-    with signals.reacting():
-        raw = sys.stdin.buffer.read(MAX_VALUE_BYTES + 1) if sys.stdin else b""
+    with signals.blocking():
+        raw = sys.stdin.buffer.read(MAX_VALUE_BYTES + 1)
     return decode(raw, "Standard input")
 
 

@@ -67,12 +67,14 @@ def outlook(common: Common, result: Result) -> Iterator[Text]:
     """Why a session has stopped short, and how to go on."""
     if result.error:
         yield styled(("error: ", "bold red"), result.error)
-    if result.status == "failed":
-        retry = common.command("undo" if result.undo else "resume", result.session)
-        yield styled("To try again:\n  ", (retry, "bold"))
+    if result.status == "failed" and result.undo:
+        yield styled("Mend that, and repeat the undo. What it has undone already is not undone twice.")
+    elif result.status == "failed":
+        yield styled("To try again:\n  ", (common.command("resume", result.session), "bold"))
     for wait in result.waits:
         yield from describe(wait)
-        yield styled("To go on:", *((f"\n  {line}", "bold") for line in next_commands(common, result.session, wait)))
+        commands = ((f"\n  {line}", "bold") for line in next_commands(common, result.session, wait))
+        yield styled("To go on:" if wait.kind in WAYS_OUT else "After that:", *commands)
 
 
 def undone(result: Result, dry_run: bool = False) -> Iterator[Text]:

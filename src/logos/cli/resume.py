@@ -38,7 +38,7 @@ async def resume(
     if session is None:
         if config:
             raise UsageError("--config would give every session that agent. Name the session that is to have it.")
-        async with common.runtime() as rt:
+        async with common.runtime_if_any() as rt:
             names, owned = await rt._do(lambda ops: unfinished(ops.engine.store))
         Screen().print(*(styled(f"{name} is being run by another process.") for name in owned))
         if not names:

@@ -15,6 +15,7 @@ from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
+from logos.cli import silence
 from logos.cli.text import printable
 
 COLOUR: Final = re.compile(r"\x1b\[[0-9;]*m")
@@ -29,11 +30,12 @@ def styled(*parts: Piece) -> Text:
     return Text.assemble(*(printable(p) if isinstance(p, str) else (printable(p[0]), p[1]) for p in parts))
 
 
-def console(file: IO[str]) -> Console:
-    class Quiet(Console):
-        def on_broken_pipe(self) -> None:
-            raise BrokenPipeError
+class Quiet(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # Rich would exit, in the middle of the work.
 
+
+def console(file: IO[str]) -> Console:
     return Quiet(file=file, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
@@ -71,9 +73,16 @@ class Screen(io.TextIOBase):
         self._area: Sequence[RenderableType] = ()
         self._partial = ""  # A plugin's line that has not ended, such as a progress bar.
 
+    @contextlib.contextmanager
+    def _drawing(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except OSError:  # Progress that nobody reads any more is no reason to stop the work.
+                silence(2)
+
     def print(self, *lines: RenderableType) -> None:
-        # Progress that nobody reads any more is no reason to stop the work.
-        with self._lock, contextlib.suppress(OSError):
+        with self._drawing():
             for line in lines:
                 self.console.print(line, soft_wrap=isinstance(line, Text))
 
@@ -103,7 +112,7 @@ class Screen(io.TextIOBase):
 
     def show(self, area: Iterable[RenderableType]) -> None:
         """Replace the live area."""
-        with self._lock, contextlib.suppress(OSError):
+        with self._drawing():
             self._area = list(area)
             if self._live is None:
                 self._live = Live(
@@ -124,7 +133,7 @@ class Screen(io.TextIOBase):
 
     def clear(self) -> None:
         """Take the live area away."""
-        with self._lock, contextlib.suppress(OSError):
+        with self._drawing():
             if self._partial:
                 self.write("\n")
             if live := self._live:

@@ -6,8 +6,8 @@ import shlex
 import signal
 import sys
 from collections.abc import Callable, Iterator
+from typing import NoReturn
 
-STOPS = (signal.SIGINT, signal.SIGTERM)
 received: list[int] = []
 
 
@@ -17,18 +17,29 @@ class Stopped(BaseException):
     def __init__(self, advice: str = "") -> None:
         self.advice = advice or f"Stopped. To start again:\n  {shlex.join(['logos', *sys.argv[1:]])}"
 
+    def announce(self) -> int:
+        """Give the advice, and return the exit status."""
+        with contextlib.suppress(OSError):
+            os.write(2, os.fsencode(("\n" if os.isatty(2) else "") + self.advice + "\n"))
+        return 128 + received[0]
 
-def raise_stopped() -> None:
+
+def leave() -> NoReturn:
+    """While Logos starts there is nothing to tidy, and an exception could be swallowed by whatever is importing."""
+    os._exit(Stopped().announce())
+
+
+def interrupt() -> NoReturn:
     raise Stopped
 
 
-reactions: list[Callable[[], object]] = [raise_stopped]
+reactions: list[Callable[[], object]] = [leave]  # The last is what the first signal does.
 
 
 @contextlib.contextmanager
-def reacting(reaction: Callable[[], object] = raise_stopped) -> Iterator[None]:
-    """Choose what the first signal does. By default it raises, which is what breaks into a blocking call."""
-    reactions.append(reaction)
+def blocking() -> Iterator[None]:
+    """Let a signal break into a call that blocks."""
+    reactions.append(interrupt)
     try:
         yield
     finally:
@@ -42,10 +53,5 @@ def install() -> None:
             os._exit(128 + number)
         reactions[-1]()
 
-    for number in STOPS:
+    for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, handle)
-
-
-def ignore() -> None:
-    for number in STOPS:
-        signal.signal(number, signal.SIG_IGN)

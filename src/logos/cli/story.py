@@ -28,6 +28,7 @@ ROLES: Final = {
 }
 UNTOLD: Final = ("check", "critic", "rehearse")  # Their verdict or their preview says it all.
 
+Fields = dict[str, Any]
 Told = Iterator[tuple[str, str, Text]]  # Marks, their colours, and texts.
 
 
@@ -55,10 +56,12 @@ class Story:
     def __init__(self, *, answers: bool = False, full: bool = False) -> None:
         self._answers, self._full = answers, full
         self.calls: dict[int, str] = {}  # The open ones, by what to call them.
+        self._counted: set[int] = set()  # A retry is no new step.
         self.steps, self.tokens, self.usd = 0, 0, 0.0
 
     def tell(self, event: Event) -> list[Line]:
-        teller: Callable[[dict[str, Any], dict[str, Any]], Told] | None = {
+        teller: Callable[[Fields, Fields], Told] | None = {
+            Type.SESSION_CREATED: self._created,
             Type.AGENT_SET: self._agent,
             Type.MESSAGE_RECEIVED: self._message,
             Type.MESSAGE_ADDED: self._note,
@@ -74,7 +77,7 @@ class Story:
             Type.UNDO_REQUESTED: self._undoing,
             Type.TURN_ENDED: self._ended,
         }.get(event.type)
-        self._seq = event.seq
+        self._session, self._seq = event.session, event.seq
         told = list(teller(event.data, event.content or {})) if teller else []
         if event.type.partition(".")[0] not in RESERVED:
             told = [("◆", "magenta", styled((event.type, "bold"), " ", self._cut(event.content)))]
@@ -88,42 +91,48 @@ class Story:
     def _name(self, call: int) -> str:
         return self.calls.get(call, f"call {call}")
 
-    def _agent(self, data: dict[str, Any], content: dict[str, Any]) -> Told:
+    def _created(self, data: Fields, content: Fields) -> Told:
+        yield "·", "dim", styled((f"session {self._session}", "dim"))
+
+    def _agent(self, data: Fields, content: Fields) -> Told:
         route = ", ".join(content.get("settings", {}).get("route", ()))
         tools = sum(len(p["manifest"].get("tools", ())) for p in content.get("plugins", ()) if not p.get("missing"))
         yield "·", "dim", styled((f"agent {data['name']} · {route} · {count(tools, 'tool')}", "dim"))
 
-    def _message(self, data: dict[str, Any], content: dict[str, Any]) -> Told:
+    def _message(self, data: Fields, content: Fields) -> Told:
         images = f" [{count(len(content['images']), 'image')}]" if "images" in content else ""
         yield "»", "bold blue", styled((self._cut(content.get("text", ""), 400), "bold"), (images, "dim"))
 
-    def _note(self, data: dict[str, Any], content: dict[str, Any]) -> Told:
+    def _note(self, data: Fields, content: Fields) -> Told:
         yield "»", "dim", styled((f"to the model: {self._cut(content.get('text', ''), 400)}", "dim"))
 
-    def _requested(self, data: dict[str, Any], content: dict[str, Any]) -> Told:
+    def _requested(self, data: Fields, content: Fields) -> Told:
         kind, name = data["kind"], data["name"]
         self.calls[self._seq] = ROLES.get(kind, "") + name
         if kind == "tool":
             args = arguments(content.get("args", {}), None if self._full else 80)
             yield "→", "cyan", styled((name, "bold cyan"), args if self._full else brief(args, 400))
 
-    def _started(self, data: dict[str, Any], content: dict[str, Any]) -> Told:
-        if self.calls.get(data["call"], "model") == "model" and "model" in data:
-            self.steps += data["call"] in self.calls
-            self.calls[data["call"]] = data["model"]
+    def _started(self, data: Fields, content: Fields) -> Told:
+        if "model" in data:
+            self.steps += data["call"] not in self._counted
+            self._counted.add(data["call"])
+            if not self._name(data["call"]).startswith(ROLES["critic"]):
+                self.calls[data["call"]] = data["model"]
         yield from ()
 
-    def _redirected(self, data: dict[str, Any], content: dict[str, Any]) -> Told:
+    def _redirected(self, data: Fields, content: Fields) -> Told:
         yield "→", "yellow", styled(f"{self._name(data['call'])} goes to ", (data["name"], "bold cyan"))
         self.calls[data["call"]] = data["name"]
 
-    def _lost(self, data: dict[str, Any], content: dict[str, Any]) -> Told:
+    def _lost(self, data: Fields, content: Fields) -> Told:
         what = f"{self._name(data['call'])} {LOSSES.get(data['outcome'], 'failed')}"
         yield "!", "yellow", styled((what, "yellow"), f"  {self._cut(content.get('error', ''), 400)}".rstrip())
 
-    def _finished(self, data: dict[str, Any], content: dict[str, Any]) -> Told:
+    def _finished(self, data: Fields, content: Fields) -> Told:
         kind, status, usage = data["kind"], data["status"], data.get("usage")
         name = self.calls.pop(data["call"], ROLES.get(kind, "") + data["name"])
+        self._counted.discard(data["call"])
         took = [duration(data["seconds"])] if data.get("seconds", 0) >= 0.1 else []
         if usage:
             self.tokens += usage["input"] + usage["output"]
@@ -145,43 +154,40 @@ class Story:
         yield (
             "←",
             colour,
-            styled((f"{name} ", colour), (outcome, f"bold {colour}"), (" · ".join([shown, *took]), "dim")),
+            styled(
+                (f"{name} ", colour), (outcome, f"bold {colour}"), (" · ".join(filter(None, [shown, *took])), "dim")
+            ),
         )
 
-    def _judged(self, data: dict[str, Any], content: dict[str, Any]) -> Told:
+    def _judged(self, data: Fields, content: Fields) -> Told:
         action, by = data["action"], data["by"].replace(":", " ", 1)
         sure = f" (confidence {data['confidence']:g})" if "confidence" in data else ""
         colour, why = COLOURS.get(action, ""), self._cut(content.get("why", ""), 400)
         if by != "tool":  # Its wait says the same.
             yield "◇", colour, styled((f"{by} {VERDICTS.get(action, action)}{sure}", colour), why and f"  {why}")
 
-    def _opened(self, data: dict[str, Any], content: dict[str, Any]) -> Told:
+    def _opened(self, data: Fields, content: Fields) -> Told:
         yield (
             "?",
             "yellow",
             styled((f"w{self._seq} {data['kind']}  ", "yellow"), self._cut(content.get("why", ""), 400)),
         )
 
-    def _closed(self, data: dict[str, Any], content: dict[str, Any]) -> Told:
+    def _closed(self, data: Fields, content: Fields) -> Told:
         outcome, colour = data["outcome"].replace("_", " "), COLOURS.get(data["outcome"], "dim")
         by = f" by {content['by']}" if "by" in content else ""
         said = "".join(f"  {self._cut(content[key], 400)}" for key in ("value", "note") if key in content)
         yield "◇", colour, styled((f"w{data['wait']} {outcome}{by}", colour), said)
 
-    def _cancelled(self, data: dict[str, Any], content: dict[str, Any]) -> Told:
+    def _cancelled(self, data: Fields, content: Fields) -> Told:
         yield "!", "yellow", styled(("cancelled" + (f" by {content['by']}" if "by" in content else ""), "yellow"))
 
-    def _undoing(self, data: dict[str, Any], content: dict[str, Any]) -> Told:
+    def _undoing(self, data: Fields, content: Fields) -> Told:
         yield "«", "bold blue", styled((f"undo to event {data['to']}" if data["to"] else "undo everything", "bold"))
 
-    def _ended(self, data: dict[str, Any], content: dict[str, Any]) -> Told:
-        if self._answers and data["status"] != "done":
-            colour = COLOURS.get(data["status"], "dim")
-            yield (
-                "■",
-                colour,
-                styled((f"the turn {data['status']}  ", colour), self._cut(content.get("error", ""), 400)),
-            )
+    def _ended(self, data: Fields, content: Fields) -> Told:
+        if self._answers and data["status"] == "failed":
+            yield "■", "red", styled(("the turn failed  ", "red"), self._cut(content.get("error", ""), 400))
 
 
 def pictured(value: Any) -> Any:

@@ -30,7 +30,9 @@ def arguments(args: Any, limit: int | None = None) -> str:
 
     def spell(value: Any) -> str:
         text = json.dumps(value, ensure_ascii=False)
-        return text[: limit - 1] + "…" if limit and len(text) > limit else text
+        text = text[: limit - 1] + "…" if limit and len(text) > limit else text
+        # Stricter than prose: not even a character of no width may hide in what is approved.
+        return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
     if not isinstance(args, dict):
         return f"({spell(args)})"

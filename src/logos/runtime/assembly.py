@@ -58,7 +58,8 @@ def assemble(settings: Settings, plugins: Iterable[Supplied]) -> list[Supplied]:
     offered: set[str] = set()
     while ready := [p for p in pending if not p.missing and offered.issuperset(p.manifest.requires)]:
         ordered += ready
-        pending = [plugin for plugin in pending if plugin not in ready]
+        placed = {plugin.recipe.name for plugin in ready}
+        pending = [plugin for plugin in pending if plugin.recipe.name not in placed]
         for plugin in ready:
             offered |= {plugin.recipe.name, *(tool.name for tool in plugin.manifest.tools)}
     for plugin in pending:

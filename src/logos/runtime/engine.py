@@ -25,6 +25,7 @@ from logos.store import Delivery, Store
 
 TICK_SECONDS: Final = 0.025
 WATCH_TICKS: Final = 8  # Between looks at plugins' files.
+RELOAD_SECONDS: Final = 10.0
 PREVIEWS: Final = 4096  # Kept for an observer that has not read them. Older ones are dropped, and counted.
 DELTA: Final = "stream.delta"
 
@@ -76,11 +77,18 @@ class Engine:
     async def supply(self, blueprint: Blueprint, *, known: bool = True) -> Supply:
         supply = self._supplies.get(blueprint) or Supply(blueprint, self.store, self._loader)
         self._supplies[blueprint] = supply
-        await self.refresh(supply)
+        await self._renew(supply)
         self._agents.add(supply.name)
         if known:
             self.known.setdefault(supply.name, supply)
         return supply
+
+    async def _renew(self, supply: Supply) -> None:
+        """Take up edits and changes, but rather go on with the old plugins than wait long for new ones."""
+        if not supply.is_loaded:
+            await self.refresh(supply)
+        elif supply.lock.locked() or supply.changes.catch_up() or supply.is_stale:
+            await asyncio.wait([self._spawn(self.refresh(supply))], timeout=RELOAD_SECONDS - supply.reloading_seconds)
 
     async def refresh(self, supply: Supply) -> None:
         before = getattr(supply, "roster", None)
@@ -89,6 +97,8 @@ class Engine:
             self.resupplied(supply)
 
     def resupplied(self, supply: Supply) -> None:
+        for name in self.worker.stalled:
+            self.worker.want(name)
         self.worker.stalled.clear()
         if supply.name in self.served:
             self.worker.revive(self.served)
@@ -100,7 +110,7 @@ class Engine:
         """The agent for a session that came without one: ours of that name, its file, or what its log says."""
         supply = self.bound.get(session.name) or self.known.get(session.state.agent)
         if supply:
-            await self.refresh(supply)
+            await self._renew(supply)
             return supply
         spec, version = session.roster.spec, session.state.version
         try:
@@ -221,7 +231,7 @@ class Engine:
         """Have the next look at the plugins read their log, as it does after another process has written."""
         self._news = True
 
-    def _spawn(self, work: Any) -> None:
+    def _spawn(self, work: Any) -> asyncio.Task[Any]:
         def done(task: asyncio.Task[Any]) -> None:
             self._tasks.discard(task)
             if not task.cancelled() and (error := task.exception()):
@@ -230,6 +240,7 @@ class Engine:
         task = self._loop.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(done)
+        return task
 
     def _open_receipts(self) -> set[str]:
         sessions = map(functools.partial(load, self.store), (row.name for row in self.store.sessions(status="running")))

@@ -11,6 +11,7 @@ from hashlib import sha256
 from typing import Any, Final
 
 import msgspec
+from msgspec.structs import replace
 
 from logos.config.plugins import COMMAND_BRIDGE, MCP_BRIDGE, Source
 from logos.events.errors import UsageError
@@ -36,6 +37,7 @@ class Loaded:
     supplied: Supplied
     restarts: int
     stamps: list[Any]
+    hosted: Hosted | InlineHost | None = None
     error: str = ""  # Why its newest code is not the one that serves.
 
     @property
@@ -109,7 +111,15 @@ class Loader:
         if read(manifest.files) != code and manifest.files:
             seen = []  # It was saved again while it loaded.
         version = self._install(digest(recipe, code, restarts), hosted, manifest)
-        return Loaded(source, Supplied(recipe, manifest, version), restarts, seen)
+        return Loaded(source, Supplied(recipe, manifest, version), restarts, seen, self.site.plugins[version])
+
+    def restore(self, plugin: Loaded) -> bool:
+        """Install a plugin's code again if the site let it go while it was not on offer. True if it had."""
+        if not (isinstance(plugin.hosted, Hosted) and plugin.hosted.retiring):
+            return False
+        version = self._install(plugin.supplied.version, Hosted(plugin.hosted.launch), plugin.supplied.manifest)
+        plugin.supplied, plugin.hosted = replace(plugin.supplied, version=version), self.site.plugins[version]
+        return True
 
     def _launch(self, source: Source, secrets: dict[str, str]) -> Launch:
         recipe = source.recipe
@@ -122,7 +132,9 @@ class Loader:
             environ["LOGOS_TTY"] = "1"
         env = {name: os.environ[name] for name in recipe.env if name in os.environ} | source.env
         path = [os.path.abspath(entry) for entry in sys.path] + [recipe.cwd]
-        launch = Launch(recipe, self.site.book.folder, self._private, path, sys.argv[:], environ | source.env, env, secrets)
+        launch = Launch(
+            recipe, self.site.book.folder, self._private, path, sys.argv[:], environ | source.env, env, secrets
+        )
         launch.idle_seconds = IDLE_SECONDS
         if recipe.module in BRIDGES:
             launch.environ, launch.idle_seconds = environ, BRIDGE_IDLE_SECONDS

@@ -51,3 +51,5 @@ async def change_plugins(engine: Engine, agent: Blueprint, type: str, name: str,
     await supply.change(engine.clock(), type, name, source)
     engine.resupplied(supply)
     engine.notice()
+    for observer in engine.observers.get(supply.changes.session, ()):
+        observer.woken.set()

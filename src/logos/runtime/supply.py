@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 
 import msgspec
 from msgspec.structs import replace
@@ -34,6 +35,15 @@ class Supply:
         self.loaded: dict[str, Loaded] = {}
         self.lock = asyncio.Lock()
         self._applied = -1
+        self._reloading_since: float | None = None
+
+    @property
+    def is_loaded(self) -> bool:
+        return self._applied >= 0
+
+    @property
+    def reloading_seconds(self) -> float:
+        return 0.0 if self._reloading_since is None else time.monotonic() - self._reloading_since
 
     @property
     def is_stale(self) -> bool:
@@ -42,22 +52,20 @@ class Supply:
     async def refresh(self) -> None:
         """Load what is new or edited. After the first time, a plugin that fails leaves its old version serving."""
         async with self.lock:
-            first = self._applied < 0
+            first = not self.is_loaded
             self.changes.catch_up()
             if not self.is_stale:
                 return
             applied, sources = self.changes.seq, self._sources()
             self._loader.prepare(sources.values())
+            self._reloading_since = time.monotonic()
             results = await asyncio.gather(*(self._load(s, first) for s in sources.values()), return_exceptions=True)
+            self._reloading_since = None
             loaded = dict(zip(sources, map(unwrap, results), strict=True))
             try:
                 self._publish(loaded)
-            except UsageError as error:
-                if first:
-                    raise
-                logger.warning("%s The agent keeps the plugins that it had.", error)
-                for plugin in self.loaded.values():
-                    plugin.stamps = stamps(plugin.supplied.manifest.files)
+            except UsageError:
+                self._publish(self._without_clashes(loaded, first))
             if first and not any(source.logged for source in self.blueprint.sources):
                 verify(self.roster)
             self._applied = applied
@@ -79,22 +87,33 @@ class Supply:
         known = old.supplied if old else source.logged
         if gone and known:
             return Loaded(source, replace(known, version=""), restarts, stamps(known.manifest.files))
+        seen = stamps(known.manifest.files) if known else []  # Before loading, so that no later save is missed.
         try:
             again = old if old and (old.restarts != restarts or old.is_edited) else None
             new = await self._loader.load(source, self._secrets, restarts, again)
         except UsageError as error:
             if first and not (known or gone) and source.recipe.module not in BRIDGES:
                 raise
-            serving = old and old.supplied.version and not old.supplied.missing
-            logger.warning("%s %s", error, "The old version keeps serving." if serving else "It is set aside.")
-            manifest = known.manifest if known else Manifest()
-            supplied = old.supplied if old and serving else Supplied(source.recipe, manifest, "failed", str(error))
-            return Loaded(source, supplied, restarts, stamps(manifest.files))
+            failed = Supplied(source.recipe, known.manifest if known else Manifest(), "")
+            return rejected(Loaded(source, failed, restarts, seen), old, error)
         for tool, why in new.supplied.manifest.skipped.items():
             logger.warning("The tool %s of %s is set aside: %s", tool, name, why)
         if gone:
             new.supplied = replace(new.supplied, version="")
         return new
+
+    def _without_clashes(self, loaded: dict[str, Loaded], first: bool) -> dict[str, Loaded]:
+        """A name stays with the plugin that had it. Only the newcomer is rejected, and other changes go ahead."""
+        kept = {name: old for name, old in self.loaded.items() if name in loaded and is_serving(old.supplied)}
+        for name, new in loaded.items():
+            try:
+                self._assemble({key: p.supplied for key, p in (kept | {name: new}).items()}, self.changes.removed)
+            except UsageError as error:
+                if first and name not in self.changes.added:
+                    raise
+                new = rejected(new, kept.get(name), error)
+            kept[name] = new
+        return {name: kept[name] for name in loaded}
 
     def _assemble(self, plugins: dict[str, Supplied], removed: set[str]) -> list[Supplied]:
         gone = "The plugin {0} was removed. Bring it back with `logos plugins add`."
@@ -103,9 +122,11 @@ class Supply:
 
     def _publish(self, loaded: dict[str, Loaded]) -> None:
         plugins = self._assemble({name: plugin.supplied for name, plugin in loaded.items()}, self.changes.removed)
+        settings = self.blueprint.settings
+        settings = replace(settings, instructions=self.secrets.redact(settings.instructions))
         self.loaded, self.roster = (
             loaded,
-            Roster(Spec(self.blueprint.settings, plugins, self.blueprint.origin)),
+            Roster(Spec(settings, plugins, self.blueprint.origin)),
         )
 
     def amend(self, hosted: Hosted, offered: Manifest) -> bool:
@@ -138,9 +159,14 @@ class Supply:
             if new:
                 self.loaded[name] = new
         await self.refresh()
+        if type == Type.PLUGIN_RESTARTED and (error := self.loaded[name].error):
+            raise UsageError(error)
 
     def _entries(self, type: str, name: str, new: Supplied | None) -> list[tuple[str, str, object]]:
-        plugins = {name: plugin.supplied for name, plugin in self.loaded.items()} | self.changes.added
+        plugins = {name: plugin.supplied for name, plugin in self.loaded.items()}
+        for key, added in self.changes.added.items():  # Ours is the newer if its code has been edited since.
+            if not ((ours := plugins.get(key)) and ours.recipe == added.recipe and ours.version):
+                plugins[key] = added
         removed = self.changes.removed
         present = plugins.keys() - removed
         if new and name in present:
@@ -163,6 +189,21 @@ class Supply:
             (type, name, msgspec.to_builtins(new)),
             *((Type.PLUGIN_OFFERED, other, None) for other in after if other not in before),
         ]
+
+
+def is_serving(plugin: Supplied) -> bool:
+    return bool(plugin.version) and not plugin.missing
+
+
+def rejected(new: Loaded, old: Loaded | None, error: UsageError) -> Loaded:
+    """What the agent has in place of a version that cannot be used, until its code is saved again."""
+    serving = old.supplied if old and is_serving(old.supplied) else None
+    why = f"{error} {'The old version keeps serving.' if serving else 'It is set aside.'}"
+    logger.warning("%s", why)
+    supplied = serving or replace(new.supplied, version="failed", missing=str(error))
+    files = supplied.manifest.files
+    seen = new.stamps if files == new.supplied.manifest.files else stamps(files)
+    return Loaded(new.source, supplied, new.restarts, seen, why)
 
 
 def unwrap(result: Loaded | BaseException) -> Loaded:

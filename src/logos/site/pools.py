@@ -3,6 +3,7 @@
 import itertools
 import signal
 import time
+from collections.abc import Collection
 from typing import Final
 
 from logos.events.spec import Manifest
@@ -28,11 +29,23 @@ class Hosted:
         self.manifest = Manifest()
         self.pools = {shared: Pool(self, shared) for shared in (False, True)}
         self.retiring = False
+        self.outlasts: list[Hosted] = []  # Those that must have left before it is torn down.
 
     @property
     def stays(self) -> bool:
         """Whether it has state in memory or work of its own, and so must not be stopped for being idle."""
         return self.manifest.processes == 1 or self.manifest.sensor
+
+    @property
+    def is_active(self) -> bool:
+        return any(pool.size or pool.calls for pool in self.pools.values())
+
+    def dependents(self, among: Collection["Hosted"]) -> list["Hosted"]:
+        """Those that require it, directly or through one another."""
+        found = [self]
+        for base in found:
+            found += [other for other in among if other.depends_on(base) and other not in found]
+        return found[1:]
 
     def depends_on(self, other: "Hosted") -> bool:
         return not {other.name, *(tool.name for tool in other.manifest.tools)}.isdisjoint(self.manifest.requires)

@@ -141,10 +141,13 @@ class Site:
 
     def keep(self, versions: Collection[str]) -> None:
         """Retire every other plugin, once its running calls have finished."""
-        for version in self.plugins.keys() - versions:
-            if isinstance(plugin := self.plugins[version], Hosted):
-                plugin.retiring = True
-                del self.plugins[version]
+        unwanted = [version for version in self.plugins.keys() - versions if isinstance(self.plugins[version], Hosted)]
+        leaving = [plugin for plugin in map(self.plugins.pop, unwanted) if isinstance(plugin, Hosted)]
+        among = {*leaving, *(pool.plugin for pool in self._pools.values() if pool.plugin.retiring)}
+        among = {plugin for plugin in among if plugin.manifest.requires}
+        for plugin in leaving:
+            plugin.retiring = True
+            plugin.outlasts = [other for other in plugin.dependents(among) if plugin not in other.dependents(among)]
 
     def forgive(self) -> None:
         for pool in self._pools.values():
@@ -171,10 +174,9 @@ class Site:
             elif len(pool.calls) > pool.size and (not pool.size or not pool.shared):
                 self._balance_soon()
             if plugin.retiring and not pool.calls:
-                others = (p.plugin for p in pools if p.plugin is not plugin and p.plugin.retiring and p.size)
                 if not pool.size:
                     self._pools.pop(pool.key, None)
-                elif not any(other.depends_on(plugin) and not plugin.depends_on(other) for other in others):
+                elif not any(other.is_active for other in plugin.outlasts):
                     self._dismiss(pool)
 
     def _balance_soon(self) -> None:
@@ -263,6 +265,7 @@ class Site:
         inline = [plugin for plugin in self.plugins.values() if isinstance(plugin, InlineHost)]
         await asyncio.gather(*(plugin.close(CLOSE_SECONDS) for plugin in inline))
         deadline = time.monotonic() + CLOSE_SECONDS
+        self.keep(())
         for pool in self._pools.values():
             pool.plugin.retiring, pool.calls = True, set()
         while self._channel and any(p.ready for p in self._pools.values()) and time.monotonic() < deadline:

@@ -1,0 +1,76 @@
+"""A sample of each scenario of bench/crashes.py, and the demo: real processes, real SIGKILL."""
+
+import re
+import sys
+
+import pytest
+from support import DATA, ROOT
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmark finds processes by their titles")
+
+
+def sample(scripts, scenario):
+    """The counts that it prints. It fails by itself if anything was repeated, lost, disturbed or left behind."""
+    done = scripts.run(ROOT / "bench/crashes.py", scenario, "--sample")
+    assert done.returncode == 0, done.stdout + done.stderr
+    return {what: int(count) for count, what in re.findall(r"^ +(\d+)  (.+)$", done.stdout, re.MULTILINE)}
+
+
+def kills(counts):
+    return sum(count for what, count in counts.items() if what.startswith("kills"))
+
+
+def test_a_worker_killed_at_any_of_four_points_finishes_with_no_probe_or_person(scripts):
+    counts = sample(scripts, "points")
+    assert (kills(counts), counts["sessions"], counts["payments"]) == (4, 4, 8)
+
+
+def test_killing_any_process_or_all_at_once_repeats_nothing(scripts):
+    counts = sample(scripts, "kills")
+    assert kills(counts) == 10
+    assert counts["doubts without a probe"] > 0
+
+
+def test_a_tool_that_exits_segfaults_hangs_or_exhausts_its_memory_disturbs_nobody(scripts):
+    counts = sample(scripts, "faults")
+    assert (counts["faults"], counts["disturbed"]) == (4, 0)
+
+
+def test_killing_the_router_loses_repeats_and_misdelivers_nothing(scripts):
+    counts = sample(scripts, "router")
+    assert (kills(counts), counts["payments"]) == (4, 200)
+
+
+@pytest.mark.skipif(not (DATA / "tau-bench").is_dir(), reason="the tau-bench data is not here")
+def test_the_airline_killed_throughout_ends_as_unbroken_and_undoes_to_its_original(scripts):
+    counts = sample(scripts, "airline")
+    assert kills(counts) > 0
+    assert counts["writes"] > 0
+
+
+def test_of_100_claims_to_a_name_from_four_processes_one_wins(scripts):
+    counts = sample(scripts, "claims")
+    assert (counts["winners"], counts["refused by name"]) == (1, 99)
+
+
+def test_observers_in_separate_runtimes_see_providers_come_and_go_in_one_order(scripts):
+    assert sample(scripts, "order")["changes seen by each"] == 400
+
+
+def test_the_benchmark_fails_when_a_call_in_doubt_is_simply_made_again(scripts):
+    scripts.write(
+        "careless.py",
+        f"""
+        import sys
+        sys.path.insert(0, {str(ROOT / "bench")!r})
+        import crashes
+        from logos.sdk import receipts
+
+        receipts.close = lambda *args, **options: receipts.Finding("never_ran")
+        crashes.POINTS = crashes.POINTS[:1]
+        sys.exit(crashes.main())
+        """,
+    )
+    done = scripts.run("careless.py", "points", "--sample")
+    assert done.returncode == 1
+    assert "FAILED (repeated" in done.stdout
