@@ -137,7 +137,14 @@ TOOLS = """
         while what == "hotel":
             time.sleep(1)
 """
-UNDO = "from logos import Runtime; import asyncio\nasync def main():\n async with Runtime() as rt: await rt.undo('s')\nasyncio.run(main())"
+UNDO = """
+import asyncio
+from logos import Runtime
+async def main():
+    async with Runtime() as rt:
+        await rt.undo("s")
+asyncio.run(main())
+"""
 
 
 async def test_an_undo_killed_halfway_goes_on_in_another_process_and_repeats_nothing(scripts, ledger):
