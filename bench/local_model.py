@@ -1,4 +1,4 @@
-"""Scores the embedded model on file tasks and plain questions, each run through `Agent.run`.
+"""Scores the embedded model on file tasks and plain questions, each in a session and a folder of its own.
 
 python bench/local_model.py [--model local:REPO] [--tasks bench/local_model_dev.toml]
 """
@@ -41,42 +41,36 @@ def faults(task, files, root, answer, calls):
     return found
 
 
-async def calls_in(log, session):
-    """The tool calls that a session's models asked for."""
-    async with Runtime(log) as runtime:
-        events = [event async for event in runtime.events(session)]
-    replies = [event.content for event in events if isinstance(event.content, dict)]
-    return [call["name"] for reply in replies for call in reply.get("calls", ())]
+async def attempt(runtime, model, task, files, root):
+    lay_out(root, files)
+    agent = Agent(root.name, model=model, tools=[Plugin("files", root=str(root))], budget=Budget(steps=8))
+    result = await runtime.run(agent, task["prompt"])
+    requests = [event async for event in runtime.events(result.session) if event.type == "call.requested"]
+    calls = [f"{event.data['name']}({event.content['args']})" for event in requests if event.data["kind"] == "tool"]
+    if result.status != "done":
+        return [f"{result.status}: {result.error}"], calls, ""
+    return faults(task, files, root, result.output, calls), calls, result.output
 
 
-def attempt(model, task, files):
-    with tempfile.TemporaryDirectory() as folder:
-        root, log = Path(folder, "files"), Path(folder, "log.db")
-        lay_out(root, files)
-        agent = Agent("bench", model=model, tools=[Plugin("files", root=str(root))], budget=Budget(steps=8))
-        result = agent.run(task["prompt"], log=log)
-        calls = asyncio.run(calls_in(log, result.session))
-        if result.status != "done":
-            return [f"{result.status}: {result.error}"], calls, ""
-        return faults(task, files, root, result.output, calls), calls, result.output
-
-
-def main():
+async def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--model", default="local")
     parser.add_argument("--tasks", type=Path, default=Path(__file__).with_name("local_model_tasks.toml"))
     options = parser.parse_args()
     suite = tomllib.loads(options.tasks.read_text())
     scores, began = collections.defaultdict(list), time.monotonic()
-    for task in suite["task"]:
-        wrong, calls, answer = attempt(options.model, task, suite["files"])
-        scores[task["kind"]].append(not wrong)
-        print("WRONG" if wrong else "right", task["prompt"])
-        print(f"      {calls} {answer!r}", *wrong, sep="\n      ", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        async with Runtime(Path(folder, "log.db")) as runtime:  # One for all, so that the model is loaded once.
+            for number, task in enumerate(suite["task"]):
+                root = Path(folder, f"task-{number}")
+                wrong, calls, answer = await attempt(runtime, options.model, task, suite["files"], root)
+                scores[task["kind"]].append(not wrong)
+                print("WRONG" if wrong else "right", task["prompt"])
+                print("", *calls, repr(answer), *wrong, sep="      ", flush=True)
     print(", ".join(f"{kind} {sum(marks)}/{len(marks)}" for kind, marks in scores.items()))
     right = sum(map(sum, scores.values()))
     print(f"{right} of {len(suite['task'])} right in {time.monotonic() - began:.0f} s")
 
 
 if __name__ == "__main__":
-    main()
+    asyncio.run(main())

@@ -1,7 +1,7 @@
 import os
 
 import pytest
-from support import Ledger, Scripts
+from support import CommandLine, Ledger, Scripts
 
 # Every test starts Python processes, which would otherwise compile the whole package each time.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -29,6 +29,11 @@ def scripts(tmp_path):
     running = Scripts(tmp_path)
     yield running
     running.stop()
+
+
+@pytest.fixture
+def cli(capfd, monkeypatch):
+    return CommandLine(capfd, monkeypatch)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -122,3 +122,23 @@ class Scripts:
             if process.poll() is None:
                 kill_tree(process.pid)
             process.communicate() if process.returncode is None else None
+
+
+class CommandLine:
+    """The command line without a process of its own, which is most of what a call costs. Its plugins have theirs."""
+
+    def __init__(self, capfd, monkeypatch):
+        self._capfd, self._monkeypatch = capfd, monkeypatch
+
+    def __call__(self, *args):
+        from logos.cli.app import execute
+
+        self._monkeypatch.setattr(sys, "argv", ["logos", *map(str, args)])
+        self._capfd.readouterr()
+        status = execute(sys.argv[1:])
+        return subprocess.CompletedProcess(args, status, *self._capfd.readouterr())
+
+    def json(self, *args):
+        done = self(*args, "--json")
+        assert done.stdout, done.stderr
+        return json.loads(done.stdout)

@@ -1,14 +1,12 @@
-"""The command line, as real processes with no terminal."""
+"""The command line, with no terminal."""
 
 import json
 import os
 import shlex
 import signal
 import subprocess
-import threading
 
 import pytest
-from providers import Provider, Say
 from support import family, is_alive, kill_tree, until
 
 # The model's prompt is its plan: a JSON list of [tool, args], or else words to repeat. It answers with the last result.
@@ -99,21 +97,21 @@ def lines(text):
     return [json.loads(line) for line in text.splitlines()]
 
 
-def test_the_answer_alone_goes_to_stdout_and_a_named_run_is_safe_to_repeat(shop, ledger):
-    first, again = (shop.logos("run", plan(pay("A7")), "--session", "s") for _ in range(2))
+def test_the_answer_alone_goes_to_stdout_and_a_named_run_is_safe_to_repeat(shop, cli, ledger):
+    first, again = (logos("run", plan(pay("A7")), "--session", "s") for logos in (shop.logos, cli))
 
     assert [(done.returncode, done.stdout) for done in (first, again)] == [(0, "paid A7\n")] * 2
     assert ledger.lines == ["pay A7"]
     assert '→ pay(order="A7")' in first.stderr and "done · 2 steps" in first.stderr and "$0." in first.stderr
     assert "\x1b" not in first.stderr
 
-    sent = shop.json("send", "s", "- a list item")
+    sent = cli.json("send", "s", "- a list item")
     assert (sent["session"], sent["status"], sent["output"], sent["waits"]) == ("s", "done", "- a list item", [])
     assert sent["usage"].keys() == {"steps", "tokens", "usd"} and sent["usage"]["steps"] == 3
-    assert [event["seq"] for event in lines(shop.logos("show", "s", "--json").stdout)] == [*range(1, sent["seq"] + 1)]
+    assert [event["seq"] for event in lines(cli("show", "s", "--json").stdout)] == [*range(1, sent["seq"] + 1)]
 
 
-def test_flags_bring_the_prompt_from_stdin_with_pictures_and_vars(shop, tmp_path):
+def test_flags_bring_the_prompt_from_stdin_with_pictures_and_vars(shop, cli, tmp_path):
     (tmp_path / "logos.toml").unlink()
     (tmp_path / "dot.png").write_bytes(b"\x89PNG\r\n\x1a\n")
     (tmp_path / "prompt").write_text("héllo\r\n", encoding="utf-16")
@@ -122,12 +120,12 @@ def test_flags_bring_the_prompt_from_stdin_with_pictures_and_vars(shop, tmp_path
         result = shop.json("run", "-", *flags, "--image", "dot.png", "--var", "a=b=7", "--var", "n:=7", stdin=prompt)
 
     assert result["output"] == "héllo with a picture"
-    assert json.loads(shop.json("send", "s", plan(("echo", {})))["output"]) == {"a": "b=7", "n": 7}
+    assert json.loads(cli.json("send", "s", plan(("echo", {})))["output"]) == {"a": "b=7", "n": 7}
 
 
-def test_the_printed_command_approves_from_another_process_and_folder(shop, ledger, tmp_path):
+def test_the_printed_command_approves_from_another_process_and_folder(shop, cli, ledger, tmp_path):
     log = tmp_path / "my logs" / "it's.db"
-    waiting = shop.logos("run", plan(refund("A7")), "--session=-a $(b) 'c'", "--log", log)
+    waiting = cli("run", plan(refund("A7")), "--session=-a $(b) 'c'", "--log", log)
     assert (waiting.returncode, waiting.stdout, ledger.lines) == (3, "", [])
     assert "+refunded A7" in waiting.stderr
 
@@ -138,34 +136,54 @@ def test_the_printed_command_approves_from_another_process_and_folder(shop, ledg
     assert "approved by ada" in done.stderr
 
 
-def test_each_kind_of_wait_is_closed_by_its_command(shop, ledger):
+def test_each_kind_of_wait_is_closed_by_its_command(shop, cli, ledger):
     shop.write("logos.toml", CONFIG + "[budget]\nsteps = 2")
     question = "ask_user", {"question": "Which order?"}
-    [wait] = shop.json("run", plan(refund("A7"), question), "--session", "s")["waits"]
+    [wait] = cli.json("run", plan(refund("A7"), question), "--session", "s")["waits"]
     assert (wait["kind"], wait["tool"], wait["args"]) == ("approval", "refund", {"order": "A7"})
 
-    denied = shop.logos("deny", "s", wait["id"], "--by", "bo", "--note", "too late")
+    denied = cli("deny", "s", wait["id"], "--by", "bo", "--note", "too late")
     assert denied.returncode == 3 and "denied by bo  too late" in denied.stderr and "Which order?" in denied.stderr
-    assert [wait["kind"] for wait in shop.json("answer", "s", "B8")["waits"]] == ["budget"]
-    assert shop.json("approve", "s", "--amount", "1")["output"] == "B8"
+    assert [wait["kind"] for wait in cli.json("answer", "s", "B8")["waits"]] == ["budget"]
+    assert cli.json("approve", "s", "--amount", "1")["output"] == "B8"
     assert ledger.lines == []
 
 
-def test_resume_finishes_a_session_killed_during_a_model_call_and_repeats_nothing(shop, ledger):
-    with Provider() as provider:
-        provider.script(Say(calls=[pay("A7")]), Say("Never fin", stall=2, release=threading.Event()), Say("Paid."))
-        env = os.environ | {"OPENAI_BASE_URL": f"{provider.url}/v1", "OPENAI_API_KEY": "test"}
-        running = shop.start("-m", "logos", "run", "Pay.", "--model", "openai-chat:some-model", env=env)
-        provider.wait_for(lambda: len(provider.requests) == 2)
-        kill_tree(running.pid)
+@pytest.mark.parametrize(
+    ("start", "again"),
+    [(("-m", "logos", "run", "Pay.", "--model", "job.py"), ("-m", "logos", "resume")), (["job.py"], ["job.py"])],
+    ids=["by resume", "by running the script again"],
+)
+def test_a_session_killed_during_a_model_call_is_finished_and_repeats_no_completed_call(shop, ledger, start, again):
+    job = """
+        from logos import Agent, Reply, ToolCall, model
+        from shop import hold, note, pay
 
-        resumed = shop.logos("resume", env=env)
+        @model
+        def thinker(messages):
+            if messages[-1].role == "user":
+                note("model: call")
+                return Reply(calls=[ToolCall("pay", {"order": "A7"})])
+            note("model: answer")
+            hold()
+            return Reply(f"I {messages[-1].text}.")
 
-        assert (resumed.returncode, resumed.stdout) == (0, "Paid.\n")
-        assert (ledger.lines, len(provider.requests), provider.refused) == (["pay A7"], 3, [])
+        if __name__ == "__main__":
+            print(Agent(model=thinker, tools=[pay]).run("Pay.", session="s").output)
+    """
+    shop.write("job.py", job)
+    running = shop.start(*start)
+    until(lambda: "model: answer" in ledger.lines)
+    kill_tree(running.pid)
+    shop.write("go", "")
+
+    done = shop.run(*again)
+
+    assert (done.returncode, done.stdout) == (0, "I paid A7.\n")
+    assert ledger.lines == ["model: call", "pay A7", "model: answer", "model: answer"]
 
 
-def test_resume_takes_every_unfinished_session_and_lists_those_it_cannot(shop, ledger, tmp_path):
+def test_resume_takes_every_unfinished_session_and_lists_those_it_cannot(shop, cli, ledger, tmp_path):
     shop.write("other.toml", CONFIG)
     flags = {"doubt": (), "broken": ("-c", "other.toml"), "owned": ()}
     running = {
@@ -177,8 +195,8 @@ def test_resume_takes_every_unfinished_session_and_lists_those_it_cannot(shop, l
     kill_tree(running["broken"].pid)
     shop.write("other.toml", "modle = 1")
 
-    diagnosis = shop.json("doctor")
-    resumed = shop.logos("resume", "--json")
+    diagnosis = cli.json("doctor")
+    resumed = cli("resume", "--json")
 
     assert {fix for finding in diagnosis["findings"] for fix in finding.get("fix", ())} == {
         "logos resume doubt",
@@ -188,33 +206,33 @@ def test_resume_takes_every_unfinished_session_and_lists_those_it_cannot(shop, l
     assert (resumed.returncode, results.keys()) == (1, {"doubt", "broken"})
     assert "modle" in results["broken"]["error"] and "owned is being run by another process" in resumed.stderr
     happened, _ = commands(resumed.stderr)
-    assert shop.json(*happened[:-1], "12.50")["output"] == "12.50"
+    assert cli.json(*happened[:-1], "12.50")["output"] == "12.50"
 
     follower = shop.start("-m", "logos", "show", "owned", "--follow")
     assert "session owned" in follower.stdout.readline()
-    assert shop.logos("cancel", "owned").returncode == 0
+    assert cli("cancel", "owned").returncode == 0
     assert (running["owned"].wait(), follower.wait()) == (1, 0)
     assert "cancelled by" in follower.stdout.read()
     assert len(ledger.lines) == 3
 
-    assert [found["session"] for found in shop.json("ls", "--status", "running")] == ["broken"]
+    assert [found["session"] for found in cli.json("ls", "--status", "running")] == ["broken"]
 
 
-def test_undo_lists_its_plan_and_reports_an_inverse_that_fails(shop, ledger, tmp_path):
-    shop.json("run", plan(pay("A"), pay("B")), "--session", "s")
-    second, _ = shop.json("undo", "s", "--dry-run")["undo"]["undone"]
+def test_undo_lists_its_plan_and_reports_an_inverse_that_fails(shop, cli, ledger, tmp_path):
+    cli.json("run", plan(pay("A"), pay("B")), "--session", "s")
+    second, _ = cli.json("undo", "s", "--dry-run")["undo"]["undone"]
     assert ledger.lines == ["pay A", "pay B"]
 
-    done = shop.logos("undo", "s", "--to", second["seq"] - 1)
+    done = cli("undo", "s", "--to", second["seq"] - 1)
     assert done.returncode == 0 and done.stdout.startswith('undone: pay(order="B")')
 
     (tmp_path / "closed").touch()
-    failed = shop.logos("undo", "s")
+    failed = cli("undo", "s")
     assert failed.returncode == 1 and 'not undone: pay(order="A")' in failed.stdout and "closed" in failed.stderr
     assert ledger.lines == ["pay A", "pay B", "unpay B"]
 
 
-def test_sigterm_prints_the_command_that_resumes_and_leaves_no_process(shop, ledger, tmp_path):
+def test_sigterm_prints_the_command_that_resumes_and_leaves_no_process(shop, cli, ledger, tmp_path):
     running = shop.start("-m", "logos", "run", plan(pay("A7", slow=True)), "--log", "my.db")
     until(lambda: ledger.lines)
     processes = family(running.pid)
@@ -225,7 +243,7 @@ def test_sigterm_prints_the_command_that_resumes_and_leaves_no_process(shop, led
 
     [resume] = commands(err)
     assert running.returncode == 143 and "Traceback" not in err
-    assert (shop.json(*resume)["output"], ledger.lines) == ("paid A7", ["pay A7"])
+    assert (cli.json(*resume)["output"], ledger.lines) == ("paid A7", ["pay A7"])
 
 
 @pytest.mark.parametrize("module", ["cyclopts", "stuck"])
@@ -243,9 +261,9 @@ def test_ctrl_c_during_start_up_prints_the_same_command_again(shop, ledger, modu
     until(lambda: not any(is_alive(process.pid) for process in processes))
 
 
-def test_what_models_and_tools_write_stays_text(shop):
-    ran = shop.logos("run", plan(("echo", {"text": HOSTILE})), "--session", "[/red]")
-    outputs = [ran, shop.logos("show", "[/red]", "--full"), shop.logos("ls"), shop.logos("ls", "--json")]
+def test_what_models_and_tools_write_stays_text(shop, cli):
+    ran = cli("run", plan(("echo", {"text": HOSTILE})), "--session", "[/red]")
+    outputs = [ran, cli("show", "[/red]", "--full"), cli("ls"), cli("ls", "--json")]
 
     for done in outputs:
         assert "[bold red]x[/nothing]" in done.stdout and "[/red]" in done.stdout + done.stderr
@@ -269,12 +287,12 @@ def test_what_models_and_tools_write_stays_text(shop):
         ({}, "approve s", "There is no log"),
     ],
 )
-def test_bad_input_gets_a_short_error_that_names_the_cause(shop, monkeypatch, files, args, cause):
+def test_bad_input_gets_a_short_error_that_names_the_cause(shop, cli, monkeypatch, files, args, cause):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     for name, text in files.items():
         shop.write(name, text)
 
-    done = shop.logos(*args.split(), "--json")
+    done = cli(*args.split(), "--json")
 
     assert done.returncode == 2 and cause in json.loads(done.stdout)["error"]
     assert done.stderr.count("\n") == 1 and cause in done.stderr
@@ -290,14 +308,14 @@ def test_looking_makes_no_log_and_loads_no_heavy_library(shop, tmp_path):
     assert not (tmp_path / ".logos").exists()
 
 
-def test_emit_takes_json_once_for_each_key_and_ls_lists_the_newest_first(shop):
+def test_emit_takes_json_once_for_each_key_and_ls_lists_the_newest_first(shop, cli):
     shop.write("event.json", '{"door": "back"}')
-    shop.json("emit", "old", "door.opened", "--file", "event.json", "--key", "k")
-    shop.json("emit", "new", "door.opened")
-    shop.json("emit", "old", "door.opened", '{"door": "front"}', "--key", "k")
+    cli.json("emit", "old", "door.opened", "--file", "event.json", "--key", "k")
+    cli.json("emit", "new", "door.opened")
+    cli.json("emit", "old", "door.opened", '{"door": "front"}', "--key", "k")
 
-    assert [event["content"] for event in lines(shop.logos("show", "old", "--json").stdout)[1:]] == [{"door": "back"}]
-    listing = shop.logos("ls", "--limit", "1")
+    assert [event["content"] for event in lines(cli("show", "old", "--json").stdout)[1:]] == [{"door": "back"}]
+    listing = cli("ls", "--limit", "1")
     assert [line.split()[0] for line in listing.stdout.splitlines()] == ["SESSION", "new"]
     assert "--limit 0" in listing.stderr
 

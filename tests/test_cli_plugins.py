@@ -4,8 +4,8 @@ import json
 import sys
 
 import pytest
-from support import ROOT, until
-from test_cli import AGENT, CONFIG, pay, plan
+from support import ROOT
+from test_cli import AGENT, CONFIG, plan
 
 RAW = ROOT / "tests" / "servers" / "raw_plugin.py"
 
@@ -21,64 +21,72 @@ def problems(diagnosis):
     return [(found["area"], found["detail"]) for found in diagnosis["findings"] if found["status"] == "problem"]
 
 
-def test_a_session_that_waits_for_a_plugin_finishes_when_it_is_added(shop, ledger):
+def test_a_session_that_waits_for_a_plugin_finishes_when_it_is_added(shop, cli, ledger):
     shop.write("mail.py", "from logos import tool\n@tool(requires=['look'])\ndef mail():\n    return 'sent'")
     shop.write("logos.toml", 'model = "shop.py"\ntools = ["mail.py"]')
-    [wait] = shop.json("run", plan(("mail", {})), "--session", "s")["waits"]
+    [wait] = cli.json("run", plan(("mail", {})), "--session", "s")["waits"]
     assert wait["kind"] == "capability"
-    assert {area for area, _ in problems(shop.json("doctor"))} == {"plugin", "session"}
+    assert {area for area, _ in problems(cli.json("doctor"))} == {"plugin", "session"}
 
-    added = shop.json("plugins", "add", "raw", sys.executable, RAW)
+    added = cli.json("plugins", "add", "raw", sys.executable, RAW)
 
     assert added["plugin"]["tools"] == ["look", "pay", "put"]
     assert [(result["session"], result["output"]) for result in added["resumed"]] == [("s", "sent")]
-    assert shop.logos("plugins", "remove", "raw").returncode == 0
-    states = dict(line.split()[:2] for line in shop.logos("plugins").stdout.splitlines()[1:])
+    assert cli("plugins", "remove", "raw").returncode == 0
+    states = dict(line.split()[:2] for line in cli("plugins").stdout.splitlines()[1:])
     assert states == {"shop.py": "offered", "mail": "missing", "raw": "missing"}
 
 
-def test_a_running_agent_is_offered_a_plugin_added_from_another_process(shop, ledger, tmp_path):
+def test_a_running_agent_is_offered_a_plugin_added_from_another_process(shop, cli):
     greeter = """
         from logos import tool
         def plugin(word, times):
             return [tool(lambda: word * times, name="greet")]
     """
+    patient = """
+        import time
+        from logos import Reply, ToolCall, model
+        @model
+        def patient(messages, request):
+            if "greet" not in [tool.name for tool in request.tools]:
+                time.sleep(0.1)
+                return Reply(calls=[ToolCall("echo", {"text": str(len(messages))})])
+            return Reply("hihi") if messages[-1].text == "hihi" else Reply(calls=[ToolCall("greet")])
+    """
     shop.write("greeter.py", greeter)
-    running = shop.start("-m", "logos", "run", plan(pay("A", slow=True), ("greet", {})))
-    until(lambda: ledger.lines)
+    shop.write("patient.py", patient)
+    running = shop.start("-m", "logos", "run", "Greet me.", "--model", "patient.py")
+    assert any("→ echo" in line for line in running.stderr)
 
-    assert shop.logos("plugins", "add", "greeter.py", "--option", "word=hi", "--option", "times:=2").returncode == 0
+    assert cli("plugins", "add", "greeter.py", "--option", "word=hi", "--option", "times:=2").returncode == 0
 
-    while "4 tools" not in (line := running.stderr.readline()) and line:
-        pass
-    shop.logos("ls")  # More than the moment that it takes to notice.
-    (tmp_path / "go").touch()
-    assert running.communicate()[0] == "hihi\n"
+    out, err = running.communicate()
+    assert out == "hihi\n" and "4 tools" in err and "← greet hihi" in err
 
 
-def test_check_exits_1_for_a_plugin_that_breaks_the_protocol(scripts):
-    good = scripts.json("plugins", "check", f"{sys.executable} {RAW}")
-    bad = scripts.logos("plugins", "check", "--", sys.executable, "-u", RAW, "bad name")
+def test_check_exits_1_for_a_plugin_that_breaks_the_protocol(scripts, cli):
+    good = cli.json("plugins", "check", f"{sys.executable} {RAW}")
+    bad = cli("plugins", "check", "--", sys.executable, "-u", RAW, "bad name")
 
     assert good["ok"] and len(good["findings"]) > 5
     assert bad.returncode == 1 and "FAILED" in bad.stdout and "two words" in bad.stdout
 
 
-def test_doctor_names_every_fault_at_once(shop, monkeypatch, tmp_path):
-    healthy = shop.logos("doctor")
+def test_doctor_names_every_fault_at_once(shop, cli, monkeypatch, tmp_path):
+    healthy = cli("doctor")
     assert healthy.returncode == 0 and "No problems." in healthy.stdout and not (tmp_path / ".logos").exists()
 
     monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
     shop.write("logos.toml", 'model = "anthropic:some-model"\ntools = ["shop.py", "bad.py"]')
     shop.write("bad.py", "import no_such_thing")
-    shop.json("emit", "s", "note.made", json.dumps("x" * 3000))
+    cli.json("emit", "s", "note.made", json.dumps("x" * 3000))
     log = tmp_path / ".logos" / "log.db"
     log.chmod(0o644)
     with log.open("r+b") as file:
         file.seek(-4096, 2)
         file.write(b"\xff" * 4096)
 
-    sick = shop.logos("doctor", "--json")
+    sick = cli("doctor", "--json")
 
     diagnosis = json.loads(sick.stdout)
     found = dict(problems(diagnosis)[::-1])
@@ -87,7 +95,7 @@ def test_doctor_names_every_fault_at_once(shop, monkeypatch, tmp_path):
     assert any(fix.startswith("chmod go=") for finding in diagnosis["findings"] for fix in finding.get("fix", ()))
 
 
-def test_an_agent_diagnoses_itself_and_restarts_a_plugin_under_policy(shop, ledger):
+def test_an_agent_diagnoses_itself_and_restarts_a_plugin_under_policy(shop, cli, ledger):
     counter = """
         from logos import tool
         calls = []
@@ -102,9 +110,9 @@ def test_an_agent_diagnoses_itself_and_restarts_a_plugin_under_policy(shop, ledg
     count, restart = ("count", {}), lambda name: ("restart_plugin", {"name": name})
     steps = plan(count, restart("doctor"), count, restart("counter"), ("diagnose", {}), count)
 
-    shop.json("run", steps, "--session", "s")
+    cli.json("run", steps, "--session", "s")
 
-    events = map(json.loads, shop.logos("show", "s", "--json").stdout.splitlines())
+    events = map(json.loads, cli("show", "s", "--json").stdout.splitlines())
     finished = [e for e in events if e["type"] == "call.finished" and e["data"]["kind"] == "tool"]
     one, denied, two, restarted, diagnosis, afresh = (e["content"].get("value", e["data"]["status"]) for e in finished)
     assert (one, denied, two, restarted, afresh) == (1, "denied", 2, "counter was restarted.", 1)

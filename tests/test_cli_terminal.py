@@ -26,12 +26,12 @@ class Terminal:
             preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
         )
         os.close(slave)
-        self._bytes, self._seen = b"", 0
+        self._open, self._bytes, self._seen = [self._master], b"", 0
 
     @property
     def raw(self):
         with contextlib.suppress(OSError):  # How Linux says that the other end is closed.
-            while select.select([self._master], [], [], 0)[0] and (more := os.read(self._master, 65536)):
+            while select.select(self._open, [], [], 0)[0] and (more := os.read(self._master, 65536)):
                 self._bytes += more
         return self._bytes.decode(errors="replace")
 
@@ -46,8 +46,7 @@ class Terminal:
     def finish(self):
         until(lambda: self.raw is not None and self.process.poll() is not None)
         assert "Traceback" not in self.text
-        os.close(self._master)
-        self._master = -1
+        os.close(self._open.pop())
         return self.process.returncode
 
 
@@ -76,11 +75,11 @@ def test_approvals_questions_and_budgets_are_asked_at_the_terminal(terminal, scr
     assert not any(escape in tty.raw for escape in ("\x1b]", "\x1b[2J", "\x9b", "\u202e"))
 
 
-def test_a_prompt_is_withdrawn_when_someone_else_answers_and_can_be_left(terminal, scripts, ledger):
+def test_a_prompt_is_withdrawn_when_someone_else_answers_and_can_be_left(terminal, scripts, cli, ledger):
     tty = terminal("run", plan(refund("A"), refund("B")), "--session", "s")
     tty.expect("Approve?")
 
-    assert scripts.logos("approve", "s", "--by", "bo").returncode == 3
+    assert cli("approve", "s", "--by", "bo").returncode == 3
 
     tty.expect("approved by bo")
     tty.expect("Approve?", then="\x04")
@@ -103,7 +102,9 @@ def test_a_doubt_is_settled_at_the_terminal(terminal, ledger):
     assert (tty.finish(), ledger.lines) == (0, ["pay A"])
 
 
-def test_text_streams_without_colour_if_asked_and_ctrl_c_prints_the_command_that_resumes(terminal, scripts, tmp_path):
+def test_text_streams_without_colour_if_asked_and_ctrl_c_prints_the_command_that_resumes(
+    terminal, scripts, cli, tmp_path
+):
     tty = terminal("run", "stream", NO_COLOR="1")
     tty.expect("the first words")
     tty.expect("1 step", then="\x03")
@@ -112,7 +113,7 @@ def test_text_streams_without_colour_if_asked_and_ctrl_c_prints_the_command_that
     assert not re.search(r"\x1b\[(\d+;)*[39]\d", tty.raw)
     (tmp_path / "go").touch()
     [resume] = commands(tty.text)
-    assert resume[0] == "resume" and scripts.json(*resume)["output"] == "stream"
+    assert resume[0] == "resume" and cli.json(*resume)["output"] == "stream"
 
 
 def test_chat_edits_lines_and_ctrl_c_prints_the_command_that_goes_on(terminal):

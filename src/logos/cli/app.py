@@ -98,7 +98,8 @@ def complete(command: Coroutine[Any, Any, int]) -> int:
     with asyncio.Runner() as runner:
         loop = runner.get_loop()
         task = loop.create_task(command)
-        signals.reactions.append(lambda: task.done() or loop.call_soon_threadsafe(task.cancel))
+        # It stays after the task is done, so that a late signal cannot cut the result short.
+        signals.reactions[-1] = lambda: task.done() or loop.call_soon_threadsafe(task.cancel)
         try:
             return loop.run_until_complete(task)
         except asyncio.CancelledError:

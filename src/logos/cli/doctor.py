@@ -45,8 +45,10 @@ class Finding(Struct, omit_defaults=True):
 
 
 async def doctor(*, session: OfSession = None, choice: Choice = CHOICE, common: Common = COMMON) -> int:
-    logging.getLogger("logos").setLevel(logging.ERROR)  # Its warnings are findings here.
-    with Screen().capturing():
+    logger = logging.getLogger("logos")
+    with Screen().capturing(), contextlib.ExitStack() as stack:
+        stack.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.ERROR)  # Its warnings are findings here.
         findings = [finding async for finding in examine(common, choice, session)]
     problems = sum(finding.status == "problem" for finding in findings)
     if common.json:
