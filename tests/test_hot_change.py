@@ -7,9 +7,10 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from servers import python
 from support import events, eventually, family
 
-from logos import Agent, Budget, Plugin, Reply, Runtime, ToolCall, UsageError, model, tool
+from logos import MCP, Agent, Budget, Plugin, Reply, Runtime, ToolCall, UsageError, model, tool
 
 pytestmark = pytest.mark.anyio
 
@@ -324,3 +325,34 @@ async def test_a_cached_manifest_is_not_trusted_after_an_edit_or_damage():
         if name == "after":
             [cached] = Path(".logos").glob("*-site/manifests/*")
             cached.write_text("{")
+
+
+async def test_a_mistake_in_a_servers_settings_stops_the_start():
+    command, *args = python("raw_mcp.py")
+    agent = Agent(model=caller, tools=[MCP("raw", command=command, args=args, tools={"abuot": {"approval": True}})])
+    async with Runtime() as rt:
+        with pytest.raises(UsageError, match=r"no tool 'abuot'.*'about'"):
+            await rt.run(agent, "about")
+
+
+async def test_a_server_that_held_up_one_start_does_not_hold_up_the_next_and_is_offered_once_it_comes_up(monkeypatch):
+    for module in ("loading", "supply"):
+        monkeypatch.setattr(f"logos.runtime.{module}.STALL_SECONDS", 0.01)
+    gated = """test -e again || exit 1; until test -e go; do sleep 0.01; done; echo "$0"; cat >/dev/null"""
+    manifest = json.dumps({"op": "manifest", "tools": [{"name": "late"}]})
+    agent = Agent(model=caller, tools=[Plugin("slow", command=["sh", "-c", gated, manifest], start_timeout=100)])
+
+    async def offered():
+        return answer(await rt.run(agent, "nothing"))["offered"]
+
+    async with Runtime() as rt:
+        assert await offered() == []
+    Path("again").touch()
+    async with Runtime() as rt:
+        assert await offered() == []
+        assert "exited with status 1" in (await rt.plugins(agent))[-1].problem
+        assert "tried again meanwhile" in (await rt.plugins(agent))[-1].problem
+        Path("go").touch()
+        assert await eventually(offered) == ["late"]
+    async with Runtime() as rt:
+        assert await offered() == ["late"]

@@ -88,17 +88,18 @@ async def test_a_pool_grows_for_slow_calls_up_to_its_limit(ledger):
         assert len(set(await outputs(handles))) == len(hosts()) == 6
 
 
-async def test_an_idle_pool_shrinks_to_nothing_unless_it_keeps_state(ledger, scripts, monkeypatch):
+async def test_an_idle_pool_shrinks_to_nothing_unless_it_keeps_state_or_is_a_model(ledger, scripts, monkeypatch):
     monkeypatch.setattr(loading, "IDLE_SECONDS", 0.2)
     code = "import os\nfrom logos import tool\n@tool(processes=1)\ndef keeper(): return os.getpid()"
     agent = Agent(model=caller, tools=[holding(ledger), scripts.write("state.py", code)])
     async with Runtime() as rt:
+        thinker = (await rt.run(Agent("other", model=lambda messages: str(os.getpid())), "who")).output
         keeper = (await rt.run(agent, "keeper")).output
         handles = [await rt.start(agent, "hold") for _ in range(3)]
         await eventually(lambda: len(ledger.lines) == 3)
         Path("go").touch()
         await outputs(handles)
-        await eventually(lambda: [str(host.pid) for host in hosts()] == [keeper])
+        await eventually(lambda: {str(host.pid) for host in hosts()} == {keeper, thinker})
         assert (await rt.run(agent, "hold")).status == "done"
         assert (await rt.run(agent, "keeper")).output == keeper
 

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import os
 import sys
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from hashlib import sha256
@@ -19,15 +20,18 @@ from logos.events.spec import Manifest, Supplied
 from logos.events.values import encode
 from logos.runtime.assembly import fit
 from logos.runtime.pickling import pickled
-from logos.sdk.functions import describe
+from logos.sdk.functions import Model, describe
 from logos.sdk.loader import Launch
 from logos.site.inline import InlineHost
-from logos.site.pools import Hosted
+from logos.site.pools import Hosted, StartFailed
 from logos.site.site import Site
 
 BRIDGES: Final = (MCP_BRIDGE, COMMAND_BRIDGE)
+MODELS: Final = ("logos.builtin.local", "logos.builtin.hosted", "logos.builtin.model_file")
 IDLE_SECONDS: Final = 60.0
-BRIDGE_IDLE_SECONDS: Final = 900.0  # Other people's programs often keep state without saying so.
+LONG_IDLE_SECONDS: Final = 900.0  # Other people's programs often keep state without saying so, and models load slowly.
+STALL_SECONDS: Final = 5.0  # A bridge that took longer than this to fail is not waited for in full again.
+STALLED: Final = b"stalled: "
 SHORTEST_SECRET: Final = 6
 
 
@@ -113,13 +117,17 @@ class Loader:
         version = self._install(digest(recipe, code, restarts), hosted, manifest)
         return Loaded(source, Supplied(recipe, manifest, version), restarts, seen, self.site.plugins[version])
 
-    def restore(self, plugin: Loaded) -> bool:
-        """Install a plugin's code again if the site let it go while it was not on offer. True if it had."""
-        if not (isinstance(plugin.hosted, Hosted) and plugin.hosted.retiring):
-            return False
-        version = self._install(plugin.supplied.version, Hosted(plugin.hosted.launch), plugin.supplied.manifest)
-        plugin.supplied, plugin.hosted = replace(plugin.supplied, version=version), self.site.plugins[version]
-        return True
+    def restore(self, plugin: Loaded) -> str:
+        """A plugin's version, installed again if the site let it go while it was not on offer."""
+        if isinstance(plugin.hosted, Hosted) and plugin.hosted.retiring:
+            version = self._install(plugin.supplied.version, Hosted(plugin.hosted.launch), plugin.supplied.manifest)
+            plugin.supplied, plugin.hosted = replace(plugin.supplied, version=version), self.site.plugins[version]
+        return plugin.supplied.version
+
+    def stall(self, source: Source) -> str:
+        """Why this bridge held up its last start, in any process, if it did."""
+        note = b"".join(read([os.path.join(self._cache, digest(source.recipe))]).values())
+        return note[len(STALLED) :].decode(errors="replace") if note.startswith(STALLED) else ""
 
     def _launch(self, source: Source, secrets: dict[str, str]) -> Launch:
         recipe = source.recipe
@@ -135,9 +143,10 @@ class Loader:
         launch = Launch(
             recipe, self.site.book.folder, self._private, path, sys.argv[:], environ | source.env, env, secrets
         )
-        launch.idle_seconds = IDLE_SECONDS
+        lingers = recipe.module in (*BRIDGES, *MODELS) or any(isinstance(f, Model) for f in source.functions)
+        launch.idle_seconds = LONG_IDLE_SECONDS if lingers else IDLE_SECONDS
         if recipe.module in BRIDGES:
-            launch.environ, launch.idle_seconds = environ, BRIDGE_IDLE_SECONDS
+            launch.environ = environ
         return launch
 
     async def _inspect(self, source: Source, hosted: Hosted, again: Loaded | None) -> tuple[Manifest, dict[str, bytes]]:
@@ -156,11 +165,14 @@ class Loader:
         elif again is None:
             manifest = self._cached(source)
         if manifest is None:
-            launch.sources = code if pins else {}
+            launch.sources, began = code if pins else {}, time.monotonic()
             try:
                 manifest = await self.site.describe(hosted)
-            except BaseException:
+            except BaseException as error:
                 hosted.retiring = True
+                stalled = isinstance(error, StartFailed) and time.monotonic() - began > STALL_SECONDS
+                if stalled and recipe.module in BRIDGES and not again:
+                    self._note(source, STALLED + str(error).encode())
                 raise
         code = {file: code.get(file, text) for file, text in read(manifest.files).items()}
         launch.sources = code if pins else {}
@@ -179,13 +191,15 @@ class Loader:
         return manifest if code == digest(read(manifest.files)) else None
 
     def remember(self, source: Source, manifest: Manifest, code: dict[str, bytes]) -> None:
-        if manifest.models or source.functions:  # Starting a model is also what finds a missing key.
-            return
+        if not (manifest.models or source.functions):  # Starting a model is also what finds a missing key.
+            self._note(source, encode((digest(code), manifest)))
+
+    def _note(self, source: Source, content: bytes) -> None:
         with contextlib.suppress(OSError):
             os.makedirs(self._cache, 0o700, exist_ok=True)
             path = os.path.join(self._cache, digest(source.recipe))
             with open(draft := f"{path}.{os.urandom(4).hex()}", "wb") as file:
-                file.write(encode((digest(code), manifest)))
+                file.write(content)
             os.replace(draft, path)
 
     def _install(self, version: str, hosted: Hosted | InlineHost, manifest: Manifest) -> str:

@@ -1,6 +1,7 @@
 """An agent as this runtime has it now: its blueprint, with every change since, loaded."""
 
 import asyncio
+import dataclasses
 import logging
 import time
 
@@ -15,9 +16,9 @@ from logos.events.spec import Manifest, Spec, Supplied
 from logos.kernel.roster import Roster
 from logos.runtime.assembly import assemble, fit, verify
 from logos.runtime.changes import Changes
-from logos.runtime.loading import BRIDGES, Loaded, Loader, read, secret_values, stamps
+from logos.runtime.loading import BRIDGES, STALL_SECONDS, Loaded, Loader, read, secret_values, stamps
 from logos.sdk.secrets import Secrets
-from logos.site.pools import Hosted
+from logos.site.pools import Hosted, StartFailed
 from logos.store import Store
 
 logger = logging.getLogger("logos")
@@ -35,6 +36,7 @@ class Supply:
         self.loaded: dict[str, Loaded] = {}
         self.lock = asyncio.Lock()
         self._applied = -1
+        self._late: dict[str, asyncio.Task[Loaded]] = {}
         self._reloading_since: float | None = None
 
     @property
@@ -47,7 +49,9 @@ class Supply:
 
     @property
     def is_stale(self) -> bool:
-        return self.changes.seq != self._applied or any(plugin.is_edited for plugin in self.loaded.values())
+        if self.changes.seq != self._applied or any(task.done() for task in self._late.values()):
+            return True
+        return any(plugin.is_edited for plugin in self.loaded.values())
 
     async def refresh(self) -> None:
         """Load what is new or edited. After the first time, a plugin that fails leaves its old version serving."""
@@ -82,17 +86,22 @@ class Supply:
         old, restarts = self.loaded.get(name), self.changes.restarts[name]
         old = old if old and old.source.recipe == source.recipe else None
         gone = name in self.changes.removed
-        if old and old.restarts == restarts and not old.is_edited and bool(old.supplied.version) != gone:
+        same = old and old.restarts == restarts and not old.is_edited and bool(old.supplied.version) != gone
+        late = self._late.get(name)
+        if old and same and not (late and late.done()):
             return old
+        if self._late.pop(name, None) and late and not same:
+            late.cancel()
         known = old.supplied if old else source.logged
         if gone and known:
             return Loaded(source, replace(known, version=""), restarts, stamps(known.manifest.files))
         seen = stamps(known.manifest.files) if known else []  # Before loading, so that no later save is missed.
         try:
             again = old if old and (old.restarts != restarts or old.is_edited) else None
-            new = await self._loader.load(source, self._secrets, restarts, again)
+            new = late.result() if late and same else await self._start(source, restarts, again, first)
         except UsageError as error:
-            if first and not (known or gone) and source.recipe.module not in BRIDGES:
+            outage = isinstance(error, StartFailed) and source.recipe.module in BRIDGES
+            if first and not (known or gone or outage):
                 raise
             failed = Supplied(source.recipe, known.manifest if known else Manifest(), "")
             return rejected(Loaded(source, failed, restarts, seen), old, error)
@@ -101,6 +110,19 @@ class Supply:
         if gone:
             new.supplied = replace(new.supplied, version="")
         return new
+
+    async def _start(self, source: Source, restarts: int, again: Loaded | None, first: bool) -> Loaded:
+        """A bridge that held up the last start gets only a moment, and is offered later if it does come up."""
+        loading = self._loader.load(source, self._secrets, restarts, again)
+        if not (why := first and self._loader.stall(source)):
+            return await loading
+        task = asyncio.create_task(loading)
+        task.add_done_callback(lambda task: task.cancelled() or task.exception())  # We may close before we look.
+        await asyncio.wait([task], timeout=STALL_SECONDS)
+        if task.done():
+            return task.result()
+        self._late[source.recipe.name] = task
+        raise StartFailed(f"Last time: {why} It is being tried again meanwhile.")
 
     def _without_clashes(self, loaded: dict[str, Loaded], first: bool) -> dict[str, Loaded]:
         """A name stays with the plugin that had it. Only the newcomer is rejected, and other changes go ahead."""
@@ -122,6 +144,7 @@ class Supply:
 
     def _publish(self, loaded: dict[str, Loaded]) -> None:
         plugins = self._assemble({name: plugin.supplied for name, plugin in loaded.items()}, self.changes.removed)
+        plugins = [p if p.missing else replace(p, version=self._loader.restore(loaded[p.recipe.name])) for p in plugins]
         settings = self.blueprint.settings
         settings = replace(settings, instructions=self.secrets.redact(settings.instructions))
         self.loaded, self.roster = (
@@ -137,7 +160,7 @@ class Supply:
         manifest = replace(fit(plugin.source.recipe, offered), files=plugin.supplied.manifest.files)
         if manifest == plugin.supplied.manifest:
             return False
-        amended = Loaded(plugin.source, replace(plugin.supplied, manifest=manifest), plugin.restarts, plugin.stamps)
+        amended = dataclasses.replace(plugin, supplied=replace(plugin.supplied, manifest=manifest))
         try:
             self._publish({**self.loaded, hosted.name: amended})
         except UsageError as error:
@@ -203,7 +226,7 @@ def rejected(new: Loaded, old: Loaded | None, error: UsageError) -> Loaded:
     supplied = serving or replace(new.supplied, version="failed", missing=str(error))
     files = supplied.manifest.files
     seen = new.stamps if files == new.supplied.manifest.files else stamps(files)
-    return Loaded(new.source, supplied, new.restarts, seen, why)
+    return Loaded(new.source, supplied, new.restarts, seen, old.hosted if old and serving else None, why)
 
 
 def unwrap(result: Loaded | BaseException) -> Loaded:

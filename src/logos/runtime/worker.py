@@ -207,6 +207,7 @@ class Worker:
             self.store.commit(held.lease, session.fresh, summary, taken=held.taken, snapshot=snapshot, release=release)
         except Fenced:
             self.drop(name)
+            self._owner.committed(session, [], True)  # Its new owner may have finished it already.
 
     def _announce(self, held: Held) -> list[Event]:
         session, name, events = held.session, held.session.name, held.session.fresh

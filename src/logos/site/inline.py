@@ -14,6 +14,7 @@ from logos.sdk.functions import Function, describe
 from logos.sdk.job import Bench
 from logos.sdk.runner import Runner
 from logos.sdk.secrets import Secrets
+from logos.site.pools import StartFailed
 
 
 class InlineHost:
@@ -35,8 +36,8 @@ class InlineHost:
                 made = functions or loader.load(self.launch, self)
                 self.offer(await loader.enter(made, self._bench.resources.stack))
             except Exception as error:
-                name = self.launch.recipe.name
-                raise UsageError(f"The plugin {name} failed to load. {loader.explain(error)}") from None
+                kind = UsageError if isinstance(error, UsageError) else StartFailed
+                raise kind(f"The plugin {self.launch.recipe.name} failed to load. {loader.explain(error)}") from None
 
         await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(enter(), self._caller))
         return self.manifest

@@ -6,6 +6,7 @@ import time
 from collections.abc import Collection
 from typing import Final
 
+from logos.events.errors import UsageError
 from logos.events.spec import Manifest
 from logos.events.values import clip
 from logos.sdk.loader import MISUSED, Launch
@@ -18,6 +19,10 @@ BACKOFF_SECONDS: Final = 0.05
 QUARANTINE_SECONDS: Final = 30.0  # After that, a plugin that kept crashing gets another chance.
 QUICK_SECONDS: Final = 0.002  # Calls this short are over before another process could start.
 _numbers = itertools.count(1)
+
+
+class StartFailed(UsageError):
+    """A plugin did not load, and did not put that down to its configuration."""
 
 
 class Hosted:

@@ -12,11 +12,12 @@ from logos.bus.frames import Cancel, Frame, Lost, Order, Result, pack, unpack
 from logos.events.errors import LogosError, UsageError
 from logos.events.spec import Manifest, Supplied
 from logos.sdk import receipts
+from logos.sdk.loader import MISUSED
 from logos.site import control, sockets
 from logos.site.book import Book
 from logos.site.channel import Channel
 from logos.site.inline import InlineHost
-from logos.site.pools import Hosted, Pool
+from logos.site.pools import Hosted, Pool, StartFailed
 
 MAX_HOSTS: Final = 128  # Past this no pool grows, and idle ones make room.
 PATIENCE_SECONDS: Final = 0.01  # How long calls may queue before their pool grows.
@@ -237,7 +238,7 @@ class Site:
                 if frame.code == -signal.SIGKILL and not overdue and not pool.is_broken:
                     self._spawn(pool)
                 else:
-                    loading.set_exception(UsageError(story.strip()))
+                    loading.set_exception((UsageError if frame.code == MISUSED else StartFailed)(story.strip()))
             for id in self._bereaved.pop(frame.pid, ()):
                 self.on_frame(Lost(id, crash=crash))
             self.balance()

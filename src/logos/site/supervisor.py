@@ -25,6 +25,7 @@ from logos.bus.link import READ_BYTES, Peer
 from logos.bus.router import Router
 from logos.sdk.host import SharedHost, SoloHost
 from logos.sdk.loader import Report
+from logos.sdk.receipts import is_alive
 from logos.sdk.signature import Signature
 from logos.site import control
 
@@ -191,8 +192,9 @@ class Supervisor:
             elif self._worker:
                 self._start_router()
         for group, deadline in list(self._doomed.items()):
-            overdue = time.monotonic() > deadline
-            if not signal_group(group, signal.SIGKILL if overdue else 0) or overdue:
+            if overdue := time.monotonic() > deadline:
+                signal_group(group, signal.SIGKILL)
+            if overdue or not is_alive(group, time.time()):  # A container may never bury the dead ones.
                 del self._doomed[group]
 
 
