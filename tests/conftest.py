@@ -1,10 +1,17 @@
 import os
 
+import psutil
 import pytest
 from support import CommandLine, Ledger, Scripts
 
 # Every test starts Python processes, which would otherwise compile the whole package each time.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+def pytest_xdist_auto_num_workers(config):
+    """The whole suite takes every core, and one more worker for the time that tests wait. Named files take none."""
+    is_whole = all(os.path.isdir(arg) for arg in config.args) and not config.option.keyword
+    return min(psutil.cpu_count() + 1, 8) if is_whole else 0
 
 
 @pytest.fixture

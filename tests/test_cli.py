@@ -237,8 +237,9 @@ def test_sigterm_prints_the_command_that_resumes_and_leaves_no_process(shop, cli
     until(lambda: ledger.lines)
     processes = family(running.pid)
     running.send_signal(signal.SIGTERM)
-    _, err = running.communicate()
+    assert any("Giving open calls a few seconds" in line for line in running.stderr)
     (tmp_path / "go").touch()
+    _, err = running.communicate()
     until(lambda: not any(is_alive(process.pid) for process in processes))
 
     [resume] = commands(err)

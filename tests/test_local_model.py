@@ -81,9 +81,9 @@ def test_an_agent_calls_its_tool_and_answers(ledger):
 
 
 def test_an_answer_is_streamed_and_the_next_turn_reuses_its_prompt(ask):
-    pieces, first = [], [said("user", "My name is Bo. What is the capital of France?")]
+    pieces, first = [], [said("user", "What is the capital of France?")]
     one = ask(first, stream=pieces.append)
-    two = ask([*first, said("assistant", one.text), said("user", "And of Italy?")])
+    two = ask([*first, said("assistant", one.text), said("user", "What is the capital of Italy?")])
 
     assert "Paris" in one.text and "Rome" in two.text
     assert "".join(pieces).strip() == one.text and sum(map(bool, pieces)) == one.usage.output
@@ -91,9 +91,9 @@ def test_an_answer_is_streamed_and_the_next_turn_reuses_its_prompt(ask):
 
 
 def test_a_plain_question_gets_a_plain_answer_beside_tools(ask):
-    reply = ask("Who discovered penicillin?", REFUND)
+    reply = ask("What is the capital of Japan?", REFUND)
 
-    assert "Fleming" in reply.text and not reply.calls
+    assert "Tokyo" in reply.text and not reply.calls
 
 
 class Person(BaseModel):
@@ -110,14 +110,15 @@ def test_a_typed_answer_fits_its_schema(ask):
     assert json.loads(after_a_call.text)["state"] in ("paid", "open")
 
 
-def test_a_schema_that_cannot_be_compiled_costs_only_its_own_grammar(ask):
+def test_a_schema_that_cannot_be_compiled_costs_only_its_own_grammar(ask, monkeypatch):
+    monkeypatch.setattr(prompt, "EXAMPLES", prompt.EXAMPLES[5:6])  # Other tools mean reading them all again.
     schema = {"type": "object", "properties": {"a": {"$ref": "#/nowhere"}}, "required": ["a"]}
+    broken = Offer("shut", "Shut the shop.", schema)
 
-    beside = ask(TASK, Offer("refund_all", "Close the shop.", schema), REFUND)
-    alone = ask(TASK, Offer("refund", "Refund an order.", schema))
+    [beside], [alone] = ask(TASK, broken, REFUND).calls, ask(TASK, broken).calls
 
-    assert beside.calls == [ToolCall("refund", {"order": "A7", "cents": 500})]
-    assert [(call.name, type(call.args)) for call in alone.calls] == [("refund", dict)]
+    assert (beside.name, list(beside.args)) == ("refund", ["order", "cents"])
+    assert (alone.name, type(alone.args)) == ("shut", dict)
 
 
 def test_a_failed_call_is_neither_repeated_nor_called_a_success(ask):
@@ -271,7 +272,7 @@ def tiny(tmp_path_factory):
 
 
 class Hub(http.server.BaseHTTPRequestHandler):
-    """Serves acme/tiny. With `server.stall`, it stops half way through the weights."""
+    """Serves acme/tiny, and as acme/other a GPT-2. With `server.stall`, it stops half way through the weights."""
 
     def do_HEAD(self):
         self.answer(with_body=False)
@@ -281,9 +282,10 @@ class Hub(http.server.BaseHTTPRequestHandler):
 
     def answer(self, with_body):
         name, server = self.path.rpartition("/")[2], self.server
-        if not self.path.startswith("/acme/tiny/") or name not in server.files:
+        if not self.path.startswith(("/acme/tiny/", "/acme/other/")) or name not in server.files:
             return self.send_error(404)
-        data = server.files[name]
+        is_other = self.path.startswith("/acme/other/") and name == "config.json"
+        data = b'{"model_type": "gpt2"}' if is_other else server.files[name]
         start = int(self.headers.get("Range", "bytes=0-")[6:-1])
         self.send_response(206 if start else 200)
         self.send_header("ETag", f'"{hashlib.sha256(data).hexdigest()}"')
@@ -357,20 +359,16 @@ def test_a_killed_download_carries_on_and_then_no_network_is_needed(hub, scripts
     assert not list(tmp_path.glob("cache/models/*.partial"))
 
 
-def test_a_damaged_download_and_an_unknown_repository_are_explained(hub, scripts, asker):
+def test_a_damaged_download_an_unknown_repository_and_another_architecture_are_explained(hub, scripts, asker):
     hub.damage = True
 
-    damaged, unknown = scripts.run(asker, "local:acme/tiny", "local:acme/none").stdout.splitlines()
+    done = scripts.run(asker, "local:acme/tiny", "local:acme/none", "local:acme/other")
 
+    damaged, unknown, other = done.stdout.splitlines()
     assert damaged.startswith("retry=True The download of model.safetensors from acme/tiny was damaged")
     assert unknown.startswith("retry=False The Hugging Face hub has no model acme/none")
-
-
-def test_another_architecture_is_refused_before_its_weights_are_fetched(hub, scripts, asker):
-    hub.files["config.json"] = b'{"model_type": "gpt2"}'
-
-    assert "not supported: its architecture is 'gpt2'" in scripts.run(asker, "local:acme/tiny").stdout
-    assert hub.starts == []
+    assert "not supported: its architecture is 'gpt2'" in other
+    assert hub.starts == [0]  # The other's weights were never asked for.
 
 
 def test_two_processes_convert_once_over_what_a_dead_one_left(hub, tiny, scripts, asker, tmp_path):

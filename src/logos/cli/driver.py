@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from typing import Final
 
 from logos.cli import report, signals
 from logos.cli.options import Common
@@ -15,6 +16,8 @@ from logos.events.errors import LogosError, UsageError
 from logos.runtime.results import Result, Wait
 from logos.runtime.runtime import Handle, Runtime
 from logos.store import open_store
+
+NOTICE_SECONDS: Final = 0.5  # A stop that takes longer says why.
 
 Action = Callable[[Runtime], Awaitable[Result | Handle]]
 
@@ -96,7 +99,12 @@ async def driving(
             async with common.runtime(config, create=create) as rt:
                 before = await find(rt, session) if create else await rt.get(session)
                 driver = Driver(common, rt, screen, session, before)
-                yield driver
+                try:
+                    yield driver
+                except asyncio.CancelledError:
+                    note = f"Giving open calls a few seconds. It is safe not to wait: `{driver.again}` carries on."
+                    asyncio.get_running_loop().call_later(NOTICE_SECONDS, screen.print, styled((note, "dim")))
+                    raise
     except (asyncio.CancelledError, signals.Stopped):
         if not (driver and has_moved(common, session, driver.before.seq if driver.before else 0)):
             raise
