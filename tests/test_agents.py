@@ -87,6 +87,7 @@ def test_the_public_api_is_this_list():
             "Wait",
             "Waits",
             "check",
+            "http_app",
             "model",
             "resource",
             "tool",

@@ -18,11 +18,12 @@ if TYPE_CHECKING:
     from logos.runtime.results import Result, Wait
     from logos.runtime.runtime import Handle, Runtime
     from logos.sdk import NOT_DONE, Call, ModelError, ToolError, check, model, resource, tool
+    from logos.server.app import http_app
 
 __all__ = [
     "MCP", "NOT_DONE", "Agent", "Budget", "Call", "Critic", "Event", "Handle", "Image", "Limits", "LogosError",
     "Message", "ModelError", "Plugin", "Reply", "Request", "Result", "Rule", "Runtime", "ToolCall", "ToolError",
-    "Usage", "UsageError", "Verdict", "Wait", "Waits", "check", "model", "resource", "tool",
+    "Usage", "UsageError", "Verdict", "Wait", "Waits", "check", "http_app", "model", "resource", "tool",
 ]  # fmt: skip
 
 _HOMES = {  # Lightest first.
@@ -36,6 +37,7 @@ _HOMES = {  # Lightest first.
     "runtime.results": ("Result", "Wait"),
     "runtime.runtime": ("Handle", "Runtime"),
     "runtime.agent": ("Agent",),
+    "server.app": ("http_app",),
 }
 
 if not TYPE_CHECKING:

@@ -40,6 +40,7 @@ COMMANDS: Final = {
     "Connect": {
         "drive:emit": "Append an event of your own to a session.",
         "plugins:plugins": "List, add, remove, restart and check plugins.",
+        "serve:serve": "Run agents behind an HTTP API, with a console for the browser.",
         "doctor:doctor": "Check the configuration, keys, plugins, log and sessions.",
     },
 }

@@ -29,14 +29,16 @@ RELOAD_SECONDS: Final = 10.0
 PREVIEWS: Final = 4096  # Kept for an observer that has not read them. Older ones are dropped, and counted.
 DELTA: Final = "stream.delta"
 
+Listener = Callable[[Session, Sequence[Event]], None]  # Hears of each commit, on the engine's thread.
+
 logger = logging.getLogger("logos")
 
 
 class Observer:
     """Someone waiting on one session."""
 
-    def __init__(self, every_commit: bool = False, previews: bool = False) -> None:
-        self.every_commit = every_commit
+    def __init__(self, every_commit: bool = False, previews: bool = False, endless: bool = False) -> None:
+        self.every_commit, self.endless = every_commit, endless  # An endless one outlasts the turn.
         self.previews: deque[Event] | None = deque(maxlen=PREVIEWS) if previews else None
         self.dropped = 0
         self.woken = asyncio.Event()
@@ -66,6 +68,7 @@ class Engine:
         self.served: set[str] = set()
         self._agents: set[str] = set()
         self.observers: dict[str, list[Observer]] = defaultdict(list)
+        self.listeners: Sequence[Listener] = ()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._ticks = 0
         self._closed, self._news = False, True
@@ -163,6 +166,11 @@ class Engine:
         for observer in self.observers.get(name, ()):
             if released or observer.every_commit:
                 observer.woken.set()
+        for listener in self.listeners:
+            try:
+                listener(session, events)
+            except Exception:
+                logger.exception("Spans or metrics of the session %s were lost.", name)
         for event in events:
             if event.type == Type.CALL_FINISHED and "expected" in (usage := event.data.get("usage", ())):
                 message = "The model counted %d tokens in a request of about %d, so it may have been truncated."

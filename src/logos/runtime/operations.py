@@ -141,14 +141,14 @@ class Operations:
             await self._attend(name, agent)
         return name
 
-    async def cancel(self, name: str, by: str | None, agent: Blueprint | None) -> str:
+    async def cancel(self, name: str, by: str | None, agent: Blueprint | None, key: str | None = None) -> str:
         if self.session(name).status in MOVING:
             await self._attend(name, agent, lenient=True)
             content = inputs.value({"by": by}, "The name") if by else None
-            await self.engine.submit(name, [inputs.delivery(name, Type.CANCEL_REQUESTED, {}, content)])
+            await self.engine.submit(name, [inputs.delivery(name, Type.CANCEL_REQUESTED, {}, content, key)])
         return name
 
-    async def undo(self, name: str, to: int, dry_run: bool, agent: Blueprint | None) -> Result:
+    async def undo(self, name: str, to: int, dry_run: bool, agent: Blueprint | None, key: str | None = None) -> Result:
         session = self.session(name)
         if not 0 <= to <= session.state.seq:
             raise UsageError(f"{name} has events 1 to {session.state.seq}, so it cannot be undone to {to}.")
@@ -169,7 +169,7 @@ class Operations:
             await self.engine.submit(name, [])
             if (found := await self.result(name)).status == "waiting":
                 return found
-        await self.engine.submit(name, [inputs.delivery(name, Type.UNDO_REQUESTED, {"to": to})])
+        await self.engine.submit(name, [inputs.delivery(name, Type.UNDO_REQUESTED, {"to": to}, None, key)])
         return await self.result(name)
 
     @contextlib.contextmanager
@@ -194,11 +194,11 @@ class Operations:
                     self.engine.worker.watched.add(name)
                 await observer.wait()
 
-    async def next_events(self, name: str, after: int, observer: Observer | None) -> list[Event]:
+    async def next_events(self, name: str, after: int, observer: Observer | None, limit: int = PAGE) -> list[Event]:
         """The next page of events, with any previews in their places. Empty once there will be no more."""
         while True:
             previews = list(observer.previews or ()) if observer else []
-            events = self._store.read(name, after + 1, after + PAGE)
+            events = self._store.read(name, after + 1, after + limit)
             if observer and observer.previews:
                 observer.previews.clear()
             if events or previews:
@@ -208,6 +208,7 @@ class Operations:
             idle = (
                 name not in self.engine.worker.held and not self._store.inbox(name) and self._store.head(name) == after
             )
+            idle = idle and not observer.endless
             if idle and (session := load(self._store, name)).talk.ended and session.status not in MOVING:
                 return []
             await observer.wait()

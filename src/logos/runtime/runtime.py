@@ -18,7 +18,7 @@ from logos.config.blueprint import Blueprint
 from logos.config.plugins import Plugin
 from logos.events.errors import UsageError
 from logos.events.event import Event, Type
-from logos.runtime.engine import DELTA, Engine, Observer
+from logos.runtime.engine import DELTA, Engine, Listener, Observer
 from logos.runtime.inputs import Prompt
 from logos.runtime.operations import Operations
 from logos.runtime.plugins import PluginInfo, change_plugins, list_plugins
@@ -55,6 +55,7 @@ class Runtime:
     def __init__(self, log: str | os.PathLike[str] | None = None, agents: "Iterable[Agent]" = ()) -> None:
         self._log, self._agents = log, list(agents)
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._listeners: list[Listener] = []
 
     def _now(self) -> float:
         return time.time()
@@ -77,7 +78,7 @@ class Runtime:
 
     async def _open(self) -> None:
         engine = Engine(open_store(self._log, create=self._create), self._caller, self._now, self._inline)
-        self._operations = Operations(engine)
+        self._operations, engine.listeners = Operations(engine), self._listeners
         await self._serve(engine)
 
     async def _serve(self, engine: Engine) -> None:
@@ -233,13 +234,13 @@ class Runtime:
         """Carry on after a crash, try a missing plugin again, or retry a turn that failed."""
         return await self._finish(lambda ops: ops.resume(session, self._default))
 
-    async def cancel(self, session: str, *, by: str | None = None) -> Result:
+    async def cancel(self, session: str, *, by: str | None = None, key: str | None = None) -> Result:
         """End the turn in progress, and every process that its calls started."""
-        return await self._finish(lambda ops: ops.cancel(session, by, self._default))
+        return await self._finish(lambda ops: ops.cancel(session, by, self._default, key))
 
-    async def undo(self, session: str, *, to: int = 0, dry_run: bool = False) -> Result:
+    async def undo(self, session: str, *, to: int = 0, dry_run: bool = False, key: str | None = None) -> Result:
         """Reverse the effects after the event `to`, newest first, and rewind the conversation with them."""
-        return await self._do(lambda ops: ops.undo(session, to, dry_run, self._default))
+        return await self._do(lambda ops: ops.undo(session, to, dry_run, self._default, key))
 
     async def get(self, session: str) -> Result:
         """How a session stands now."""

@@ -1,0 +1,203 @@
+"""AG-UI, for chat front ends. A thread is a session, a run goes on until it rests, and a wait is an interrupt."""
+
+import contextlib
+import functools
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Any, Final
+
+from ag_ui import core as ui
+from ag_ui.encoder import EventEncoder
+from fastapi import APIRouter
+
+from logos.events.errors import LogosError, UsageError
+from logos.events.event import Event, Type
+from logos.events.messages import Image
+from logos.events.values import as_text, clean, normalise
+from logos.runtime import inputs
+from logos.runtime.engine import DELTA
+from logos.runtime.results import Result, Wait
+from logos.runtime.runtime import MISSING, Runtime
+from logos.server.routing import Rt, Served, Who, name_for, route
+from logos.server.sessions import picture
+from logos.server.streams import Stream, pages
+
+router: Final = APIRouter(prefix="/api")
+APPROVAL: Final = {
+    "type": "object",
+    "properties": {"approved": {"type": "boolean"}, "note": {"type": "string"}},
+    "required": ["approved"],
+}
+REASONS: Final = {"approval": "confirmation", "budget": "confirmation", "question": "input_required"}
+ANSWERS: Final[dict[str, dict[str, Any]]] = {  # What a front end sends to close each kind of wait.
+    "approval": APPROVAL,
+    "budget": APPROVAL,
+    "question": {"type": "string"},
+    "doubt": {"type": "object", "properties": {"done": {}, "not_done": {"const": True}}, "minProperties": 1},
+}
+
+
+@route(router, "POST /agents/{agent}/ag-ui", "admin", "text/event-stream")
+async def run_ag_ui(rt: Rt, who: Who, agent: Served, body: ui.RunAgentInput) -> Stream:
+    """Run an agent for an AG-UI front end. Only the user's new messages are taken: the log has the conversation."""
+    thread = inputs.name(body.thread_id, "A thread's id")
+    said = [(message.id, prompt(message)) for message in unanswered(body.messages)]
+    if not said and not body.resume:
+        raise UsageError("There is nothing to run. End `messages` with one of the user's, or send `resume`.")
+
+    async def told() -> AsyncGenerator[Sequence[ui.BaseEvent]]:
+        yield [ui.RunStartedEvent(thread_id=thread, run_id=clean(body.run_id))]
+        seen = await rt._do(lambda ops: ops.engine.store.head(thread))
+        translator = Translator(rt, thread)
+        async with contextlib.aclosing(pages(rt, thread, seen, deltas=True)) as feed:
+            await anext(feed)
+            for entry in body.resume or ():
+                await close(rt, thread, entry, who.name)
+            for id, parts in said:
+                await rt.start(agent, parts, session=thread, key=name_for(clean(id), "ag-ui"))
+            result = await rt.get(thread)
+            while result.status == "running" or seen < result.seq:
+                events = await anext(feed)
+                yield [made for event in events async for made in translator.tell(event)]
+                if stored := [event.seq for event in events if event.type != DELTA]:
+                    seen, result = stored[-1], await rt.get(thread)
+        yield [*translator.end_texts(), await translator.ending(result, clean(body.run_id))]
+
+    async def chunks() -> AsyncGenerator[bytes]:
+        encoder = EventEncoder()
+        try:
+            async with contextlib.aclosing(told()) as batches:
+                async for batch in batches:
+                    yield "".join(map(encoder.encode, batch)).encode()
+        except LogosError as error:
+            yield encoder.encode(ui.RunErrorEvent(message=clean(str(error)))).encode()
+
+    return Stream(chunks())
+
+
+def unanswered(messages: Sequence[ui.Message]) -> list[ui.UserMessage]:
+    last = max((place for place, message in enumerate(messages) if message.role in ("assistant", "tool")), default=-1)
+    return [message for message in messages[last + 1 :] if isinstance(message, ui.UserMessage)]
+
+
+def prompt(message: ui.UserMessage) -> list[str | Image]:
+    parts: list[str | Image] = []
+    for part in [ui.TextPart(text=message.content)] if isinstance(message.content, str) else message.content:
+        if isinstance(part, ui.TextPart):
+            parts.append(part.text)
+        elif isinstance(part, ui.ImagePart) and isinstance(part.source, ui.DataSource):
+            parts.append(picture(part.source.value))
+        else:
+            raise UsageError("A message may hold text, and images as data. Nothing is fetched from an address.")
+    inputs.message(parts)
+    return parts
+
+
+async def close(rt: Runtime, thread: str, entry: ui.ResumeEntry, by: str) -> None:
+    """Only an answer in so many words is consent."""
+    wait, payload = entry.interrupt_id, entry.payload
+    fields = payload if isinstance(payload, dict) else {}
+    if entry.status == "cancelled" or fields.get("approved") is False:
+        await rt.deny(thread, wait, by=by, note=fields.get("note"))
+    elif fields.get("approved") is True:
+        await rt.approve(thread, wait, by=by, note=fields.get("note"))
+    elif isinstance(payload, str):
+        await rt.answer(thread, wait, payload, by=by)
+    elif "done" in fields or "not_done" in fields:
+        await rt.settle(thread, wait, done=fields.get("done", MISSING), not_done=fields.get("not_done") is True, by=by)
+    else:
+        raise UsageError(f"The payload for {wait!r:.40} does not fit that interrupt's responseSchema.")
+
+
+class Translator:
+    """Events of the log as events of AG-UI. People chat through it, so nothing is shown before its checks pass."""
+
+    def __init__(self, rt: Runtime, session: str) -> None:
+        self._rt, self._session = rt, session
+        self._open: dict[int, tuple[str, str]] = {}  # For each model call: its message's id, and the text so far.
+        self._shown: set[int] = set()  # Replies.
+
+    async def _read(self, seq: int) -> Event:
+        return await self._rt._do(lambda ops: ops.engine.store.read(self._session, seq, seq)[0])
+
+    async def _is_checked(self, tool: str) -> bool:
+        return bool(await self._rt._do(lambda ops: ops.session(self._session).roster.checks_after(tool)))
+
+    async def tell(self, event: Event) -> AsyncIterator[ui.BaseEvent]:
+        type, data, kind = event.type, event.data, event.data.get("kind")
+        made: Iterable[ui.BaseEvent] = ()
+        if type == DELTA and kind == "model":
+            made = self._text(data["call"], event.cause, event.content["text"])
+        elif type == Type.CALL_LOST:
+            made = self._end_text(data["call"])
+        elif type == Type.CALL_FINISHED and kind == "model":
+            made = self._reply(event) if data["call"] in self._open or "calls" in (event.content or ()) else ()
+        elif type == Type.TURN_ENDED and "answer" in data and data["answer"] not in self._shown:
+            made = self._reply(await self._read(data["answer"]))
+        elif type == Type.CALL_REQUESTED and kind == "tool":
+            id, args = f"call_{event.seq}", as_text((event.content or {}).get("args", {}))
+            made = (
+                ui.ToolCallStartEvent(tool_call_id=id, tool_call_name=data["name"]),
+                ui.ToolCallArgsEvent(tool_call_id=id, delta=args),
+                ui.ToolCallEndEvent(tool_call_id=id),
+            )
+        elif type == Type.CALL_FINISHED and kind == "tool":
+            made = () if data["status"] == "ok" and await self._is_checked(data["name"]) else [result_of(event)]
+        elif type == Type.GATE_REVIEWED and (judged := await self._read(data["of"])).data.get("kind") == "tool":
+            made = [result_of(judged, withheld=data["action"] == "deny")]
+        for one in made:
+            yield one
+
+    def _text(self, call: int, attempt: int | None, text: str) -> Iterator[ui.BaseEvent]:
+        id, before = self._open.get(call, (f"text_{attempt}", ""))
+        if text and not before:
+            yield ui.TextMessageStartEvent(message_id=id, role="assistant")
+        if text:
+            self._open[call] = id, before + text
+            yield ui.TextMessageContentEvent(message_id=id, delta=text)
+
+    def _end_text(self, call: int) -> Iterator[ui.BaseEvent]:
+        if found := self._open.pop(call, None):
+            yield ui.TextMessageEndEvent(message_id=found[0])
+
+    def end_texts(self) -> list[ui.BaseEvent]:
+        return [made for call in list(self._open) for made in self._end_text(call)]
+
+    def _reply(self, event: Event) -> Iterator[ui.BaseEvent]:
+        """Previews may have gaps. The logged text completes them, or else follows whole."""
+        call, text = event.data["call"], (event.content or {}).get("text", "")
+        before = self._open.get(call, ("", ""))[1]
+        self._shown.add(event.seq)
+        if not text.startswith(before):
+            yield from self._end_text(call)
+        yield from self._text(call, event.seq, text.removeprefix(before))
+        yield from self._end_text(call)
+
+    async def ending(self, result: Result, run: str) -> ui.BaseEvent:
+        finished = functools.partial(ui.RunFinishedEvent, thread_id=result.session, run_id=run)
+        if result.status == "waiting":
+            interrupts = [await self._interrupt(wait) for wait in result.waits]
+            return finished(outcome=ui.RunFinishedInterruptOutcome(interrupts=interrupts))
+        if result.error or result.status == "failed":
+            return ui.RunErrorEvent(message=result.error or "The turn failed.")
+        if result.status == "done":
+            return finished(outcome=ui.RunFinishedSuccessOutcome(), result=normalise(result.output))
+        return finished(outcome=ui.RunFinishedCancelledOutcome())
+
+    async def _interrupt(self, wait: Wait) -> ui.Interrupt:
+        is_call = wait.kind == "approval" and wait.tool and wait.result is None and wait.id[1:].isdigit()
+        return ui.Interrupt(
+            id=wait.id,
+            reason="tool_call" if is_call else REASONS.get(wait.kind, f"logos:{wait.kind}"),
+            message="\n\n".join(filter(None, [wait.why, wait.preview])),
+            tool_call_id=f"call_{(await self._read(int(wait.id[1:]))).data['of']}" if is_call else None,
+            response_schema=ANSWERS.get(wait.kind),
+            expires_at=datetime.fromtimestamp(wait.until, UTC).isoformat() if wait.until else None,
+        )
+
+
+def result_of(finished: Event, withheld: bool = False) -> ui.BaseEvent:
+    content = finished.content or {}
+    text = "A check withheld the result." if withheld else content.get("error") or as_text(content.get("value"))
+    call = f"call_{finished.data['call']}"
+    return ui.ToolCallResultEvent(message_id=f"result_{finished.seq}", tool_call_id=call, content=text, role="tool")

@@ -1,0 +1,72 @@
+"""The app: its routes behind the guard, and errors as JSON."""
+
+from collections.abc import Iterable
+from typing import Any, Final
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+
+from logos.events.errors import LogosError, UsageError
+from logos.runtime.runtime import Runtime
+from logos.server import access, agui, service, sessions
+from logos.server.access import Guard, refusal
+from logos.server.metrics import Metrics
+from logos.server.routing import SCHEMAS
+from logos.server.streams import Streams
+
+MAX_BODY_BYTES: Final = 16 * 2**20
+
+
+class App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        document = super().openapi()
+        document["components"]["schemas"] |= SCHEMAS
+        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{"token": []}]
+        return document
+
+
+def http_app(
+    runtime: Runtime, *, tokens: Iterable[str], hosts: Iterable[str] = (), origins: Iterable[str] = ()
+) -> FastAPI:
+    """The HTTP API and the console of a runtime, as an app to mount in your own. You open and close the runtime.
+
+    Each token is `NAME:ROLE:SECRET`, where the role is reader, approver or admin. `hosts` are the names under which
+    the server is reached, beside localhost and addresses. `origins` are other sites whose pages may call it.
+    """
+    if isinstance(hosts, str) or isinstance(origins, str):
+        raise UsageError("hosts= and origins= each take a list.")
+    people, origins = access.people(tokens), [access.origin(origin) for origin in origins]
+    app = App(
+        title="Logos",
+        version=service.VERSION,
+        docs_url=None,  # These two pages would load scripts from elsewhere.
+        redoc_url=None,
+        redirect_slashes=False,
+        max_body_size=MAX_BODY_BYTES,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+        exception_handlers=dict.fromkeys((HTTPException, RequestValidationError, LogosError), explain),
+    )
+    app.state.runtime, app.state.streams, app.state.metrics = runtime, Streams(), Metrics()
+    runtime._listeners.append(app.state.metrics.committed)
+    for module in (sessions, agui, service):
+        app.include_router(module.router)
+    app.add_middleware(Guard, people, list(hosts), origins)
+    if origins:  # Outside the guard, because a browser asks leave without its token.
+        app.add_middleware(CORSMiddleware, allow_origins=origins, allow_methods=["GET", "POST"], allow_headers=["*"])
+    return app
+
+
+async def explain(request: Request, error: Exception) -> Response:
+    if isinstance(error, RequestValidationError):
+        problems = [f"{'.'.join(map(str, found['loc'])):.100}: {found['msg']}" for found in error.errors()[:5]]
+        is_json = "json" in request.headers.get("content-type", "") or not isinstance(error.body, bytes)
+        hint = "/openapi.json describes each request." if is_json else "Send `Content-Type: application/json`."
+        return refusal(400, f"{'; '.join(problems)}. {hint}")
+    if isinstance(error, HTTPException):
+        too_large = f"The body is larger than {MAX_BODY_BYTES >> 20} MB. Put it in a file that a tool can read."
+        why = too_large if error.status_code == 413 else error.detail
+        return refusal(error.status_code, why, dict(error.headers or {}))
+    return refusal(400 if isinstance(error, UsageError) else 503, str(error))

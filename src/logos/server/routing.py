@@ -1,0 +1,140 @@
+"""What routes share: their parameters, their role, and answers that are described by their return type."""
+
+import functools
+import hashlib
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, Final
+from urllib.parse import unquote
+
+import msgspec
+from fastapi import APIRouter, Depends, Header, HTTPException, Path, Query, Request, Response
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from logos.events.errors import UsageError, suggest
+from logos.events.values import clip, encode
+from logos.runtime.agent import Agent
+from logos.runtime.runtime import Runtime
+from logos.server.access import Person, Role
+
+MAX_SEQ: Final = 2**32 - 1
+MAX_ITEMS: Final = 200  # Of a list or an object, where values are clipped.
+SCHEMAS: Final[dict[str, Any]] = {}  # Of what routes return, for the OpenAPI document.
+
+Endpoint = Callable[..., Awaitable[Any]]
+
+
+class Problem(msgspec.Struct):
+    """The cause, and the way out."""
+
+    error: str
+
+
+class Body(BaseModel):
+    """A field that is not known is refused, never ignored."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True)
+
+
+async def runtime(request: Request) -> Runtime:
+    rt: Runtime = request.app.state.runtime
+    if not hasattr(rt, "_operations"):
+        raise HTTPException(503, "The Runtime is not open. Enter it in your app's lifespan, with `async with`.")
+    return rt
+
+
+async def person(request: Request) -> Person:
+    found: Person = request.scope["logos.person"]
+    return found
+
+
+Rt = Annotated[Runtime, Depends(runtime)]
+Who = Annotated[Person, Depends(person)]
+Name = Annotated[str, Path(), AfterValidator(unquote)]
+Seq = Annotated[int, Field(ge=0, le=MAX_SEQ)]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+Clip = Annotated[int | None, Query(ge=40, description="Shorten texts to about this many characters, and long lists.")]
+Key = Annotated[
+    str | None,
+    Header(alias="Idempotency-Key", min_length=1, max_length=200, description="A repeat with this key adds nothing."),
+]
+
+
+async def must_exist(rt: Runtime, session: str) -> str:
+    try:
+        await rt._do(lambda ops: ops.session(session))
+    except UsageError as error:
+        raise HTTPException(404, str(error)) from None
+    return session
+
+
+async def existing(rt: Rt, session: Name) -> str:
+    return await must_exist(rt, session)
+
+
+async def served(rt: Rt, agent: Name) -> Agent:
+    """Clients choose agents by name only, among those that the server was started with."""
+    agents = {agent.name: agent for agent in rt._agents}
+    if agent not in agents:
+        raise HTTPException(404, f"No agent named {agent!r:.100} is served here. {suggest(agent[:100], agents)}")
+    return agents[agent]
+
+
+Existing = Annotated[str, Depends(existing)]
+Served = Annotated[Agent, Depends(served)]
+
+
+def name_for(key: str | None, *scope: str) -> str | None:
+    """The name of a new session, which has to be the same when its request is repeated."""
+    return None if key is None else hashlib.sha256(encode([key, *scope])).hexdigest()[:16]
+
+
+def clipped(value: Any, limit: int | None) -> Any:
+    if limit is None:
+        return value
+    if isinstance(value, str):
+        return clip(value, limit)
+    if isinstance(value, dict):
+        return {key: clipped(item, limit) for key, item in list(value.items())[:MAX_ITEMS]}
+    if isinstance(value, list):
+        rest = [f"[{len(value) - MAX_ITEMS:,} more left out]"] if len(value) > MAX_ITEMS else []
+        return [clipped(item, limit) for item in value[:MAX_ITEMS]] + rest
+    return value
+
+
+def described(kind: Any, description: str) -> dict[str, Any]:
+    (schema,), components = msgspec.json.schema_components([kind], ref_template="#/components/schemas/{name}")
+    SCHEMAS.update(components)
+    return {"description": description, "content": {"application/json": {"schema": schema}}}
+
+
+def route(router: APIRouter, line: str, role: Role, media: str = "") -> Callable[[Endpoint], Endpoint]:
+    """Add `METHOD /path` for this role and those above it. With `media`, the function makes its own response."""
+    method, path = line.split()
+
+    async def allowed(who: Who) -> None:
+        if not who.may(role):
+            raise HTTPException(403, f"This needs the role {role}, and the token of {who.name} has {who.role}.")
+
+    def register(function: Endpoint) -> Endpoint:
+        @functools.wraps(function)
+        async def endpoint(**arguments: Any) -> Any:
+            answer = await function(**arguments)
+            return answer if media else Response(encode(answer), media_type="application/json")
+
+        returned = inspect.signature(function).return_annotation
+        answer = {"description": "OK", "content": {media: {}}} if media else described(returned, "OK")
+        router.add_api_route(
+            path,
+            endpoint,
+            methods=[method],
+            operation_id=function.__name__,
+            description=f"{inspect.getdoc(function)}\n\nRole: {role}.",
+            dependencies=[Depends(allowed)],
+            response_model=None,
+            response_class=Response,
+            responses={200: answer, "4XX": described(Problem, "Refused, and nothing was changed.")},
+        )
+        return function
+
+    return register

@@ -1,0 +1,287 @@
+"""Routes that drive sessions, read their events and close their waits."""
+
+import base64
+import binascii
+import contextlib
+from collections.abc import AsyncGenerator
+from typing import Annotated, Any, Final, Literal
+
+from fastapi import APIRouter, Header, Query
+from msgspec import Struct, structs
+from pydantic import Field
+
+from logos.events.errors import UsageError
+from logos.events.event import Event
+from logos.events.messages import Image
+from logos.events.values import encode
+from logos.runtime.engine import DELTA
+from logos.runtime.results import Result, Wait
+from logos.runtime.runtime import MISSING, Handle, Runtime
+from logos.server.routing import (
+    MAX_SEQ,
+    Body,
+    Clip,
+    Existing,
+    Key,
+    Limit,
+    Name,
+    Rt,
+    Seq,
+    Who,
+    clipped,
+    name_for,
+    route,
+    served,
+)
+from logos.server.streams import Stream, pages
+
+router: Final = APIRouter(prefix="/api")
+SCAN: Final = 50  # Sessions that are read before the runtime gets on with its own work.
+
+Rest = Annotated[bool, Query(description="Answer once the session is done or waiting, not at the commit.")]
+WaitId = Annotated[str, Field(pattern=r"^w[0-9]{1,10}$")]
+
+
+class Said(Body):
+    prompt: str
+    images: list[str] = []
+    """PNG, JPEG, GIF or WebP files, in base64."""
+
+    def parts(self) -> list[str | Image]:
+        return [self.prompt, *map(picture, self.images)]
+
+
+class Start(Said):
+    agent: str | None = None
+    """The name of an agent that is served here. By default, the first."""
+    session: str | None = None
+    """If this session exists, the prompt adds a turn to it."""
+    vars: dict[str, Any] | None = None
+
+
+class Emitted(Body):
+    type: str
+    content: Any = None
+
+
+class Undoing(Body):
+    to: Seq = 0
+    """Keep the events up to this one."""
+
+
+class Noted(Body):
+    note: str | None = None
+
+
+class Approval(Noted):
+    amount: float | None = None
+    """How much to add to a budget that has run out. By default, as much again."""
+
+
+class Answer(Body):
+    text: str
+
+
+class Settlement(Noted):
+    done: Any = None
+    """The call happened, and this was its result."""
+    not_done: bool = False
+
+
+class Sessions(Struct):
+    """`next` is the offset of the next page, if there is one."""
+
+    sessions: list[Result]
+    next: int | None
+
+
+class Waiting(Struct):
+    session: str
+    agent: str
+    wait: Wait
+
+
+class Inbox(Struct):
+    """`next` is the offset of the next page, if there is one."""
+
+    waits: list[Waiting]
+    next: int | None
+
+
+class Events(Struct):
+    """`next` is the `after` of the next page, if there is one."""
+
+    events: list[Event]
+    next: int | None
+
+
+def picture(data: str) -> Image:
+    try:
+        return Image.load(base64.b64decode(data.encode("ascii", "replace")))
+    except binascii.Error:
+        raise UsageError("An image is not in base64. Send the file's bytes, encoded.") from None
+
+
+async def outcome(rt: Runtime, handle: Handle, rest: bool) -> Result:
+    return await (handle.result() if rest else rt.get(handle.session))
+
+
+def short(event: Event, clip: int | None) -> Event:
+    return structs.replace(event, content=clipped(event.content, clip)) if clip else event
+
+
+@route(router, "GET /sessions", "reader")
+async def list_sessions(
+    rt: Rt,
+    status: Literal["running", "waiting", "done", "failed", "cancelled", "undone"] | None = None,
+    limit: Limit = 50,
+    offset: Seq = 0,
+    clip: Clip = None,
+) -> Sessions:
+    """Sessions, newest first."""
+    found = await rt.sessions(status=status, limit=limit + 1, offset=offset)
+    for result in found:
+        result.output = clipped(result.output, clip)
+    return Sessions(found[:limit], offset + limit if len(found) > limit else None)
+
+
+@route(router, "POST /sessions", "admin")
+async def start(rt: Rt, who: Who, body: Start, key: Key = None, rest: Rest = False) -> Result:
+    """Create a session, or add a turn to it."""
+    agent = rt._agents[0] if body.agent is None and rt._agents else await served(rt, body.agent or "")
+    session = name_for(key, who.name) if body.session is None else body.session
+    return await outcome(rt, await rt.start(agent, body.parts(), session=session, vars=body.vars, key=key), rest)
+
+
+@route(router, "GET /sessions/{session}", "reader")
+async def get_session(rt: Rt, session: Existing, rest: Rest = False) -> Result:
+    """How a session stands."""
+    return await outcome(rt, Handle(rt, session), rest)
+
+
+@route(router, "POST /sessions/{session}/messages", "admin")
+async def send(rt: Rt, session: Existing, body: Said, key: Key = None, rest: Rest = False) -> Result:
+    """Add a turn. If one is in progress, the model sees the message at its next step."""
+    return await outcome(rt, await rt.send(session, body.parts(), key=key), rest)
+
+
+@route(router, "POST /sessions/{session}/resume", "admin")
+async def resume(rt: Rt, session: Existing, rest: Rest = False) -> Result:
+    """Try a missing plugin again, retry a turn that failed, or take up a session whose agent is not served here."""
+    return await outcome(rt, Handle(rt, await rt._do(lambda ops: ops.resume(session, None))), rest)
+
+
+@route(router, "POST /sessions/{session}/cancel", "admin")
+async def cancel(rt: Rt, who: Who, session: Existing, key: Key = None) -> Result:
+    """End the turn in progress, and the processes of its calls."""
+    return await rt.cancel(session, by=who.name, key=key)
+
+
+@route(router, "GET /sessions/{session}/undo", "admin")
+async def preview_undo(rt: Rt, session: Existing, to: Seq = 0) -> Result:
+    """What an undo would reverse, and what it could not."""
+    return await rt.undo(session, to=to, dry_run=True)
+
+
+@route(router, "POST /sessions/{session}/undo", "admin")
+async def undo(rt: Rt, session: Existing, body: Undoing | None = None, key: Key = None) -> Result:
+    """Reverse a session's effects, newest first."""
+    return await rt.undo(session, to=body.to if body else 0, key=key)
+
+
+@route(router, "POST /sessions/{session}/events", "admin")
+async def emit(rt: Rt, session: Name, body: Emitted, key: Key = None, rest: Rest = False) -> Result:
+    """Append an event of your own type, creating the session if need be."""
+    return await outcome(rt, await rt.emit(session, body.type, body.content, key=key), rest)
+
+
+@route(router, "GET /sessions/{session}/events", "reader")
+async def list_events(rt: Rt, session: Existing, after: Seq = 0, limit: Limit = 200, clip: Clip = None) -> Events:
+    """The events after a seq, in order."""
+    found = await rt._do(lambda ops: ops.next_events(session, after, None, limit + 1))
+    return Events([short(event, clip) for event in found[:limit]], after + limit if len(found) > limit else None)
+
+
+@route(router, "GET /sessions/{session}/stream", "reader", "text/event-stream")
+async def stream_events(
+    rt: Rt,
+    session: Existing,
+    after: Seq = 0,
+    last_event_id: Annotated[int | None, Header(ge=0, le=MAX_SEQ, description="It overrides `after`.")] = None,
+    deltas: Annotated[bool, Query(description="Add previews of text. They have no id, and are not stored.")] = False,
+    follow: Annotated[bool, Query(description="Without it, the stream ends at the log's present end.")] = True,
+    clip: Clip = None,
+) -> Stream:
+    """The events after a seq, and then each as it is committed. An event's id is its seq."""
+    first = after if last_event_id is None else last_event_id
+
+    def frame(event: Event) -> bytes:
+        if event.type == DELTA:
+            return b"data: %b\n\n" % encode(event)
+        return b"id: %d\ndata: %b\n\n" % (event.seq, encode(short(event, clip)))
+
+    async def chunks() -> AsyncGenerator[bytes]:
+        reached, end = first, MAX_SEQ + 1 if follow else (await rt.get(session)).seq
+        async with contextlib.aclosing(pages(rt, session, first, deltas and follow)) as found:
+            async for events in found:
+                yield b"".join(map(frame, events))
+                if (reached := events[-1].seq if events else reached) >= end:
+                    return
+
+    return Stream(chunks())
+
+
+@route(router, "GET /waits", "reader")
+async def list_waits(
+    rt: Rt,
+    kind: Annotated[list[str] | None, Query(description="Only waits of these kinds.")] = None,
+    limit: Limit = 50,
+    offset: Seq = 0,
+) -> Inbox:
+    """What sessions are waiting for. Nothing is shortened: the end of an argument matters too."""
+    found: dict[tuple[str, str], Waiting] = {}
+    for status in ("running", "waiting"):  # One call may wait while another runs.
+        scanned = 0
+        while len(found) <= offset + limit and (page := await rt.sessions(status=status, limit=SCAN, offset=scanned)):
+            scanned += SCAN
+            for result in page:
+                for wait in result.waits:
+                    if not kind or wait.kind in kind:
+                        found[result.session, wait.id] = Waiting(result.session, result.agent, wait)
+    return Inbox(list(found.values())[offset : offset + limit], offset + limit if len(found) > offset + limit else None)
+
+
+@route(router, "POST /sessions/{session}/waits/{wait}/approve", "approver")
+async def approve(
+    rt: Rt, who: Who, session: Existing, wait: WaitId, body: Approval | None = None, key: Key = None, rest: Rest = False
+) -> Result:
+    """Let a call or an answer through, or raise a budget. The log names the token's owner."""
+    body = body or Approval()
+    handle = await rt.approve(session, wait, amount=body.amount, by=who.name, note=body.note, key=key)
+    return await outcome(rt, handle, rest)
+
+
+@route(router, "POST /sessions/{session}/waits/{wait}/deny", "approver")
+async def deny(
+    rt: Rt, who: Who, session: Existing, wait: WaitId, body: Noted | None = None, key: Key = None, rest: Rest = False
+) -> Result:
+    """Refuse what a session is waiting for. The model sees the note."""
+    return await outcome(rt, await rt.deny(session, wait, by=who.name, note=body.note if body else None, key=key), rest)
+
+
+@route(router, "POST /sessions/{session}/waits/{wait}/answer", "approver")
+async def answer(
+    rt: Rt, who: Who, session: Existing, wait: WaitId, body: Answer, key: Key = None, rest: Rest = False
+) -> Result:
+    """Answer an agent's question."""
+    return await outcome(rt, await rt.answer(session, wait, body.text, by=who.name, key=key), rest)
+
+
+@route(router, "POST /sessions/{session}/waits/{wait}/settle", "approver")
+async def settle(
+    rt: Rt, who: Who, session: Existing, wait: WaitId, body: Settlement, key: Key = None, rest: Rest = False
+) -> Result:
+    """Say whether a call in doubt happened."""
+    done = body.done if "done" in body.model_fields_set else MISSING
+    handle = await rt.settle(session, wait, done=done, not_done=body.not_done, by=who.name, note=body.note, key=key)
+    return await outcome(rt, handle, rest)
