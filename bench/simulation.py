@@ -72,7 +72,7 @@ class Host:
 
     def __init__(self, world, node, line):
         self.world, self.node, self.order = world, node, unpack(line)
-        self.group = next(world.numbers)
+        self.group = next(world.numbers) if world.rng.random() < 0.8 else 0  # Inline, only its lock shows it.
         bench = Bench(world.receipts, Secrets({}), self.group, lambda line: None)
         bench.functions, bench.histories = world.functions, node.histories
         self.job, self.holds, self.orphan, self.acted = Job(bench, self.order, len(line)), False, False, False
@@ -96,7 +96,7 @@ class Host:
 
     def die(self, leaving_child=False):
         """A child left behind holds no lock, and may still have the effect."""
-        self.orphan = leaving_child and self.holds and not self.acted and bool(self.order.receipt)
+        self.orphan = leaving_child and self.holds and not self.acted and bool(self.order.receipt and self.group)
         if self.holds:
             self.job.abandon()
         self.holds = False
@@ -226,9 +226,10 @@ class World:
             self.rng.choice(self.hosts).die(leaving_child=self.rng.random() < 0.5)
 
     def reboot(self):
-        """Frames from another machine may outlive it. Each receipt may go back to any earlier state."""
+        """Frames from another machine may outlive it, and come again. Each receipt may go back to any earlier state."""
         for host in list(self.hosts):
             host.die()
+            self.orders += [(host.node, pack(host.order))] * self.rng.randint(0, 1)
         self.boot = f"{next(self.numbers):08x}"
         for site in sorted(entry for entry in os.listdir(self.receipts) if entry[0] == "0"):
             for name in sorted(os.listdir(f"{self.receipts}/{site}")):

@@ -57,6 +57,15 @@ def test_observers_in_separate_runtimes_see_providers_come_and_go_in_one_order(s
     assert sample(scripts, "order")["changes seen by each"] == 400
 
 
+def test_the_demo_runs_kills_resumes_and_undoes_and_leaves_nothing_behind(scripts, tmp_path):
+    done = scripts.run(ROOT / "examples/crash/demo.py")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "kill -9" in done.stdout and "probe of book" in done.stdout
+    last = done.stdout.rpartition("cat statement.txt")[2]
+    assert re.findall(r" ([-+]\d+) ", last) == ["-420", "-310", "-95", "+95", "+310", "+420"]
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_the_benchmark_fails_when_a_call_in_doubt_is_simply_made_again(scripts):
     scripts.write(
         "careless.py",

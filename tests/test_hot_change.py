@@ -151,7 +151,7 @@ async def test_a_tool_replaced_50_times_under_20_sessions_loses_no_call_and_leav
             @tool
             def pay(number: int, call: Call):
                 print(call.session, number, {version}, file=open("ledger", "a"), flush=True)
-                time.sleep(0.01)
+                time.sleep(0.1)
                 return {version}
         """
         return write("bank", code)
@@ -161,7 +161,7 @@ async def test_a_tool_replaced_50_times_under_20_sessions_loses_no_call_and_leav
         told = [message.text for message in messages if message.role == "tool"]
         return Reply(" ".join(told)) if told[-1:] == ["50"] else Reply(calls=[ToolCall("pay", {"number": len(told)})])
 
-    agent = Agent(model=payer, tools=[Plugin(save(0), processes=4)], budget=Budget(steps=10_000))
+    agent = Agent(model=payer, tools=[Plugin(save(0), processes=2)], budget=Budget(steps=10_000))
     async with Runtime() as rt:
         handles = [await rt.start(agent, "pay") for _ in range(20)]
         for version in range(1, 51):

@@ -1,0 +1,62 @@
+"""A sample of bench/simulation.py, and proof that it can fail: each rule of the protocol is taken out in turn."""
+
+import inspect
+import sys
+import textwrap
+
+import pytest
+
+from bench.simulation import simulate
+from logos.sdk import receipts
+from logos.store.sqlite import SqliteStore
+
+RULES = {  # Where each is, its words, and what is put in their place.
+    "closing voids a blank receipt": (receipts, "close", "os.ftruncate(fd, 1)", "pass"),
+    "a locked receipt is running": (receipts, "close", "locked = not try_lock(fd)", "locked = False"),
+    "a live process group is running": (receipts, "close", "is_alive(group, since)", "False"),
+    "an earlier boot's receipt is in doubt": (receipts, "close", "not name.startswith(boot())", "False"),
+    "a host refuses an earlier boot's receipt": (receipts.Receipt, "begin", "not name.startswith(boot())", "False"),
+    "a host runs only on a blank receipt": (receipts.Receipt, "begin", ".st_size == 0", ".st_size >= 0"),
+    "a replaced owner cannot commit": (SqliteStore, "commit", "raise Fenced", "Fenced"),
+}
+
+
+def remove(monkeypatch, rule):
+    owner, name, words, instead = RULES[rule]
+    function = getattr(owner, name)
+    source = textwrap.dedent(inspect.getsource(function))
+    assert source.count(words) == 1, "the rule has been reworded"
+    made = {}
+    exec(source.replace(words, instead), vars(sys.modules[function.__module__]), made)
+    monkeypatch.setattr(owner, name, made[name])
+
+
+def first_failure():
+    for seed in range(500):
+        try:
+            simulate(seed)
+        except AssertionError as error:
+            return seed, str(error)
+    pytest.fail("Every seed passed.")
+
+
+def test_the_promises_hold_through_crashes_freezes_lost_frames_and_reboots():
+    events = [event for seed in range(12) for event in simulate(seed)]
+    assert {"in_doubt", "never_ran", "done", "not_done"} <= {event.data.get("outcome") for event in events}
+
+
+def test_a_seed_always_gives_the_same_log():
+    assert simulate(1) == simulate(1) != simulate(2)
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_without_any_one_rule_it_fails_and_names_a_seed_that_fails_again(monkeypatch, rule):
+    with monkeypatch.context() as patch:
+        remove(patch, rule)
+        seed, message = first_failure()
+        print(message)
+        assert message.startswith(f"seed {seed}: ")
+        with pytest.raises(AssertionError) as again:
+            simulate(seed)
+        assert str(again.value).split("/")[0] == message.split("/")[0]  # A path would have its temporary folder.
+    simulate(seed)
