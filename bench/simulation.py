@@ -82,7 +82,10 @@ class Host:
         reply = self.job.refusal()
         if reply is None:
             self.holds = True
-            yield
+            for _ in range(self.world.rng.choice([1, 1, 1, 15])):  # A slow one gives a wrong verdict time to matter.
+                yield
+            for _ in range(15 * self.orphan):
+                yield
             target, arguments = self.job.bind()
             if self.order.kind == "model":
                 self.world.bank.seen[self.order.session, self.order.key] = list(arguments["messages"])
