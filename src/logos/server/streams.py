@@ -11,12 +11,15 @@ from starlette.types import Receive, Scope, Send
 
 from logos.events.errors import LogosError
 from logos.events.event import Event
+from logos.events.values import encode
 from logos.runtime.engine import DELTA, Observer
 from logos.runtime.runtime import Runtime
 from logos.server.access import refusal
 
 MAX_STREAMS: Final = 500  # For each token, so that one client cannot shut the others out.
-PAGE: Final = 200
+PAGE: Final = 256
+PAGE_BYTES: Final = 2**18  # A page is what a client that has stopped reading keeps in memory.
+SEPARATORS: Final = "\x85\u2028\u2029"  # JSON may hold them as they are, but many clients split lines at them.
 QUIET_SECONDS: Final = 15.0  # Before a comment is sent, which keeps proxies from closing the connection.
 STUCK_SECONDS: Final = 120.0  # Before a client that has stopped reading is dropped.
 HEADERS: Final = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"x-accel-buffering", b"no")]
@@ -31,13 +34,15 @@ async def pages(rt: Runtime, session: str, after: int, deltas: bool) -> AsyncGen
     try:
         await rt._do(lambda ops: stack.enter_context(ops.observing(session, observer)))
         yield []
+        size = 1
         while True:
             try:
                 async with asyncio.timeout(QUIET_SECONDS):
-                    events = await rt._do(lambda ops: ops.next_events(session, after, observer, PAGE))  # noqa: B023
+                    events = await rt._do(lambda ops: ops.next_events(session, after, observer, size))  # noqa: B023
             except TimeoutError:
                 events = []
             after = max([after, *(event.seq for event in events if event.type != DELTA)])
+            size = max(1, min(2 * size, PAGE, PAGE_BYTES * len(events) // len(encode(events))))
             yield events
     finally:
         if rt._loop:
@@ -88,5 +93,7 @@ class Stream(Response):
         with contextlib.suppress(LogosError):  # The runtime has closed, or the session is held up. Clients come back.
             async with contextlib.aclosing(self._chunks) as chunks:
                 async for chunk in chunks:
+                    for separator in SEPARATORS:
+                        chunk = chunk.replace(separator.encode(), b"\\u%04x" % ord(separator))
                     async with asyncio.timeout(STUCK_SECONDS):
                         await send({"type": "http.response.body", "body": chunk or b":\n\n", "more_body": True})
