@@ -127,4 +127,5 @@ def test_chat_edits_lines_and_ctrl_c_prints_the_command_that_goes_on(terminal):
     again.expect("» ", then="more\n")
     again.expect("2 steps")
     again.expect("» ", then="\x04")
+    again.expect("\nTo carry on")
     assert again.finish() == 0

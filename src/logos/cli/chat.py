@@ -49,9 +49,13 @@ async def chat(*, session: str | None = None, var: Vars = (), choice: Choice = C
 def listen(driver: Driver) -> str | None:
     """The next message, or None at the end."""
     text = ""
-    with signals.blocking(), contextlib.suppress(EOFError):
-        while not text.strip() or text.endswith("\\"):
-            text = text[:-1] + "\n" + read_line(driver, "… ") if text.endswith("\\") else read_line(driver, "» ")
+    try:
+        with signals.blocking():
+            while not text.strip() or text.endswith("\\"):
+                text = text[:-1] + "\n" + read_line(driver, "… ") if text.endswith("\\") else read_line(driver, "» ")
+    except EOFError:
+        if sys.stdin.isatty():
+            driver.screen.print(styled())  # Ctrl-D leaves the cursor after the prompt.
     return None if text.strip() in ("", *GOODBYES) else text
 
 
