@@ -263,7 +263,8 @@ def test_ctrl_c_during_start_up_prints_the_same_command_again(shop, ledger, modu
 
 
 def test_what_models_and_tools_write_stays_text(shop, cli):
-    ran = cli("run", plan(("echo", {"text": HOSTILE})), "--session", "[/red]")
+    ran = cli("run", plan((HOSTILE, {}), ("echo", {"text": HOSTILE})), "--session", "[/red]")
+    assert "→ [no such tool]()" in ran.stderr
     outputs = [ran, cli("show", "[/red]", "--full"), cli("ls"), cli("ls", "--json")]
 
     for done in outputs:

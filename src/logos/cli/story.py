@@ -26,6 +26,7 @@ ROLES: Final = {
     "check": "check ",
     "critic": "check ",
 }
+STAND_INS: Final = {"?": "[no such tool]"}  # A name that the model made up is logged only as content.
 UNTOLD: Final = ("check", "critic", "rehearse")  # Their verdict or their preview says it all.
 
 Fields = dict[str, Any]
@@ -107,7 +108,7 @@ class Story:
         yield "»", "dim", styled((f"to the model: {self._cut(content.get('text', ''), 400)}", "dim"))
 
     def _requested(self, data: Fields, content: Fields) -> Told:
-        kind, name = data["kind"], data["name"]
+        kind, name = data["kind"], STAND_INS.get(data["name"], data["name"])
         self.calls[self._seq] = ROLES.get(kind, "") + name
         if kind == "tool":
             args = arguments(content.get("args", {}), None if self._full else 80)
