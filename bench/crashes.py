@@ -59,17 +59,18 @@ def release(rig, keep=None):
 def kills(tally, options):
     """Any process, or all at once, is killed at random instants. Half of the runs have a probe."""
     each, runs = (len(TARGETS), 2) if options.sample else (KILLS_PER_LOG, 1000 // KILLS_PER_LOG)
+    lanes = 4 if options.sample else 16
     for run in range(runs):
         probe = run % 2 == 0
         with Rig(tally) as rig:
-            rig.start(workers.until_stopped, probe)
+            rig.start(workers.until_stopped, probe, lanes)
             for target in random.sample(TARGETS, each, counts=[each // len(TARGETS)] * len(TARGETS)):
-                rig.await_payments(len(rig.ledger.read().paid) + random.randint(1, 24))
+                rig.await_payments(len(rig.ledger.read().paid) + random.randint(1, lanes * 3 // 2))
                 time.sleep(random.uniform(0, 0.01))
                 rig.strike(target)
                 if target in ("worker", "all"):
                     rig.status()
-                    rig.start(workers.until_stopped, probe)
+                    rig.start(workers.until_stopped, probe, lanes)
             bank.STOP.touch()
             report = rig.report()
             tally["doubts despite a probe" if probe else "doubts without a probe"] += report["doubts"]
@@ -173,7 +174,7 @@ def order(tally, options):
     """Two runtimes watch while two others add and remove 50 providers, 30 times over."""
     rounds, cycle = 2 if options.sample else 30, ["added", "offered", "withdrawn", "removed"]
     with Rig(tally) as rig:
-        files = providers(50, "tool_{}")
+        files = providers(10 if options.sample else 50, "tool_{}")
         observers = [rig.start(workers.observe, rounds * len(files) * len(cycle)) for _ in range(2)]
         until(lambda: len(os.listdir(bank.HOLD)) == 2, "the observers")
         for changer in [rig.start(workers.come_and_go, files[first::2], rounds) for first in range(2)]:

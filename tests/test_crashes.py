@@ -1,10 +1,10 @@
-"""A sample of each scenario of bench/crashes.py, and the demo: real processes, real SIGKILL."""
+"""Samples of bench/crashes.py, and the demo: real processes, real SIGKILL. The airline has tests of its own."""
 
 import re
 import sys
 
 import pytest
-from support import DATA, ROOT
+from support import ROOT
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmark finds processes by their titles")
 
@@ -41,20 +41,13 @@ def test_killing_the_router_loses_repeats_and_misdelivers_nothing(scripts):
     assert (kills(counts), counts["payments"]) == (4, 200)
 
 
-@pytest.mark.skipif(not (DATA / "tau-bench").is_dir(), reason="the tau-bench data is not here")
-def test_the_airline_killed_throughout_ends_as_unbroken_and_undoes_to_its_original(scripts):
-    counts = sample(scripts, "airline")
-    assert kills(counts) > 0
-    assert counts["writes"] > 0
-
-
 def test_of_100_claims_to_a_name_from_four_processes_one_wins(scripts):
     counts = sample(scripts, "claims")
     assert (counts["winners"], counts["refused by name"]) == (1, 99)
 
 
 def test_observers_in_separate_runtimes_see_providers_come_and_go_in_one_order(scripts):
-    assert sample(scripts, "order")["changes seen by each"] == 400
+    assert sample(scripts, "order")["changes seen by each"] == 80
 
 
 def test_the_demo_runs_kills_resumes_and_undoes_and_leaves_nothing_behind(scripts, tmp_path):

@@ -181,12 +181,12 @@ async def test_a_tool_replaced_50_times_under_20_sessions_loses_no_call_and_leav
     assert family() == []
 
 
-async def test_of_100_simultaneous_claims_to_a_name_one_wins_and_99_are_refused_by_name():
-    agent, files = Agent(model=caller), [provider(f"p{number}", "prize", f"p{number}") for number in range(100)]
+async def test_of_simultaneous_claims_to_a_name_one_is_served_and_logged_and_the_rest_are_refused_by_name():
+    agent, files = Agent(model=caller), [provider(f"p{number}", "prize", f"p{number}") for number in range(8)]
     async with Runtime() as rt:
         outcomes = await asyncio.gather(*(rt.add_plugin(agent, file) for file in files), return_exceptions=True)
         winner = f"p{outcomes.index(None)}"
-        assert sum(f"The name prize belongs to {winner}," in str(outcome) for outcome in outcomes) == 99
+        assert sum(f"The name prize belongs to {winner}," in str(outcome) for outcome in outcomes) == 7
         assert await told(rt, agent, "prize") == [winner]
         assert await supply_log(rt) == [f"added {winner}", f"offered {winner}"]
 

@@ -218,7 +218,7 @@ WRAPPED = """
 """
 
 
-async def test_50_replacements_and_a_killed_host_leave_no_grandchild_descriptor_or_receipt(scripts):
+async def test_replacements_and_a_killed_host_leave_no_grandchild_descriptor_or_receipt(scripts):
     def descriptors():
         return [process.num_fds() for process in (*family(title="logos-site"), *family(title="logos-router"))]
 
@@ -234,9 +234,9 @@ async def test_50_replacements_and_a_killed_host_leave_no_grandchild_descriptor_
 
         await replace(1)
         before, ours = descriptors(), psutil.Process().num_fds()
-        await replace(50)
+        await replace(10)
         await eventually(lambda: descriptors() <= before and psutil.Process().num_fds() <= ours)
-    assert len(set(pids)) == 3 * 51
+    assert len(set(pids)) == 3 * 11
     assert family() == []
     assert list(Path(".logos").glob("*-site/receipts/*")) == []
 

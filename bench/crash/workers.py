@@ -15,7 +15,6 @@ from logos.bus.frames import Result
 from logos.runtime.attempts import Attempts
 from logos.runtime.worker import Worker
 
-LANES = 16
 STEPS = 4
 
 
@@ -71,7 +70,7 @@ async def all_at_once(steps):
         return answers(await asyncio.gather(*runs))
 
 
-async def until_stopped(probe):
+async def until_stopped(probe, lanes):
     """Keep many sessions going. At the end, settle each doubt from the ledger, as a person would."""
     agent = teller(bank.probed_pay, bank.probed_wire) if probe else teller(bank.plain_pay, bank.plain_wire)
     names = (f"{os.urandom(4).hex()}-{number}" for number in itertools.count())
@@ -82,7 +81,7 @@ async def until_stopped(probe):
 
     async with Runtime(agents=[agent]) as rt:
         unfinished = [result.session for result in await rt.sessions(status="running")]
-        await asyncio.gather(*(lane() for _ in range(LANES)))
+        await asyncio.gather(*(lane() for _ in range(lanes)))
         doubts = [r for r in await rt.sessions(status="waiting") if [wait.kind for wait in r.waits] == ["doubt"]]
         ledger, settled = bank.LEDGER.read_text(), []
         for result in doubts:
