@@ -151,6 +151,9 @@ class Node:
     def roster(self, session, agent):
         return self.world.roster
 
+    def asked(self, session):
+        raise AssertionError(f"{session} has an agent that the simulation lacks")
+
     def soon(self, action):
         self.pending = action
 
@@ -330,7 +333,7 @@ class World:
                 assert event.content["value"] == key, f"{key} was given another call's result"
             assert bank.reversed[key] <= bank.paid[key], f"{key} was reversed without having happened"
         whole = load(self.reader, name)
-        assert whole.snapshot() == whole.load(name, whole._reader).snapshot(), "the snapshot differs from the fold"
+        assert whole.snapshot() == whole.load(name, whole.reader).snapshot(), "the snapshot differs from the fold"
         for event in (event for event in requests if (name, f"{name}-{event.seq}") in bank.seen):
             request, messages = whole.context(event.seq)
             assert messages == bank.seen[name, f"{name}-{event.seq}"], "the rebuilt context is not what was sent"

@@ -58,42 +58,13 @@ class Address(BaseModel):
 
 
 def test_the_public_api_is_this_list():
-    assert sorted(logos.__all__) == sorted(
-        [
-            "MCP",
-            "NOT_DONE",
-            "Agent",
-            "Budget",
-            "Call",
-            "Critic",
-            "Event",
-            "Handle",
-            "Image",
-            "Limits",
-            "LogosError",
-            "Message",
-            "ModelError",
-            "Plugin",
-            "Reply",
-            "Request",
-            "Result",
-            "Rule",
-            "Runtime",
-            "ToolCall",
-            "ToolError",
-            "Usage",
-            "UsageError",
-            "Verdict",
-            "Wait",
-            "Waits",
-            "check",
-            "http_app",
-            "model",
-            "resource",
-            "tool",
-        ]
-    )
-    assert all(getattr(logos, name) for name in logos.__all__)
+    names = """
+        Agent Board Budget Call CallError Conflict Context Critic Event Graph Handle Image Item Limits LogosError MCP
+        Message ModelError NOT_DONE Plugin Reply Request Result Rule Runtime ToolCall ToolError Usage UsageError Verdict
+        Wait Waits behavior check http_app model resource tool workflow
+    """
+    assert sorted(logos.__all__) == names.split()
+    assert all(getattr(logos, name) is not None for name in logos.__all__)
 
 
 async def test_the_model_and_each_kind_of_tool_run_where_they_should():

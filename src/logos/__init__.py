@@ -13,25 +13,34 @@ if TYPE_CHECKING:
     from logos.events.errors import LogosError, UsageError
     from logos.events.event import Event
     from logos.events.messages import Image, Message, Reply, Request, ToolCall, Usage, Verdict
-    from logos.events.spec import Budget, Limits, Rule, Waits
+    from logos.events.spec import Board, Budget, Limits, Rule, Waits
+    from logos.graph.items import Conflict, Item
+    from logos.graph.view import Graph
     from logos.runtime.agent import Agent
     from logos.runtime.results import Result, Wait
     from logos.runtime.runtime import Handle, Runtime
-    from logos.sdk import NOT_DONE, Call, ModelError, ToolError, check, model, resource, tool
+    from logos.sdk import NOT_DONE, Call, CallError, ModelError, ToolError, check, model, resource, tool
+    from logos.sdk.context import Context
+    from logos.sdk.flows import behavior, workflow
     from logos.server.app import http_app
 
 __all__ = [
-    "MCP", "NOT_DONE", "Agent", "Budget", "Call", "Critic", "Event", "Handle", "Image", "Limits", "LogosError",
-    "Message", "ModelError", "Plugin", "Reply", "Request", "Result", "Rule", "Runtime", "ToolCall", "ToolError",
-    "Usage", "UsageError", "Verdict", "Wait", "Waits", "check", "http_app", "model", "resource", "tool",
+    "MCP", "NOT_DONE", "Agent", "Board", "Budget", "Call", "CallError", "Conflict", "Context", "Critic", "Event",
+    "Graph", "Handle", "Image", "Item", "Limits", "LogosError", "Message", "ModelError", "Plugin", "Reply", "Request",
+    "Result", "Rule", "Runtime", "ToolCall", "ToolError", "Usage", "UsageError", "Verdict", "Wait", "Waits",
+    "behavior", "check", "http_app", "model", "resource", "tool", "workflow",
 ]  # fmt: skip
 
 _HOMES = {  # Lightest first.
     "events.errors": ("LogosError", "UsageError"),
     "events.event": ("Event",),
     "events.messages": ("Image", "Message", "Reply", "Request", "ToolCall", "Usage", "Verdict"),
-    "events.spec": ("Budget", "Limits", "Rule", "Waits"),
-    "sdk": ("NOT_DONE", "Call", "ModelError", "ToolError", "check", "model", "resource", "tool"),
+    "events.spec": ("Board", "Budget", "Limits", "Rule", "Waits"),
+    "graph.items": ("Conflict", "Item"),
+    "graph.view": ("Graph",),
+    "sdk": ("NOT_DONE", "Call", "CallError", "ModelError", "ToolError", "check", "model", "resource", "tool"),
+    "sdk.context": ("Context",),
+    "sdk.flows": ("behavior", "workflow"),
     "config.plugins": ("MCP", "Plugin"),
     "config.blueprint": ("Critic",),
     "runtime.results": ("Result", "Wait"),

@@ -1,28 +1,60 @@
-"""A session: the kernel and the conversation over one log. Inputs go in and events come out; nothing else moves."""
+"""A session: the kernel, the conversation, flows and the team over one log. Inputs go in and events come out."""
 
 from collections.abc import Callable
 from typing import Any, Final, Self
 
 import msgspec
 
-from logos.agent import critic, transcript
+from logos.agent import board, critic, sync, team, transcript
 from logos.agent.conversation import Conversation
-from logos.events.event import Event, Input, Type
+from logos.agent.sync import Sync
+from logos.agent.team import Team
+from logos.events.event import Event, Input, Type, is_users
 from logos.events.messages import Message, Request
-from logos.events.spec import CheckSpec, ModelSpec, Spec, ToolSpec
-from logos.kernel import calls, gate, undo, waits
+from logos.events.spec import CheckSpec, FlowSpec, ModelSpec, Spec, ToolSpec
+from logos.graph import patches, steps
+from logos.graph.flows import Flows
+from logos.kernel import budget, calls, forks, gate, natives, signals, undo, waits
 from logos.kernel.journal import Journal, Reader
 from logos.kernel.roster import Roster
 from logos.kernel.state import MODEL_KINDS, OpenCall, State
 
 FOLD_VERSION: Final = 1  # Raise it when a fold changes. Snapshots of another version are ignored.
 PAGE: Final = 2000
+INTERRUPTED: Final = "The call was not made, because an urgent message came first."
+
+Handler = Callable[["Session", OpenCall, Event | None], None]
+
+SERVED: Final[dict[str, Handler]] = {  # The calls that have no plugin.
+    "ask_user": signals.ask_user,
+    "sleep": signals.sleep,
+    "wait_for": lambda log, call, answer: signals.wait_for(log, call, answer, log.listens_after(call)),
+    "graph_patch": patches.patch,
+    "graph_view": patches.view,
+    "delegate": team.delegate,
+    "collect": lambda log, call, answer: team.collect(log, call, answer, log.team),
+    "message": team.message,
+    "send": team.send,
+    "receive": team.receive,
+    "loan": budget.lend,
+    "sync": lambda log, call, answer: log.sync.pulse_board(log, call, answer),
+    "board_read": lambda log, call, answer: log.sync.read(log, call, answer),
+    "board_write": lambda log, call, answer: log.sync.write(log, call, answer),
+    "board_overwrite": lambda log, call, answer: log.sync.write(log, call, answer),
+    "board.read": board.read,
+    "board.write": board.write,
+    "board.sync": board.sync,
+}
 
 
 class Session(Journal):
+    team: Team
+    sync: Sync
+
     def __init__(self, name: str, reader: Reader) -> None:
         super().__init__(name, reader)
-        self.talk = Conversation()
+        self.talk, self.flows, self.team, self.sync = Conversation(), Flows(), Team(), Sync()
+        self._recording: forks.Recording | None = None
 
     @classmethod
     def load(cls, name: str, reader: Reader, snapshot: bytes | None = None, last: int | None = None) -> Self:
@@ -30,14 +62,14 @@ class Session(Journal):
         session = cls(name, reader)
         if snapshot and snapshot[0] == FOLD_VERSION:
             try:
-                state, talk = msgspec.msgpack.decode(snapshot[1:], type=tuple[State, Conversation])
-                if last is None or state.seq <= last:
-                    session.state, session.talk = state, talk
+                parts = msgspec.msgpack.decode(snapshot[1:], type=tuple[State, Conversation, Flows, Team, Sync])
+                if last is None or parts[0].seq <= last:
+                    session.state, session.talk, session.flows, session.team, session.sync = parts
             except msgspec.DecodeError:
                 pass  # A snapshot is only a cache.
         while True:
             first = session.state.seq + 1
-            events = reader(first, first + PAGE - 1 if last is None else min(last, first + PAGE - 1), None)
+            events = reader.read(name, first, first + PAGE - 1 if last is None else min(last, first + PAGE - 1))
             for event in events:
                 session.fold(event)
             if len(events) < PAGE:
@@ -45,11 +77,14 @@ class Session(Journal):
             session.committed()
 
     def snapshot(self) -> bytes:
-        return bytes([FOLD_VERSION]) + msgspec.msgpack.encode((self.state, self.talk))
+        return bytes([FOLD_VERSION]) + msgspec.msgpack.encode((self.state, self.talk, self.flows, self.team, self.sync))
 
     def fold(self, event: Event) -> None:
         super().fold(event)
         self.talk.fold(event)
+        self.flows.fold(event)
+        self.team.fold(event)
+        self.sync.fold(event)
 
     def accept(self, input: Input) -> None:
         """Log an input, unless it has lost its meaning while it was in the inbox."""
@@ -60,15 +95,27 @@ class Session(Journal):
             case Type.SESSION_CREATED:
                 wanted = state.seq == 0
             case Type.CANCEL_REQUESTED:
-                wanted = bool(talk.turn or talk.unread) and not (state.cancel or state.undo)
+                busy = talk.turn or talk.unread or state.calls or state.children or self.flows.is_busy
+                wanted = bool(busy or self.flows.timers) and not (state.cancel or state.undo)
             case Type.UNDO_REQUESTED:
                 wanted = state.undo is None
             case Type.TURN_RESUMED:
+                if self.status == "failed" and self.flows.failed:
+                    self.log(Type.FLOW_RESUMED, None, {})
                 wanted = self.status == "failed" and self.read(talk.ended).type == Type.TURN_ENDED
+            case Type.AGENT_SET:
+                wanted = input.data["version"] != state.version
+            case Type.CALL_REQUESTED if input.data["kind"] == "tool":
+                return self.propose(input.data["name"], None, input.content, caller=input.data["caller"])
             case _:
                 wanted = True
         if wanted:
-            self.log(input.type, None, input.data, input.content)
+            event = self.log(input.type, None, input.data, input.content)
+            if event.type == Type.SESSION_FORKED:
+                self._recording = None
+                forks.inherit(self, event, lambda: self.recording)
+            elif state.waits and is_users(event.type):
+                signals.announce(self, event)
         return None
 
     def resupply(self, can_run: Callable[[OpenCall], bool]) -> None:
@@ -80,16 +127,88 @@ class Session(Journal):
     def decide(self) -> None:
         """Log everything that follows from the state, until only the outside world can move it on."""
         state, settled = self.state, -1
-        while state.spec and settled != state.seq:
+        while settled != state.seq:
             settled = state.seq
-            if state.waits:
-                waits.elapse(self)
-            if state.undo:
-                undo.advance(self)
-            self.talk.advance(self)
+            if state.spec:  # Without an agent, a session only keeps a graph for others.
+                self._advance()
             for call in list(state.calls.values()):
-                if not call.started:
+                if not call.started and call.seq in state.calls and (state.spec or call.kind == "own"):
                     calls.advance(self, call)
+        if state.parent and self.team.owes and self.talk.ended and not self.is_busy:
+            ended = self.read(self.talk.ended)
+            team.report(self, self.status, {"value": self.output} if "answer" in ended.data else ended.content)
+
+    def _advance(self) -> None:
+        state, talk = self.state, self.talk
+        if state.waits:
+            waits.elapse(self)
+        if self.flows.is_busy or self.flows.timers or self.roster.schedules:
+            self.flows.advance(self)
+        if state.children or state.waits or self.team.unclaimed:
+            self.team.advance(self, is_idle=not (talk.turn or talk.unread))
+        if state.undo:
+            undo.advance(self)
+        talk.advance(self)
+        for call in list(state.calls.values()) if talk.urgent else ():
+            if call.kind == "tool" and not (call.caller or call.attempt or call.served):
+                calls.drop(self, call, "interrupted", INTERRUPTED, talk.urgent)
+
+    # What the rules below ask of the session as a whole.
+
+    def serve(self, call: OpenCall, answer: Event | None) -> None:
+        tool = None if call.kind == "own" else self.roster.tools.get(call.name)
+        before = self.state.seq
+        if handler := SERVED.get((tool and tool.original) or call.name):
+            handler(self, call, answer)
+        else:
+            self.refuse(call, "error", calls.gone(call))
+        for change in self.between(before + 1, self.state.seq, {Type.GRAPH_CHANGED}):
+            if change.data["type"] == board.FACT:
+                board.notify(self, change)
+
+    def finish(self, call: OpenCall, status: str, content: dict[str, Any], cause: int = 0, **data: Any) -> None:
+        if call.kind == "own" and "from" in (asked := self.read(call.seq).data) and status != "superseded":
+            self.outbox.append(waits.reply(asked, content, data.get("lent")))
+        elif call.name == natives.BOARD_OVERWRITE.name and call.args and status != "ok":
+            sync.concede(self, call)
+        elif "recorded" in data:
+            self.recording.use(data["recorded"])
+        super().finish(call, status, content, cause, **data)
+
+    def confirm(self, of: int) -> bool | None:
+        return self.sync.confirm(self, of)
+
+    def may_ask(self) -> bool:
+        return self.sync.may_ask(self)
+
+    def may_answer(self, reply: Event) -> bool:
+        return self.team.may_answer(self, reply) and self.sync.may_answer(self, reply)
+
+    def listens_after(self, call: OpenCall) -> int:
+        if call.caller:
+            return int(self.args(call).get("after", call.seq))
+        return max(self.talk.turn, self.talk.heard)
+
+    @property
+    def recording(self) -> forks.Recording:
+        self._recording = self._recording or forks.Recording(self)
+        return self._recording
+
+    def recorded(self, call: OpenCall, model: str = "") -> Event | None:
+        if not self.state.forked or call.kind not in ("tool", "model") or call.redirected:
+            return None
+        return self.recording.find(self.read(call.seq), model)
+
+    # What its owner asks.
+
+    @property
+    def is_busy(self) -> bool:
+        state, talk = self.state, self.talk
+        return bool(talk.turn or talk.unread or state.calls or state.undo or state.children or self.flows.is_busy)
+
+    @property
+    def awaits_others(self) -> bool:
+        return bool(self.state.children) or any(w.kind in waits.BETWEEN_SESSIONS for w in self.state.waits.values())
 
     @property
     def in_flight(self) -> list[OpenCall]:
@@ -98,36 +217,54 @@ class Session(Journal):
     @property
     def status(self) -> str:
         state, talk = self.state, self.talk
-        if state.waits:
+        if state.waits or state.children:
             moving = self.in_flight or any(wait.brief for wait in state.waits.values())
             return "running" if moving else "waiting"
-        if state.calls or state.undo or talk.turn or talk.unread:
+        if self.is_busy:
             return "running"
+        if self.flows.failure > talk.ended:
+            return "failed"
         if not talk.ended:
             return "done"
         ended = self.read(talk.ended).data
         return str(ended.get("status") or ("failed" if ended["failed"] else "undone"))
 
     @property
+    def output(self) -> Any:
+        """The answer that ended the last turn, or what its workflow returned."""
+        seq = self.talk.ended and self.read(self.talk.ended).data.get("answer")
+        answer = self.read(seq) if seq else None
+        return answer and (answer.content or {}).get("text" if answer.type == Type.CALL_FINISHED else "value")
+
+    @property
     def wake_at(self) -> float | None:
         """When an owner is next needed. While a call is in flight, that is always."""
         if self.in_flight:
             return 0.0
-        return min((wait.until for wait in self.state.waits.values() if wait.until is not None), default=None)
+        return self.next_timer
 
-    def function(self, call: OpenCall) -> ToolSpec | CheckSpec | ModelSpec | None:
+    @property
+    def next_timer(self) -> float | None:
+        times = [wait.until for wait in self.state.waits.values() if wait.until is not None]
+        return min([*times, *(timer.until for timer in self.flows.timers.values())], default=None)
+
+    def function(self, call: OpenCall) -> ToolSpec | CheckSpec | ModelSpec | FlowSpec | None:
         """What serves a call, if the agent has it on offer."""
         roster = self.roster
         if call.kind in MODEL_KINDS:
-            return roster.models.get(call.model) or roster.models[roster.settings.route[0]]
+            return roster.models.get(call.model) or next(map(roster.models.get, roster.settings.route), None)
         if call.kind == "check":
             return roster.checks.get(call.name)
+        if call.kind == "step":
+            return roster.flows.get(call.name)
         return None if call.name in roster.missing else roster.tools.get(call.name)
 
     def arguments(self, call: OpenCall) -> tuple[int, Any, dict[str, Any]]:
         """For a call to a tool or a check: the call that it is about, its arguments, and what else it may take."""
-        if call.kind == "tool":
-            return call.seq, self.read(call.seq).content["args"], {}
+        if call.kind in ("tool", "service"):
+            return call.seq, self.args(call), {}
+        if call.kind == "step":
+            return call.seq, steps.order(self, call.seq), {}
         if call.kind == "notify":
             return call.seq, {"wait": {"session": self.name, **waits.describe(self, call.of)}}, {}
         extras = self.subject(call.of)

@@ -10,6 +10,7 @@ from logos.runtime.agent import Agent
 from logos.runtime.engine import Engine
 from logos.runtime.runtime import Runtime
 from logos.sdk import Model, ModelError, Tool
+from logos.sdk.flows import Workflow
 from logos.sdk.functions import names
 
 __all__ = ["Script", "TestRuntime"]
@@ -40,7 +41,7 @@ class TestRuntime(Runtime):
     __test__ = False
     _inline = True
 
-    def __init__(self, agents: Iterable[Agent] = (), *, now: float | None = None) -> None:
+    def __init__(self, agents: Iterable[Agent | Workflow[..., Any]] = (), *, now: float | None = None) -> None:
         super().__init__(":memory:", agents)
         self._offset = 0.0 if now is None else now - time.time()
         self._crashes: list[str] = []

@@ -58,7 +58,9 @@ async def fill():
         created, *rest = store.read("s0")
         for name in SESSIONS[1:]:
             events = [replace(created, data=created.data | {"id": os.urandom(12).hex()}), *rest]
-            session = Session.load(name, lambda *_, events=events: events)
+            session = Session(name, store)
+            for event in events:
+                session.fold(event)
             summary = Summary(agent.name, session.status)
             store.commit(store.claim(name), events, summary, snapshot=session.snapshot(), release=True)
     async with Runtime(LOG) as rt:

@@ -5,13 +5,11 @@ from typing import Any, Final
 from msgspec import Struct
 
 from logos.agent import loops, transcript
-from logos.events.errors import suggest
 from logos.events.event import Event, Type
 from logos.events.values import clip, encode
 from logos.kernel import gate, undo, waits
 from logos.kernel.journal import Journal
 
-UNKNOWN_TOOL: Final = "?"  # What the model called it is content, and stays in the reply.
 MAX_PARALLEL_CALLS: Final = 1000
 
 
@@ -31,41 +29,52 @@ class Conversation(Struct, omit_defaults=True):
     repeats: int = 0
     hidden: list[list[int]] = []
     ended: int = 0  # How the last turn ended.
+    made: int = 0  # How many calls the model has made. They are numbered, so that a fork gives them the same ids.
+    urgent: int = 0  # A message with a priority, which the model has not seen.
+    heard: int = 0  # The last outside event that the model waited for.
+    mute: bool = False  # The agent has no model.
     rewound: int = 0  # An undo that the model has not been told about.
 
     def fold(self, event: Event) -> None:
         type, data = event.type, event.data
+        if "caller" in data:
+            return
         if type == Type.CALL_REQUESTED:
             if data["kind"] == "model":
                 self.turn = self.turn or self.unread
                 self.request = event.seq
-                self.unread = self.reply = self.review = self.rewound = 0
+                self.unread = self.reply = self.review = self.rewound = self.urgent = 0
                 self.unreviewed, self.repeats = [], data.get("repeats", 0)
                 self.steps = [*self.steps[1 - loops.MEMORY :], []]
                 self.pending += 1
             elif data["kind"] == "tool":
-                self.reply = 0
+                self.reply, self.made = 0, self.made + 1
                 self.pending += 1
         elif type == Type.CALL_FINISHED:
             if data["kind"] == "model":
-                self.reply = self.last = event.seq
+                self.reply, self.last = 0 if data["status"] == "superseded" else event.seq, event.seq
                 self.pending -= 1
             elif data["kind"] == "tool":
-                self.last = event.seq
+                self.last, self.heard = event.seq, data.get("event", self.heard)
                 self.pending -= 1
                 self.steps[-1].append(event.seq)
                 if data["status"] == "ok":
                     self.unreviewed.append(event.seq)
         elif type in (Type.MESSAGE_RECEIVED, Type.TURN_RESUMED):
             self.first = self.first or event.seq
-            self.unread = event.seq
+            self.unread = 0 if self.mute else event.seq
+            self.urgent = self.unread if data.get("priority") else self.urgent
+        elif type == Type.FLOW_REQUESTED:
+            self.first = self.first or event.seq
         elif type == Type.GATE_REVIEWED:
             if data["of"] == self.reply:
                 self.review = self.last = event.seq
             else:
                 self.unreviewed.remove(data["of"])
-        elif type == Type.AGENT_SET:
+        elif type in (Type.AGENT_SET, Type.SESSION_ERASED, Type.SESSION_FORKED):
             self.request = 0
+            if type == Type.AGENT_SET:
+                self.mute = "mute" in data
         elif type in (Type.CANCEL_REQUESTED, Type.UNDO_REQUESTED):
             self.turn, self.unread = self.turn or self.unread, 0
         elif type in (Type.TURN_ENDED, Type.UNDO_FINISHED):
@@ -80,25 +89,29 @@ class Conversation(Struct, omit_defaults=True):
         if self.pending or state.undo:
             return None
         if state.cancel:
+            if state.calls or state.children:
+                return None
             for wait in list(state.waits.values()):
                 waits.close(log, wait, "withdrawn", state.cancel)
-            return None if state.calls else self._end(log, "cancelled", state.cancel)
+            return self._end(log, "cancelled", state.cancel)
         if self.reply and not (self.review and log.read(self.review).data["action"] == "revise"):
             return self._act(log, log.read(self.reply))
-        if (self.turn or self.unread) and self._results_reviewed(log):
+        if (self.turn or self.unread) and self._results_reviewed(log) and log.may_ask():
             self._ask(log)
         return None
 
     def _act(self, log: Journal, reply: Event) -> None:
         calls = reply.content.get("calls", ())
-        if reply.data["status"] != "ok":
+        if not (calls or self.review or log.may_answer(reply)):
+            pass
+        elif reply.data["status"] != "ok":
             self._end(log, "failed", reply.seq, reply.content["error"])
         elif len(calls) > MAX_PARALLEL_CALLS:
             error = f"The model asked for {len(calls)} calls at once; the limit is {MAX_PARALLEL_CALLS}."
             self._end(log, "failed", reply.seq, error)
         elif calls:
             for made in calls:
-                propose(log, made["name"], made.get("args", {}), reply.seq)
+                log.propose(made["name"], reply.seq, {"args": made.get("args", {})}, number=self.made + 1)
         elif self.review and (review := log.read(self.review)).data["action"] == "deny":
             self._end(log, "failed", review.seq, f"The answer was not accepted. {review.content['why']}")
         elif self.review or not is_under_review(log, reply.seq, log.roster.answer_checks):
@@ -146,20 +159,10 @@ class Conversation(Struct, omit_defaults=True):
             log.log(Type.UNDO_REQUESTED, ended.seq, {"to": began - 1})
 
 
-def propose(log: Journal, name: str, args: Any, cause: int) -> None:
-    roster = log.roster
-    tool = roster.tools.get(name) if name != roster.settings.on_wait else None
-    if tool:
-        log.request("tool", name, cause, {"args": args}, effect=tool.effect)
-    else:
-        call = log.request("tool", UNKNOWN_TOOL, cause, {"args": args})
-        offered = [offer.name for offer in roster.request.tools]
-        log.refuse(call, "error", f"There is no tool named {clip(name, 100)!r}. {suggest(name[:100], offered)}")
-
-
 def is_under_review(log: Journal, of: int, checks: list[Any]) -> bool:
     """Put a result or an answer before its checks. A review that has begun is finished even if they are gone."""
-    if checks or of in log.state.cases:
+    case = log.state.cases.get(of)
+    if checks or (case and (case.verdicts or case.wait or case.closed or case.reports.keys() - {"own:sync"})):
         gate.review(log, of, checks)
         return True
     return False

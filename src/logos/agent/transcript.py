@@ -32,6 +32,8 @@ def messages(log: Journal, first: int, last: int, hidden: Hidden, roster: Roster
     step = Step(limit)
     for event in log.between(first, last, TYPES):
         data, kind = event.data, event.data.get("kind")
+        if "caller" in data:
+            continue
         if event.type == Type.CALL_REQUESTED and kind == "model":
             found += step.messages()
             step = Step(limit)
@@ -44,7 +46,7 @@ def messages(log: Journal, first: int, last: int, hidden: Hidden, roster: Roster
         elif kind == "model":
             step.reply = event
         elif kind == "tool":
-            step.calls.append(event.seq)
+            step.calls.append(event)
         elif kind is None:
             step.said.append(event)
     return found + step.messages()
@@ -58,14 +60,14 @@ class Step:
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.reply: Event | None = None
-        self.calls: list[int] = []
+        self.calls: list[Event] = []
         self.results: dict[int, Event] = {}
         self.reviews: dict[int, Event] = {}
         self.said: list[Event] = []
 
     def messages(self) -> list[Message]:
         found = self._exchange(self.reply) if self.reply else []
-        for event in self.said:
+        for event in sorted(self.said, key=lambda event: -event.data.get("priority", 0)):
             text = event.content["text"]
             found.append(Message("user", (Text(text), *images(event.content))))
         return found
@@ -76,11 +78,11 @@ class Step:
         if text := content.get("text") or ("partial" in content and f"{content['partial']}\n[cut short]"):
             parts.append(Text(text))
         results = []
-        for seq, made in zip(self.calls, content.get("calls", ()), strict=False):
-            call = ToolCall(made["name"], made.get("args", {}), f"call_{seq}", made.get("native"))
+        for asked, made in zip(self.calls, content.get("calls", ()), strict=False):
+            call = ToolCall(made["name"], made.get("args", {}), f"call_{asked.data['number']}", made.get("native"))
             parts.append(call)
-            if seq in self.results:  # Only a critic looks at a step before it is over.
-                results.append(self._result(call, self.results[seq]))
+            if asked.seq in self.results:  # Only a critic looks at a step before it is over.
+                results.append(self._result(call, self.results[asked.seq]))
         if not parts:
             return []
         if native := content.get("native"):

@@ -48,7 +48,7 @@ class Result(Frame):
     """How an attempt ended. `content` has `value` or `error`, and may have `images` and `saved`.
 
     ok, error and not_done end the call. raised and in_doubt leave its effect unknown. A model may
-    also answer retry or refused, or miss if it no longer has the request that it was told to extend.
+    also answer retry, refused or overflow, or miss if it no longer has the request that it was told to extend.
     """
 
     id: str
@@ -79,6 +79,22 @@ class Lost(Frame):
     crash: str = ""
 
 
+class Query(Frame):
+    """A question about the log, from the attempt `id`. It is not logged."""
+
+    id: str
+    number: int
+    what: str
+    args: dict[str, Any] = {}
+
+
+class Answer(Frame):
+    id: str
+    number: int
+    value: Any = None
+    error: str = ""
+
+
 class Publish(Frame):
     session: str
     type: str
@@ -90,7 +106,7 @@ def pack(frame: Any) -> bytes:
     return _encoder.encode(frame) + b"\n"
 
 
-unpack: Final = msgspec.json.Decoder(Hello | Order | Result | Delta | Cancel | Lost | Publish).decode
+unpack: Final = msgspec.json.Decoder(Hello | Order | Result | Delta | Cancel | Lost | Query | Answer | Publish).decode
 
 
 class Lines:

@@ -75,6 +75,8 @@ class Router:
                 self._assign(header.pool)
             else:
                 self._worker = member
+        elif op == "answer":
+            self._send(self._serving.get(id), line)
         elif op == "cancel":
             self._send(self._serving.get(id), line)
             for queue in self._queued.values():

@@ -108,7 +108,7 @@ class Story:
         yield "»", "dim", styled((f"to the model: {self._cut(content.get('text', ''), 400)}", "dim"))
 
     def _requested(self, data: Fields, content: Fields) -> Told:
-        kind, name = data["kind"], STAND_INS.get(data["name"], data["name"])
+        kind, name = data["kind"], str(STAND_INS.get(data["name"], data["name"]))
         self.calls[self._seq] = ROLES.get(kind, "") + name
         if kind == "tool":
             args = arguments(content.get("args", {}), None if self._full else 80)

@@ -1,20 +1,27 @@
 """A blueprint: an agent's settings and its plugins, checked but not yet loaded."""
 
+import inspect
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, TypedDict, Unpack
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Final, Literal, TypedDict, Unpack
 
 import msgspec
+from msgspec.structs import replace
 
 from logos.config.plugins import Plugin, Source, gather
 from logos.events.errors import UsageError, suggest
-from logos.events.spec import Budget, CheckSpec, Limits, Origin, Rule, Settings, Spec, Waits
+from logos.events.spec import Board, Budget, CheckSpec, Limits, Origin, Rule, Settings, Spec, ToolSpec, Waits
 from logos.events.values import normalise
+from logos.kernel import natives
 from logos.kernel.policy import Policy
-from logos.kernel.roster import ASK_USER
+from logos.sdk.closures import variables
+from logos.sdk.flows import Flow, Workflow, schemas_of
 from logos.sdk.functions import Function, Model, Tool, names
 from logos.sdk.output import output_check
+
+MAX_DEPTH: Final = 8  # Levels of sub-agents.
 
 ModelChoice = str | Plugin | Callable[..., Any]
 
@@ -36,9 +43,14 @@ Part = str | os.PathLike[str] | Plugin | Critic | Callable[..., Any]
 
 class Options(TypedDict, total=False):
     model: ModelChoice | Sequence[ModelChoice]
+    description: str
     instructions: str
     tools: Iterable[Part]
     checks: Iterable[Part]
+    behaviors: Iterable[Part]
+    agents: Iterable[Any]
+    board: Board | bool | None
+    schemas: Iterable[type] | Mapping[str, type]
     output: Any
     policy: Iterable[Rule]
     budget: Budget | Sequence[Budget] | None
@@ -57,10 +69,49 @@ class Blueprint:
     sources: list[Source]
     origin: Origin | None = None
     output: Any = None  # The type of the answer, where this process has it.
+    members: "list[Blueprint]" = field(default_factory=list)
 
     @classmethod
     def from_log(cls, spec: Spec) -> "Blueprint":
-        return cls(spec.settings, [Source(plugin.recipe, logged=plugin) for plugin in spec.plugins], spec.origin)
+        """Without what it inherited, which its parent gives it anew."""
+        critics = [critic for critic in spec.settings.critics if not critic.name.startswith("../")]
+        on_wait = None if (spec.settings.on_wait or "").startswith("../") else spec.settings.on_wait
+        settings = replace(spec.settings, name=spec.settings.name.rpartition("/")[2], critics=critics, on_wait=on_wait)
+        sources = [Source(plugin.recipe, logged=plugin) for plugin in spec.plugins if not plugin.recipe.inherited]
+        return cls(settings, sources, spec.origin, members=[cls.from_log(member) for member in spec.members])
+
+    @property
+    def depth(self) -> int:
+        return max((member.depth + 1 for member in self.members), default=0)
+
+
+def is_agent(value: Any) -> bool:
+    return isinstance(value, Workflow | Blueprint) or hasattr(type(value), "_is_agent")
+
+
+def blueprint_of(agent: Any) -> Blueprint:
+    """Of an agent, or of a workflow, which counts as one."""
+    if not is_agent(agent):
+        raise UsageError(f"{agent!r:.80} is not an Agent or a workflow.")
+    if isinstance(agent, Workflow) and "blueprint" not in vars(agent):
+        options: Any = {**agent.agent_options, "behaviors": [agent, *agent.agent_options.get("behaviors", ())]}
+        drawn = vars(agent)["blueprint"] = draw(agent.name, os.getcwd(), **options)
+        drawn.settings = replace(drawn.settings, workflow=agent.name)
+    found: Blueprint = agent if isinstance(agent, Blueprint) else vars(agent).get("blueprint") or agent._blueprint
+    return found
+
+
+def used_by(fn: Any, seen: set[Any]) -> Iterator[Any]:
+    """The tools and agents that a flow's code names, itself or through plain functions of its own module."""
+    seen.add(fn)
+    for value in variables(fn).values():
+        for item in (
+            value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
+        ):
+            if isinstance(item, Tool) or (is_agent(item) and not isinstance(item, Workflow)):
+                yield item
+            elif inspect.isfunction(item) and item.__module__ == fn.__module__ and item not in seen:
+                yield from used_by(item, seen)
 
 
 class Draft:
@@ -72,7 +123,8 @@ class Draft:
         self.functions: list[Function] = []
         self.models: dict[str, Function | None] = {}
         self.critics: list[Critic] = []
-        self.ask_user = False
+        self.natives: dict[str, ToolSpec] = {}
+        self.members: dict[str, Blueprint] = {}
 
     def claim(self, source: Source) -> None:
         name = source.recipe.name
@@ -82,14 +134,34 @@ class Draft:
     def add(self, part: Part) -> None:
         if isinstance(part, Critic):
             self.critics.append(part)
-        elif part == ASK_USER.name:
-            self.ask_user = True
+        elif isinstance(part, str) and part in natives.BY_NAME:
+            self.natives |= {tool.name: tool for tool in natives.BY_NAME[part]}
+        elif is_agent(part) and not isinstance(part, Workflow):
+            self.member(blueprint_of(part))
         elif isinstance(part, str | os.PathLike | Plugin):
             self.claim((part if isinstance(part, Plugin) else Plugin(part)).source(self.cwd))
         elif callable(part):
             self.functions.append(part if isinstance(part, Function) else Tool(part))
+            for used in (
+                used_by(part.main.fn, set()) if isinstance(part, Flow) and inspect.isfunction(part.main.fn) else ()
+            ):
+                self.add(used)
         else:
             raise UsageError(f"{part!r} is not a tool. Pass a function, a file's path, or a plugin's name.")
+
+    def member(self, member: Blueprint) -> None:
+        name = member.settings.name
+        if member.settings.workflow or not member.settings.route:
+            raise UsageError(f"{name} has no model, so it cannot be given a task. Only an agent with one can.")
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+            raise UsageError(
+                f"A sub-agent is called like a tool, so {name!r} needs a name of letters, digits, _ and -."
+            )
+        if self.members.setdefault(name, member) is not member:
+            raise UsageError(f"Two sub-agents are named {name}. Rename one.")
+        if member.depth >= MAX_DEPTH:
+            raise UsageError(f"Sub-agents go at most {MAX_DEPTH} levels deep, and those of {name} go deeper.")
+        self.natives |= {name: natives.of_member(name, member.settings.description), "collect": natives.COLLECT}
 
     def model(self, choice: ModelChoice) -> str:
         if isinstance(choice, str | Plugin):
@@ -116,7 +188,7 @@ class Draft:
             "after": names(critic.after),
             "answer": critic.answer,
         }
-        model = self.model(critic.model) if critic.model else default
+        model = self.model(critic.model or default) if critic.model or default not in self.models else default
         return CheckSpec(name=critic.name, critic=model, instructions=critic.instructions, **stages)
 
 
@@ -131,11 +203,19 @@ def draw(name: str, cwd: str, **options: Unpack[Options]) -> Blueprint:
         raise UsageError(f"An agent has no option {key!r}. {suggest(key, Options.__annotations__)}")
     draft = Draft(cwd)
     given: dict[str, Any] = dict(options)
-    for part in (*listed(given.pop("tools", ())), *listed(given.pop("checks", ()))):
+    if "/" in name:
+        raise UsageError(f"`/` joins a sub-agent's name to its parent's, so {name!r} cannot have one.")
+    behaviors = listed(given.pop("behaviors", ()))
+    for part in (*listed(given.pop("tools", ())), *listed(given.pop("checks", ())), *behaviors):
         draft.add(part)
-    route = [draft.model(choice) for choice in listed(given.pop("model", "local"))]
-    if not route:
-        raise UsageError("An agent needs a model, and the list of models is empty.")
+    for agent in listed(given.pop("agents", ())):
+        draft.member(blueprint_of(agent))
+    route = [draft.model(choice) for choice in listed(given.pop("model", [] if behaviors else "local"))]
+    if board := given.pop("board", None):
+        given["board"] = board = Board() if board is True else board
+        draft.natives |= {tool.name: tool for tool in natives.of_board(board)} if isinstance(board, Board) else {}
+    if "schemas" in given:
+        given["schemas"] = schemas_of(given["schemas"])
     if cheaper := given.get("cheaper"):
         given["cheaper"] = draft.model(cheaper)
     if (notifier := given.get("on_wait")) and not isinstance(notifier, str):
@@ -148,11 +228,11 @@ def draw(name: str, cwd: str, **options: Unpack[Options]) -> Blueprint:
     given |= {key: listed(given.get(key)) for key in ("policy", "secrets")}
     given |= {
         "budgets": listed(given.pop("budget", None)),
-        "critics": [draft.critic(c, route[0]) for c in draft.critics],
+        "critics": [draft.critic(c, next(iter(route), "local")) for c in draft.critics],
     }
     try:
         settings = msgspec.convert(
-            normalise({"name": name, "route": route, "ask_user": draft.ask_user, **given}), Settings
+            normalise({"name": name, "route": route, "natives": list(draft.natives.values()), **given}), Settings
         )
     except ValueError as error:
         raise UsageError(f"The agent {name} has a wrong setting: {error}".replace("`$.", "`")) from None
@@ -163,4 +243,5 @@ def draw(name: str, cwd: str, **options: Unpack[Options]) -> Blueprint:
     models = [function for function in draft.models.values() if function]
     for source in (*gather(draft.functions, cwd, "script"), *gather(models, cwd, "script:model")):
         draft.claim(source)
-    return Blueprint(settings, list(draft.sources.values()), output=None if isinstance(output, dict) else output)
+    output = None if isinstance(output, dict) or output is str else output
+    return Blueprint(settings, list(draft.sources.values()), None, output, list(draft.members.values()))

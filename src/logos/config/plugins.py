@@ -12,6 +12,7 @@ import msgspec
 from logos.events.errors import UsageError, suggest
 from logos.events.spec import Recipe, Supplied
 from logos.events.values import normalise
+from logos.kernel.natives import BY_NAME
 from logos.sdk.functions import Function, names
 
 BUILTINS: Final = ("files", "shell", "sensitive", "fresh", "webhook", "doctor")
@@ -124,7 +125,7 @@ def locate(target: str, cwd: str) -> tuple[str, str]:
         top in sys.modules or importlib.machinery.PathFinder.find_spec(top, [cwd]) or importlib.util.find_spec(top)
     ):
         return target, target
-    choices = [*BUILTINS, "ask_user", *offered]
+    choices = [*BUILTINS, *BY_NAME, *offered]
     raise UsageError(f"{target!r} is no file, module or built-in plugin. {suggest(target, choices)}")
 
 

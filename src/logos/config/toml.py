@@ -8,11 +8,12 @@ from typing import Any, Final, Literal, TypeVar
 
 import msgspec
 from msgspec import field
+from msgspec.structs import replace
 
-from logos.config.blueprint import Blueprint, Critic, Part, draw, listed
+from logos.config.blueprint import MAX_DEPTH, Blueprint, Critic, Part, draw, listed
 from logos.config.plugins import MCP, Plugin
 from logos.events.errors import UsageError, suggest
-from logos.events.spec import Budget, Limits, Origin, Record, Rule, Waits
+from logos.events.spec import Board, Budget, Limits, Origin, Record, Rule, Waits
 
 DEFAULT_FILE: Final = "logos.toml"
 MAX_BYTES: Final = 4 * 2**20
@@ -31,11 +32,15 @@ class CriticTable(Record):
 
 class File(Record):
     name: str = ""
-    model: str | list[str] = "local"
+    description: str = ""
+    model: str | list[str] | None = None
     cheaper: str | None = None
     instructions: str = ""
     tools: list[str] | None = None
     checks: list[str] = []
+    behaviors: list[str] = []
+    agents: dict[str, "str | File"] = {}
+    board: Board | bool = False
     policy: list[Rule] = []
     budget: Budget | list[Budget] = []
     critic: CriticTable | list[CriticTable] = []
@@ -58,14 +63,36 @@ def load(path: str | os.PathLike[str] | None = None, **overrides: Any) -> Bluepr
     file = os.path.abspath(path) if path else ""
     if "tools" in overrides:  # A flag's path is relative to the shell, not to the file.
         overrides["tools"] = [os.path.abspath(t) if t.endswith(".py") else t for t in overrides["tools"]]
-    try:
-        table = tomllib.loads(read_text(file)) if file else {}
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}.") from None
-    config = convert(table | overrides, File, os.fspath(path or "A flag"))
+    config = parse(os.fspath(path or ""), overrides)
     cwd = os.path.dirname(file) or os.getcwd()
     stem = os.path.basename(cwd if os.path.basename(file) in ("", DEFAULT_FILE) else file).removesuffix(".toml")
+    blueprint = drawn(config, config.name or stem or "agent", cwd, 0)
+    blueprint.origin = Origin(file, overrides) if file else None
+    return blueprint
 
+
+def parse(path: str, overrides: dict[str, Any]) -> File:
+    try:
+        table = tomllib.loads(read_text(os.path.abspath(path))) if path else {}
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}.") from None
+    return convert(table | overrides, File, path or "A flag")
+
+
+def member(name: str, given: str | File, parent: File, cwd: str, depth: int) -> Blueprint:
+    """A sub-agent's table, or its file. A table has its parent's model unless it names one, and no default tools."""
+    if depth > MAX_DEPTH:
+        raise UsageError(f"Sub-agents go at most {MAX_DEPTH} levels deep. Do the files of {name} name one another?")
+    if isinstance(given, str):
+        file = os.path.join(cwd, given)
+        return drawn(parse(file, {}), name, os.path.dirname(file), depth)
+    model = parent.model if given.model is None else given.model
+    return drawn(
+        replace(given, model=model, models=parent.models | given.models, tools=given.tools or []), name, cwd, depth
+    )
+
+
+def drawn(config: File, name: str, cwd: str, depth: int) -> Blueprint:
     def model(name: str) -> Plugin:
         return Plugin(name, **config.models.get(name, {}))
 
@@ -73,7 +100,9 @@ def load(path: str | os.PathLike[str] | None = None, **overrides: Any) -> Bluepr
     for critic in critics:
         critic.model = model(critic.model) if isinstance(critic.model, str) else None
     same = (
+        "description",
         "instructions",
+        "board",
         "policy",
         "budget",
         "limits",
@@ -83,24 +112,23 @@ def load(path: str | os.PathLike[str] | None = None, **overrides: Any) -> Bluepr
         "on_wait",
         "secrets",
     )
-    blueprint = draw(
-        config.name or stem or "agent",
+    return draw(
+        name,
         cwd,
-        model=[model(name) for name in listed(config.model)],
+        model=[model(name) for name in listed("local" if config.model is None else config.model)],
+        agents=[member(key, given, config, cwd, depth + 1) for key, given in config.agents.items()],
         cheaper=model(config.cheaper) if config.cheaper else None,
         tools=plugins(config, cwd),
         checks=critics,
         **{key: getattr(config, key) for key in same},
     )
-    blueprint.origin = Origin(file, overrides) if file else None
-    return blueprint
 
 
 def plugins(config: File, cwd: str) -> list[Part]:
     """A table under `plugins` gives its options to the plugin of that name, and adds it if it is not listed."""
     servers = config.mcp if isinstance(config.mcp, dict) else read_servers(os.path.join(cwd, config.mcp))
-    default = [] if servers or config.plugins else ["files"]
-    targets = [*(default if config.tools is None else config.tools), *config.checks]
+    default = [] if servers or config.plugins or config.behaviors else ["files"]
+    targets = [*(default if config.tools is None else config.tools), *config.checks, *config.behaviors]
     tables = dict(config.plugins)
     parts: list[Part] = []
     for target in targets:
@@ -173,8 +201,9 @@ def convert(value: Mapping[str, Any], kind: type[T], where: str) -> T:
             "critic": CriticTable,
             "limits": Limits,
             "waits": Waits,
+            "board": Board,
         }
-        fields = tables[place.partition("[")[0]].__struct_fields__
+        fields = tables.get(place.rpartition("].")[2].partition("[")[0], File).__struct_fields__
         top = (
             " Keys of the agent itself go above the first table."
             if place and unknown[1] in File.__struct_fields__

@@ -1,10 +1,15 @@
 """The event, and the names of the types that Logos itself writes. docs/log.md lists their fields."""
 
-from typing import Any, Final
+import re
+from typing import Any, Final, NamedTuple
 
 from msgspec import Struct
 
+from logos.events.errors import UsageError
+
 FORMAT: Final = 1
+ERASED: Final = "[erased]"
+KIN: Final = "~"  # Joins a session's name to those of its children and its board.
 
 
 class Event(Struct, gc=False):
@@ -30,8 +35,32 @@ class Input(Struct, omit_defaults=True):
     content: Any = None
 
 
+class Delivery(NamedTuple):
+    """An input for a session's inbox. One whose key the session has seen is dropped."""
+
+    session: str
+    input: Input
+    key: str | None = None
+
+
+def tombstone() -> dict[str, Any]:
+    """What erased content reads as. It has every field that a reader relies on, so that the session can go on."""
+    texts = dict.fromkeys(("text", "value", "error", "why"), ERASED)
+    return {"erased": True, **texts, "args": {}, "data": {}, "saved": None, "hash": ""}
+
+
+def is_erased(event: Event) -> bool:
+    return isinstance(event.content, dict) and "erased" in event.content and event.content == tombstone()
+
+
+def root_of(session: str) -> str:
+    return session.partition(KIN)[0]
+
+
 class Type:
     SESSION_CREATED: Final = "session.created"
+    SESSION_FORKED: Final = "session.forked"
+    SESSION_ERASED: Final = "session.erased"
     AGENT_SET: Final = "agent.set"
     MESSAGE_RECEIVED: Final = "message.received"
     MESSAGE_ADDED: Final = "message.added"
@@ -50,6 +79,26 @@ class Type:
     UNDO_FINISHED: Final = "undo.finished"
     TURN_RESUMED: Final = "turn.resumed"
     TURN_ENDED: Final = "turn.ended"
+    GRAPH_CHANGED: Final = "graph.changed"
+    GRAPH_PROMOTED: Final = "graph.promoted"
+    FLOW_REQUESTED: Final = "flow.requested"
+    FLOW_STARTED: Final = "flow.started"
+    FLOW_STEPPED: Final = "flow.stepped"
+    FLOW_SKIPPED: Final = "flow.skipped"
+    FLOW_ENDING: Final = "flow.ending"
+    FLOW_ENDED: Final = "flow.ended"
+    FLOW_RESUMED: Final = "flow.resumed"
+    TIMER_SET: Final = "timer.set"
+    TIMER_FIRED: Final = "timer.fired"
+    CHILD_STARTED: Final = "child.started"
+    CHILD_REPORTED: Final = "child.reported"
+    CHILD_RESTED: Final = "child.rested"
+    CHILD_STOPPING: Final = "child.stopping"
+    BOARD_SEEN: Final = "board.seen"
+    BOARD_NOTICED: Final = "board.noticed"
+    BOARD_MEASURED: Final = "board.measured"
+    BOARD_CONFLICTED: Final = "board.conflicted"
+    BOARD_RESOLVED: Final = "board.resolved"
     PLUGIN_ADDED: Final = "plugin.added"
     PLUGIN_REMOVED: Final = "plugin.removed"
     PLUGIN_RESTARTED: Final = "plugin.restarted"
@@ -58,4 +107,17 @@ class Type:
 
 
 # Users' own event types stay out of these namespaces.
-RESERVED: Final = frozenset(name.split(".")[0] for key, name in vars(Type).items() if key.isupper())
+RESERVED: Final = frozenset({"stream", *(name.split(".")[0] for key, name in vars(Type).items() if key.isupper())})
+_TYPE: Final = re.compile(r"[A-Za-z][\w.:-]{0,99}", re.ASCII)
+
+
+def is_users(type: str) -> bool:
+    return type.partition(".")[0] not in RESERVED
+
+
+def users_type(type: str) -> str:
+    """The type of a user's own event, checked."""
+    if not (isinstance(type, str) and _TYPE.fullmatch(type) and is_users(type)):
+        taken = ", ".join(sorted(RESERVED))
+        raise UsageError(f"{type!r:.110} cannot be an event's type. Use a name like `door.opened`, outside: {taken}.")
+    return type

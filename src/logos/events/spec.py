@@ -21,6 +21,7 @@ class FunctionSpec(Record, kw_only=True):
     name: str
     plugin: str = ""
     shared: bool = False  # Runs beside other calls in one process, not alone in a pool's.
+    original: str = ""  # The plugin's own name for it, where the agent knows it by another.
 
 
 class ToolSpec(FunctionSpec, kw_only=True):
@@ -34,7 +35,24 @@ class ToolSpec(FunctionSpec, kw_only=True):
     undo: Effect | None = None  # The effect of the inverse, where there is one.
     on_doubt: Literal["wait", "tell"] | None = None
     fallback: str | None = None
-    original: str = ""  # The plugin's own name for it, where another plugin had that name first.
+    expires: Positive | None = None  # Seconds after which a call that has not begun is dropped.
+    hidden: bool = False  # Not offered to the model.
+
+
+class FlowSpec(FunctionSpec, kw_only=True):
+    """A workflow, which has a `schema` for its arguments, or a behavior."""
+
+    schema: dict[str, Any] | None = None
+    on: list[str] = []
+    where: str = ""
+    shape: list[str] = []
+    relation: str = ""
+    timer: str = ""
+    cron: str = ""
+    zone: str = "UTC"
+    session: str = ""  # Where its schedule is kept. By default, in the session that has the agent's name.
+    schemas: dict[str, dict[str, Any]] = {}
+    timeout: Positive = 60.0  # For the code between two awaits.
 
 
 class CheckSpec(FunctionSpec, kw_only=True):
@@ -68,6 +86,7 @@ class Manifest(Record):
     tools: list[ToolSpec] = []
     checks: list[CheckSpec] = []
     models: list[ModelSpec] = []
+    flows: list[FlowSpec] = []
     requires: list[str] = []
     processes: Annotated[int, Meta(ge=1)] | None = None
     memory_mb: Annotated[int, Meta(ge=1)] | None = None
@@ -88,6 +107,7 @@ class Recipe(Record):
     env: list[str] = []
     script: str = ""
     inline: bool = False
+    inherited: bool = False  # An ancestor's plugin, of which only what guards calls applies.
     requires: list[str] = []
     processes: Annotated[int, Meta(ge=1)] | None = None
     memory_mb: Annotated[int, Meta(ge=1)] | None = None
@@ -125,6 +145,8 @@ class Limits(Record, kw_only=True):
     revisions: Count = 3  # Times in a turn that checks may send one tool's calls, or the answer, back.
     repeats: Count = 10  # Steps without progress before the turn fails. 0 turns loop detection off.
     confidence: Annotated[float, Meta(ge=0, le=1)] = 0.0  # A check that allows with less asks a person.
+    cascade: Count = 16  # How many behaviors may set one another off in a chain.
+    concurrency: dict[str, Annotated[int, Meta(ge=1)]] = {}  # Calls at once in one runtime, by model or "*".
 
 
 class Waits(Record, kw_only=True):
@@ -134,8 +156,23 @@ class Waits(Record, kw_only=True):
     expire: Positive | None = None
 
 
+class Board(Record, kw_only=True):
+    """A team's shared facts: the session `name`, or else one that belongs to the team's root.
+
+    Of two claims that collide the `first` stays, the `last` overwrites it if the gate allows, or a person is
+    asked. Members sync as often as it takes for a share `stability` of their steps to end with less than the
+    share `drift` of what they have read gone stale.
+    """
+
+    name: str = ""
+    conflicts: Literal["first", "last", "ask"] = "first"
+    drift: Annotated[float, Meta(gt=0, le=1)] = 0.5
+    stability: Annotated[float, Meta(gt=0, le=1)] = 0.9
+
+
 class Settings(Record, kw_only=True):
     name: str
+    description: str = ""  # What a parent's model is told that it is for.
     instructions: str = ""
     output: dict[str, Any] | None = None
     policy: list[Rule] = []
@@ -149,7 +186,12 @@ class Settings(Record, kw_only=True):
     on_failure: Literal["keep", "undo"] = "keep"
     on_wait: str | None = None
     secrets: list[str] = []
-    ask_user: bool = False
+    natives: list[ToolSpec] = []  # Tools that the core itself serves.
+    workflow: str = ""  # What `run` starts, in place of a conversation.
+    schemas: dict[str, dict[str, Any]] = {}  # By the type of object or relation.
+    board: Board | None = None
+    inherited: list[list[Rule]] = []  # Each ancestor's policy.
+    borrows: list[str] = []  # The limits in its ancestors' budgets.
 
 
 class Origin(Record):
@@ -172,3 +214,4 @@ class Spec(Record):
     settings: Settings
     plugins: list[Supplied]
     origin: Origin | None = None
+    members: "list[Spec]" = []  # Its sub-agents.

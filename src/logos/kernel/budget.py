@@ -6,7 +6,8 @@ from typing import Any, Final
 from logos.events.spec import Budget, ModelSpec
 from logos.kernel import waits
 from logos.kernel.journal import Journal
-from logos.kernel.state import DAY_SECONDS, MODEL_KINDS, OpenCall, Period
+from logos.kernel.roster import OWN_STEPS, limits
+from logos.kernel.state import DAY_SECONDS, MODEL_KINDS, Amounts, OpenCall, Period
 
 CHARS_PER_TOKEN: Final = 4
 FIRST_OUTPUT_TOKENS: Final = 100
@@ -45,31 +46,37 @@ def measure(log: Journal, call: OpenCall, reported: dict[str, Any] | None, reply
     return usage
 
 
+def needs(log: Journal, call: OpenCall, reserve: dict[str, Any]) -> Amounts:
+    """What a call would add to the spend, with what the calls in flight have reserved."""
+    if call.kind == "own":  # A child's loan.
+        found = {"seconds": 0.0, **log.args(call)}
+    elif call.kind in MODEL_KINDS:
+        found = {"seconds": 0, "steps": call.attempt == 0, "tokens": reserve["tokens"], "usd": reserve.get("usd", 0.0)}
+    else:
+        return {"seconds": 0} if call.counted == call.name else {"seconds": 0, f"calls.{call.name}": 1}
+    for other in log.state.calls.values():
+        if other.tokens:
+            found |= {name: found[name] + getattr(other, name) for name in ("tokens", "usd") if name in found}
+    return found
+
+
 def demands(
     log: Journal, call: OpenCall, budget: Budget, reserve: dict[str, Any]
 ) -> Iterator[tuple[str, float, float, float]]:
     """For each limit that binds this call: its name, its size, what is allowed, and what the call would make it."""
     state = log.state
     spent, period = state.spent, state.periods[budget.per]
+    if budget is OWN_STEPS:
+        if call.kind in MODEL_KINDS:
+            steps = spent.steps - spent.delegated - period.base.steps + period.base.delegated + (call.attempt == 0)
+            yield "steps", budget.steps or 0, (budget.steps or 0) + period.raised.get("steps", 0), steps
+        return
     if budget.per == "day" and log.now // DAY_SECONDS != state.day:
         period = Period(spent)
-    base = period.base
-    totals: dict[str, tuple[float | None, float]] = {}
-    if budget.seconds is not None:
-        totals["seconds"] = budget.seconds, spent.seconds - base.seconds
-    if call.kind in MODEL_KINDS:
-        totals["steps"] = budget.steps, spent.steps - base.steps + (call.attempt == 0)
-        if budget.tokens is not None:
-            held = sum(other.tokens for other in state.calls.values())
-            totals["tokens"] = budget.tokens, spent.tokens - base.tokens + held + reserve["tokens"]
-        if budget.usd is not None:
-            held_usd = sum(other.usd for other in state.calls.values())
-            totals["usd"] = budget.usd, spent.usd - base.usd + held_usd + reserve.get("usd", 0.0)
-    elif call.name in budget.calls and call.counted != call.name:
-        count = spent.calls.get(call.name, 0) - base.calls.get(call.name, 0)
-        totals[f"calls.{call.name}"] = budget.calls[call.name], count + 1
-    for name, (size, total) in totals.items():
-        if size is not None:
+    needed = needs(log, call, reserve)
+    for name, size in limits(budget).items():
+        if name in needed:
+            total = spent.amount(name) - period.base.amount(name) + needed[name]
             yield name, size, size + period.raised.get(name, 0), total
 
 
@@ -85,11 +92,11 @@ def is_tight(log: Journal, call: OpenCall, model: ModelSpec) -> bool:
 
 def shortfall(log: Journal, call: OpenCall, reserve: dict[str, Any]) -> tuple[str, dict[str, Any]] | None:
     """Why the call does not fit a budget, and what approving it would grant."""
-    for budget in log.roster.budgets:
-        unpriced = budget.usd is not None and reserve and "usd" not in reserve
-        if unpriced and UNPRICED not in log.state.case(call.seq).approved:
-            why = f"The price of {reserve['model']} is unknown, so it cannot be held to a dollar budget."
-            return f"{why} Give it a price, or approve this one call.", {"covers": [UNPRICED]}
+    roster = log.roster
+    if reserve and "usd" not in reserve and roster.counts_dollars and UNPRICED not in log.state.case(call.seq).approved:
+        why = f"The price of {reserve['model']} is unknown, so it cannot be held to a dollar budget."
+        return f"{why} Give it a price, or approve this one call.", {"covers": [UNPRICED]}
+    for budget in roster.budgets:
         for name, size, allowed, total in demands(log, call, budget, reserve):
             if total > allowed + 1e-12:
                 amount = max(size, total - allowed)
@@ -106,7 +113,28 @@ def affords(log: Journal, call: OpenCall, reserve: dict[str, Any]) -> bool:
     """Whether the call fits every budget. If not, the session waits for a person to raise the limit."""
     if short := shortfall(log, call, reserve):
         waits.open_wait(log, "budget", call.seq, short[0], **short[1])
-    return short is None
+    return short is None and (not log.state.parent or borrow(log, call, reserve))
+
+
+def borrow(log: Journal, call: OpenCall, reserve: dict[str, Any]) -> bool:
+    """Whether its parent has lent enough for this call. If not, it is asked, so a whole tree keeps to one ledger."""
+    state, needed = log.state, needs(log, call, reserve)
+    wanted = {
+        name: round(state.spent.amount(name) + needed[name] - state.lent.get(name, 0), 12)
+        for name in log.roster.settings.borrows
+        if name in needed
+    }
+    if all(amount <= 1e-9 for amount in wanted.values()):
+        return True
+    if all(wait.kind != "loan" for wait in state.waits.values()):
+        waits.ask(log, call, state.parent, "loan", wanted, "loan")
+    return False
+
+
+def lend(log: Journal, call: OpenCall, _: object) -> None:
+    """Serve a child's request for a loan, which passes this session's budgets like a call of its own."""
+    if affords(log, call, {}):
+        log.finish(call, "ok", {}, lent=log.args(call))
 
 
 def reconsider(log: Journal, call: OpenCall, model: ModelSpec | None) -> None:

@@ -3,28 +3,32 @@
 from typing import Any, Final
 
 from logos.events.event import Type
-from logos.events.spec import ModelSpec
+from logos.events.spec import ModelSpec, ToolSpec
 from logos.events.values import encode
 from logos.kernel import budget, gate, waits
 from logos.kernel.journal import Journal
-from logos.kernel.roster import ASK_USER
 from logos.kernel.state import MODEL_KINDS, OpenCall
 
 MAX_FAILURES: Final = 5  # Attempts that died with their process.
 MAX_INTERRUPTIONS: Final = 25  # Attempts cut off by the runtime's own restarts.
 BACKOFF_SECONDS: Final = 0.5
+UNSTOPPED: Final = ("board.read", "board.write", "board.sync", "graph_patch", "receive")  # Others' business.
+STALE: Final = "The call was not made, because facts that you had read have changed. Look at the changes first."
 
 
 def is_stopping(log: Journal, call: OpenCall) -> bool:
     """A cancel or an undo stops every call, except those that find out what happened or reverse it."""
-    return bool(log.state.cancel or log.state.undo) and call.kind not in ("probe", "undo")
+    state = log.state
+    if state.cancel or state.undo:
+        return call.kind not in ("probe", "undo") and (call.kind != "own" or call.name not in UNSTOPPED)
+    return isinstance(call.caller, int) and call.seq < state.ending.get(call.caller, 0)
 
 
 def advance(log: Journal, call: OpenCall) -> None:
     """Move a call that has no attempt in flight as far as it can go."""
     stopping = is_stopping(log, call)
     if case := log.state.cases.get(call.seq):
-        if case.wait and stopping:
+        if case.wait and stopping and log.state.waits[case.wait].kind not in ("child", "reply"):
             waits.close(log, log.state.waits[case.wait], "withdrawn")
         elif 0 < case.wait < log.state.spec and log.state.waits[case.wait].kind == "budget":
             # The agent has changed since, and may have a larger budget or a price.
@@ -37,22 +41,56 @@ def advance(log: Journal, call: OpenCall) -> None:
         return None
     if call.kind in MODEL_KINDS:
         return start_model(log, call)
+    if call.kind == "own":
+        return log.serve(call, None)
+    if call.kind == "step":
+        return start(log, call) if call.name in log.roster.flows else log.refuse(call, "error", gone(call))
     if call.kind == "check":
         if call.name not in log.roster.checks:
             return log.refuse(call, "cancelled", "The agent no longer has this check.")
         return start(log, call)
     tool = log.roster.tools.get(call.name)
     if tool is None or call.name in log.roster.missing:
-        return do_without(log, call, log.roster.missing.get(call.name, f"The agent no longer has {call.name}."))
-    if call.kind != "tool":
-        return start(log, call)
+        return do_without(log, call, log.roster.missing.get(call.name, gone(call)))
+    if call.kind == "tool":
+        return advance_tool(log, call, tool)
+    return start(log, call) if tool.plugin else log.serve(call, None)
+
+
+def drop(log: Journal, call: OpenCall, status: str, why: str, cause: int) -> None:
+    """Give up a call that has not begun, once its checks are in."""
+    case = log.state.case(call.seq)
+    if 0 not in case.reports.values():
+        if case.wait:
+            waits.close(log, log.state.waits[case.wait], "withdrawn", cause)
+        log.refuse(call, status, why, cause)
+
+
+def gone(call: OpenCall) -> str:
+    return f"The agent no longer has {call.name}."
+
+
+def advance_tool(log: Journal, call: OpenCall, tool: ToolSpec) -> None:
+    rehearsal = log.state.rehearsal
+    if rehearsal and (recorded := log.recorded(call)):
+        verdicts = gate.rulings(log, tool, log.args(call)).values()
+        if all(verdict.action != "deny" for verdict in verdicts):
+            return log.finish(call, recorded.data["status"], recorded.content, recorded=recorded.seq)
+    if tool.expires and log.now - log.read(call.seq).data.get("since", call.time) > tool.expires:
+        return log.refuse(call, "expired", f"The call was dropped: it had not begun within {tool.expires:g} seconds.")
     if tool.effect != call.effect and not call.unsure:  # The tool was replaced while the call waited.
         log.log(Type.CALL_REDIRECTED, call.seq, {"call": call.seq, "name": tool.name, "effect": tool.effect})
-    if gate.admit(log, call, tool) and budget.affords(log, call, {}):
-        if tool is ASK_USER:
-            return waits.open_wait(log, "question", call.seq, log.read(call.seq).content["args"]["question"])
-        start(log, call)
-    return None
+    if not (gate.admit(log, call, tool) and budget.affords(log, call, {})):
+        return None
+    if not tool.plugin:
+        return log.serve(call, None)
+    if tool.effect != "read":
+        if not (call.caller or (holds := log.confirm(call.seq))):
+            return None if holds is None else log.refuse(call, "stale", STALE)
+        if rehearsal and tool.rehearse:
+            dry = log.report("rehearse", tool.name, call.seq)
+            return log.finish(call, dry.data["status"], dry.content, dry.seq, rehearsed=True) if dry else None
+    return start(log, call)
 
 
 def start(log: Journal, call: OpenCall) -> None:
@@ -63,11 +101,13 @@ def conclude(log: Journal, call: OpenCall, seq: int) -> None:
     """End a call as the person who closed its wait said."""
     closed = log.read(seq)
     outcome = closed.data["outcome"]
-    if outcome in ("done", "answered"):
+    if call.served and outcome not in ("denied", "expired"):
+        log.serve(call, closed)
+    elif outcome == "done":
         log.finish(call, "ok", {"value": closed.content["value"]}, seq)
     else:
         why = waits.refusal(closed)
-        if call.kind in MODEL_KINDS:
+        if call.kind in (*MODEL_KINDS, "own") and "refusal" not in (closed.content or ()):
             why = f"{log.read(closed.data['wait']).content['why'].split('. ')[0].rstrip('.')}. {why}"
         log.refuse(call, outcome, why, seq)
 
@@ -113,7 +153,7 @@ def do_without(log: Journal, call: OpenCall, why: str) -> None:
     other = log.roster.tools.get(tool.fallback or "") if tool and call.kind == "tool" else None
     if other and not (call.redirected or call.unsure):
         log.log(Type.CALL_REDIRECTED, call.seq, {"call": call.seq, "name": other.name, "effect": other.effect})
-    elif call.kind == "notify" or log.state.cancel:
+    elif call.kind in ("notify", "service") or log.state.cancel:
         log.refuse(call, "error", why)
     else:
         waits.open_wait(log, "capability", call.seq, why)
@@ -132,6 +172,8 @@ def route(log: Journal, call: OpenCall) -> list[ModelSpec]:
 
 def start_model(log: Journal, call: OpenCall) -> None:
     models, limits = route(log, call), log.roster.settings.limits
+    if log.state.rehearsal and (recorded := log.recorded(call, models[0].name)):
+        return log.finish(call, "ok", recorded.content, recorded=recorded.seq, model=models[0].name)
     lost = log.read(call.lost) if call.lost else None
     if lost and lost.data.get("reason") != "interrupted" and call.model == models[0].name:
         after, error = lost.data.get("after"), lost.content["error"]
@@ -144,7 +186,8 @@ def start_model(log: Journal, call: OpenCall) -> None:
         else:
             brief = {"brief": True} if delay <= limits.patience else {}
             why = f"{error} Trying again in {delay:g} s."
-            return waits.open_wait(log, "timer", call.seq, why, None, until=log.now + delay, **brief)
+            waits.open_wait(log, "timer", call.seq, why, None, until=log.now + delay, **brief)
+            return None
     reserve = budget.estimate(log, call, models[0])
     if budget.affords(log, call, reserve):
         log.log(Type.CALL_STARTED, call.lost or call.seq, {"call": call.seq, **reserve})
@@ -154,7 +197,7 @@ def start_model(log: Journal, call: OpenCall) -> None:
 def deliver(log: Journal, call: OpenCall, status: str, content: dict[str, Any], **data: Any) -> None:
     """Log how the attempt in flight ended: with a result, or lost in one of the ways that `recover` knows."""
     data["attempt"] = call.attempt
-    if status not in ("ok", "error", "not_done"):
+    if status not in ("ok", "error", "not_done", "overflow"):
         if "saved" in content:
             data["saved"] = True
         log.log(Type.CALL_LOST, call.started, {"call": call.seq, "outcome": status, **data}, content)

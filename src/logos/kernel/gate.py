@@ -20,8 +20,8 @@ CHANGED: Final = "This has changed since it was approved."
 
 def admit(log: Journal, call: OpenCall, tool: ToolSpec) -> bool:
     """Whether a tool call may be sent now. If not, it has been refused, or something is being waited for."""
-    roster, args = log.roster, log.read(call.seq).content["args"]
-    if misfit := roster.misfit(tool, args):
+    roster, args = log.roster, log.args(call)
+    if misfit := roster.misfit(tool.schema, args):
         log.refuse(call, "error", f"Invalid arguments for {tool.name}. {misfit}")
         return False
     verdicts = own_verdicts(log, call, tool, args)
@@ -35,15 +35,25 @@ def admit(log: Journal, call: OpenCall, tool: ToolSpec) -> bool:
     return verdict is ALLOW
 
 
+def rulings(log: Journal, tool: ToolSpec, args: dict[str, Any], counted: bool = False) -> dict[str, Verdict]:
+    """What policy says of a call."""
+    roster = log.roster
+    if not roster.policies:
+        return {}
+    counts = roster.uncounted | log.state.spent.calls
+    counts[tool.name] -= counted  # A call never counts itself.
+    facts = {"tool": tool.name, "args": with_defaults(tool, args), "vars": log.vars, "calls": counts}
+    matches = {by: policy.judge(facts, log.now) for by, policy in roster.policies.items()}
+    return {f"{by}:{match[0]}": match[1] for by, match in matches.items() if match}
+
+
 def own_verdicts(log: Journal, call: OpenCall, tool: ToolSpec, args: dict[str, Any]) -> dict[str, Verdict]:
     """The verdicts that need no plugin. They are reached afresh each time, right up to dispatch."""
-    roster, verdicts = log.roster, {}
-    if roster.policy:
-        counts = dict.fromkeys(roster.tools, 0) | log.state.spent.calls
-        counts[tool.name] -= call.counted == tool.name  # A call never counts itself.
-        facts = {"tool": tool.name, "args": with_defaults(tool, args), "vars": log.vars, "calls": counts}
-        if match := roster.policy.judge(facts, log.now):
-            verdicts[f"rule:{match[0]}"] = match[1]
+    roster, verdicts = log.roster, rulings(log, tool, args, call.counted == tool.name)
+    if log.state.rehearsal and tool.effect != "read" and not tool.rehearse:
+        verdicts["rehearsal"] = Verdict.ask(
+            f"This is a rehearsal, and {tool.name} has no dry run: it would really run."
+        )
     if tool.approval:
         verdicts["tool"] = Verdict.ask(f"{tool.name} always needs approval.")
     for seq in log.state.unknown:
@@ -102,7 +112,7 @@ def is_approved(log: Journal, of: int, case: Case, asks: dict[str, str], tool: T
     if approvals > 1:  # Words that differ every time, such as a clock's, must not ask for ever.
         return True
     why, content = " ".join(asks.values()), {}
-    if tool and tool.rehearse:
+    if tool and tool.rehearse and tool.plugin:
         if not (rehearsal := log.report("rehearse", tool.name, of)):
             return False
         result = rehearsal.content

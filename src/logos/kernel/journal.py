@@ -1,19 +1,35 @@
 """A session's log as the rules see it: read the past, append to the future."""
 
 from collections.abc import Callable, Collection
-from typing import Any, Final
+from typing import Any, Final, Protocol
 
 import msgspec
 
-from logos.events.event import Event, Type
+from logos.events.errors import suggest
+from logos.events.event import Delivery, Event, Input, Type
+from logos.events.marks import marks
 from logos.events.spec import Spec
+from logos.events.values import clip
+from logos.kernel.folds import FOLDS
 from logos.kernel.roster import Roster
-from logos.kernel.state import FOLDS, OpenCall, State
-
-Reader = Callable[[int, int, Collection[str] | None], list[Event]]
-"""Reads stored events from a first to a last seq, of some types or all."""
+from logos.kernel.state import OpenCall, State
 
 RECENT: Final = 48
+UNKNOWN_TOOL: Final = "?"  # What it was called is content.
+
+
+class Reader(Protocol):
+    """What has been committed. A store is one."""
+
+    def read(
+        self, session: str, first: int = 1, last: int | None = None, types: Collection[str] | None = None
+    ) -> list[Event]: ...
+
+    def latest(self, session: str, key: str, at: int) -> int:
+        """The seq of the last event up to `at` that has this mark, or 0."""
+
+    def keys(self, session: str, prefix: str, at: int) -> list[str]:
+        """The marks up to `at` that begin with `prefix`."""
 
 
 class Journal:
@@ -23,9 +39,12 @@ class Journal:
         self.now = 0.0
         self.issue: Callable[[], str] = str  # Names a blank receipt. The owner supplies it.
         self.fresh: list[Event] = []  # Logged, and not yet committed.
-        self._reader = reader
+        self.outbox: list[Delivery] = []  # Inputs for other sessions, which commit with those events.
+        self.reader = reader
+        self._marks: dict[str, list[int]] = {}  # Of the fresh events.
         self._cache: dict[int, Event] = {}
         self._roster: Roster | None = None
+        self._roster_at = 0
         self._vars: dict[str, Any] | None = None
 
     def fold(self, event: Event) -> None:
@@ -38,11 +57,16 @@ class Journal:
     def log(self, type: str, cause: int | None, data: dict[str, Any], content: Any = None) -> Event:
         event = Event(self.name, self.state.seq + 1, type, self.now, cause, data, content)
         self.fresh.append(event)
+        for key in marks(event):
+            self._marks.setdefault(key, []).append(event.seq)
         self.fold(event)
         return event
 
+    def post(self, session: str, type: str, data: dict[str, Any], content: Any = None, key: str | None = None) -> None:
+        self.outbox.append(Delivery(session, Input(type, data, content), key))
+
     def committed(self) -> None:
-        self.fresh = []
+        self.fresh, self.outbox, self._marks = [], [], {}
         if len(self._cache) > 2 * RECENT:
             oldest = self.state.seq - RECENT
             self._cache = {seq: event for seq, event in self._cache.items() if seq > oldest}
@@ -50,31 +74,47 @@ class Journal:
     def read(self, seq: int) -> Event:
         event = self._cache.get(seq)
         if event is None:
-            event = self._cache[seq] = self._reader(seq, seq, None)[0]
+            event = self._cache[seq] = self.reader.read(self.name, seq, seq)[0]
         return event
 
-    def between(self, first: int, last: int, types: Collection[str]) -> list[Event]:
+    def keep(self, events: list[Event]) -> None:
+        """These will soon be read one by one."""
+        self._cache.update({event.seq: event for event in events})
+
+    def between(self, first: int, last: int, types: Collection[str] | None) -> list[Event]:
         recent, cache = [], self._cache
         while last >= first and (event := cache.get(last)):
-            if event.type in types:
+            if types is None or event.type in types:
                 recent.append(event)
             last -= 1
         recent.reverse()
-        return self._reader(first, last, types) + recent if last >= first else recent
+        return self.reader.read(self.name, first, last, types) + recent if last >= first else recent
+
+    def latest(self, key: str, at: int | None = None) -> Event | None:
+        """The last event with this mark, as of now or of the event `at`."""
+        at = self.state.seq if at is None else at
+        seq = next((seq for seq in reversed(self._marks.get(key, ())) if seq <= at), 0)
+        seq = seq or self.reader.latest(self.name, key, min(at, self.state.seq - len(self.fresh)))
+        return self.read(seq) if seq else None
+
+    def keys(self, prefix: str, at: int | None = None) -> list[str]:
+        at = self.state.seq if at is None else at
+        fresh = (key for key, seqs in self._marks.items() if seqs[0] <= at and key.startswith(prefix))
+        return sorted({*fresh, *self.reader.keys(self.name, prefix, min(at, self.state.seq - len(self.fresh)))})
 
     @property
     def roster(self) -> Roster:
         roster = self._roster
-        if roster is None:
+        if roster is None or self._roster_at != self.state.spec:
+            self._roster_at = self.state.spec
             roster = self._roster = Roster(msgspec.convert(self.read(self.state.spec).content, Spec))
         return roster
 
     def adopt(self, roster: Roster) -> bool:
         """Go on with this agent, logging it if it is not the one that the session has."""
-        self._roster = roster
         if changed := roster.version != self.state.version:
-            data = {"name": roster.settings.name, "version": roster.version}
-            self.log(Type.AGENT_SET, None, data, roster.content)
+            self.log(Type.AGENT_SET, None, roster.data, roster.content)
+        self._roster, self._roster_at = roster, self.state.spec
         return changed
 
     @property
@@ -83,9 +123,43 @@ class Journal:
             self._vars = (self.read(1).content or {}).get("vars", {})
         return self._vars
 
-    def request(self, kind: str, name: str, cause: int, content: Any = None, **data: Any) -> OpenCall:
+    def request(self, kind: str, name: str, cause: int | None, content: Any = None, **data: Any) -> OpenCall:
         event = self.log(Type.CALL_REQUESTED, cause, {"kind": kind, "name": name, **data}, content)
         return self.state.calls[event.seq]
+
+    def propose(self, name: str, cause: int | None, content: dict[str, Any], **data: Any) -> None:
+        """Ask for a call to a tool. Only a flow may call one that is hidden."""
+        roster = self.roster
+        tool = roster.tools.get(name) if name != roster.settings.on_wait else None
+        if tool and (not tool.hidden or isinstance(data.get("caller"), int)):
+            self.request("tool", name, cause, content, effect=tool.effect, **data)
+        else:
+            call = self.request("tool", UNKNOWN_TOOL, cause, content, **data)
+            offered = [offer.name for offer in roster.request.tools]
+            self.refuse(call, "error", f"There is no tool named {clip(name, 100)!r}. {suggest(name[:100], offered)}")
+
+    def args(self, call: OpenCall) -> Any:
+        return self.read(call.args or call.seq).content["args"]
+
+    def serve(self, call: OpenCall, answer: Event | None) -> None:
+        """Do the work of a call that has no plugin. If that took a wait, `answer` is the event that closed it."""
+        raise NotImplementedError
+
+    def confirm(self, of: int) -> bool | None:
+        """Whether what the model knew when it proposed this still holds, or None while that is being found out."""
+        raise NotImplementedError
+
+    def may_ask(self) -> bool:
+        """Whether the model may take its next step, or something must be told to it first."""
+        raise NotImplementedError
+
+    def may_answer(self, reply: Event) -> bool:
+        """Whether a reply without calls may end the turn. If not, it waits or has been sent back."""
+        raise NotImplementedError
+
+    def recorded(self, call: OpenCall, model: str = "") -> Event | None:
+        """In a fork, the parent's result of the same call."""
+        raise NotImplementedError
 
     def report(self, kind: str, name: str, of: int) -> Event | None:
         """The result of a check, probe or rehearsal of the event `of`. Asks for it the first time."""
@@ -96,7 +170,9 @@ class Journal:
 
     def finish(self, call: OpenCall, status: str, content: dict[str, Any], cause: int = 0, **data: Any) -> None:
         data = {"call": call.seq, "kind": call.kind, "name": call.name, "status": status, **data}
-        if call.effect != "read":
+        if call.caller:
+            data["caller"] = call.caller
+        if call.effect != "read" and "recorded" not in data and "rehearsed" not in data:
             data["effect"] = call.effect
             if call.saved and (call.effect != "write" or "saved" not in content):
                 content = {**content, "saved": self.read(call.saved).content["saved"]}
@@ -116,12 +192,13 @@ class Journal:
     def subject(self, of: int) -> dict[str, Any]:
         """What a call, a result or an answer is about: `tool` and `args`, `result` and `saved`, or `answer`."""
         event = self.read(of)
-        if event.data["kind"] == "model":
+        if event.data["kind"] in ("model", "step"):
             return {"answer": event.content["text"]} if event.type == Type.CALL_FINISHED else {}
         if event.type == Type.CALL_FINISHED:
             found = {"result": event.content.get("value"), "saved": event.content.get("saved")}
             return {**self.subject(event.data["call"]), "tool": event.data["name"], **found}
         if "of" in event.data:
             return self.subject(event.data["of"])
-        call = self.state.calls.get(of)
-        return {"tool": call.name if call else event.data["name"], "args": event.content["args"]}
+        if call := self.state.calls.get(of):
+            return {"tool": call.name, "args": self.args(call)}
+        return {"tool": event.data["name"], "args": event.content["args"]}

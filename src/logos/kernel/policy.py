@@ -1,5 +1,6 @@
-"""Policy: rules in CEL over `tool`, `args`, `vars`, `now` and `calls`. The first that matches decides."""
+"""Conditions in CEL: a policy's rules, of which the first that matches decides, and filters on events."""
 
+import functools
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,44 +10,65 @@ from logos.events.spec import Rule
 from logos.events.values import clip, decode, encode
 
 
+@functools.cache
+def environment(about_calls: bool) -> Any:
+    from cel_expr_python import cel
+    from cel_expr_python.ext import ext_strings
+
+    kind = cel.Type
+    anything = kind.Map(kind.STRING, kind.DYN)
+    variables = {"vars": anything, "now": kind.TIMESTAMP}
+    if about_calls:
+        variables |= {"tool": kind.STRING, "args": anything, "calls": kind.Map(kind.STRING, kind.INT)}
+    else:
+        variables |= {"event": anything, "match": kind.List(kind.DYN)}
+    return cel.NewEnv(variables=variables, extensions=[ext_strings.ExtStrings()])
+
+
+class Condition:
+    def __init__(self, source: str, label: str, *, about_calls: bool = False) -> None:
+        from cel_expr_python import cel
+
+        self._env = environment(about_calls)
+        try:
+            self._program = self._env.compile(source)
+        except RuntimeError as error:
+            detail = str(error).split("ERROR: <input>:")[1:2] or [str(error)]
+            place = detail[0].removesuffix("[INVALID_ARGUMENT]").rstrip()
+            raise UsageError(f"{label} is not valid CEL, at {place}") from None
+        if self._program.return_type() not in (cel.Type.BOOL, cel.Type.DYN):
+            raise UsageError(f"{label} must be true or false, and `{source}` is neither. Make it a comparison.")
+
+    def bind(self, facts: dict[str, Any], now: float) -> Any:
+        return self._env.Activation({**without_nuls(facts), "now": datetime.fromtimestamp(now, UTC)})
+
+    def test(self, bound: Any) -> bool | str:
+        """Whether it holds, or else why it could not be evaluated."""
+        try:
+            value = self._program.eval(bound).value()
+        except (RuntimeError, ValueError, TypeError) as error:
+            value = error
+        return value if isinstance(value, bool) else clip(str(value), 300)  # The library returns errors as strings.
+
+
 class Policy:
     def __init__(self, rules: list[Rule]) -> None:
-        from cel_expr_python import cel
-        from cel_expr_python.ext import ext_strings
-
-        kind = cel.Type
-        anything = kind.Map(kind.STRING, kind.DYN)
-        variables = {"tool": kind.STRING, "args": anything, "vars": anything, "now": kind.TIMESTAMP}
-        variables["calls"] = kind.Map(kind.STRING, kind.INT)
-        self._env = cel.NewEnv(variables=variables, extensions=[ext_strings.ExtStrings()])
-        self._rules: list[tuple[Rule, Any]] = []
+        self._rules: list[tuple[Rule, Condition]] = []
         for number, rule in enumerate(rules, 1):
             label = f"Policy rule {number} ({rule.name!r})"
             if any(rule.name == other.name for other, _ in self._rules):
                 raise UsageError(f"{label} has the name of an earlier one. Approvals go by name, so rename it.")
-            try:
-                program = self._env.compile(rule.when)
-            except RuntimeError as error:
-                detail = str(error).split("ERROR: <input>:")[1:2] or [str(error)]
-                place = detail[0].removesuffix("[INVALID_ARGUMENT]").rstrip()
-                raise UsageError(f"{label} is not valid CEL, at {place}") from None
-            if program.return_type() not in (kind.BOOL, kind.DYN):
-                raise UsageError(f"{label} must be true or false, and `{rule.when}` is neither. Make it a comparison.")
-            self._rules.append((rule, program))
+            self._rules.append((rule, Condition(rule.when, label, about_calls=True)))
 
     def judge(self, facts: dict[str, Any], now: float) -> tuple[str, Verdict] | None:
         """The deciding rule's name and verdict. A rule that cannot be evaluated denies."""
-        activation = self._env.Activation({**without_nuls(facts), "now": datetime.fromtimestamp(now, UTC)})
-        for rule, program in self._rules:
-            try:
-                value = program.eval(activation).value()
-            except (RuntimeError, ValueError, TypeError) as error:
-                value = error
+        bound = self._rules[0][1].bind(facts, now)
+        for rule, condition in self._rules:
+            value = condition.test(bound)
             if value is True:
                 return rule.name, Verdict(rule.then, rule.why or f"The rule {rule.name!r} applies.")
-            if value is not False:  # The library returns errors as strings.
-                problem = clip(str(value), 300)
-                return rule.name, Verdict.deny(f"The rule {rule.name!r} could not be evaluated: {problem}")
+            if value is not False:
+                return rule.name, Verdict.deny(f"The rule {rule.name!r} could not be evaluated: {value}")
         return None
 
 

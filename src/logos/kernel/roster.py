@@ -1,49 +1,64 @@
 """An agent's spec, indexed for the gate. One roster serves every session of that version."""
 
+import re
 from functools import cached_property
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, Final
 
 import msgspec
+from msgspec.structs import replace
 
+from logos.events.event import Type
 from logos.events.messages import Offer, Request
-from logos.events.spec import EVERY_TOOL, Budget, CheckSpec, ModelSpec, Spec, Supplied, ToolSpec
+from logos.events.spec import EVERY_TOOL, Budget, CheckSpec, FlowSpec, ModelSpec, Spec, Supplied, ToolSpec
 from logos.events.values import clip, encode
-from logos.kernel.policy import Policy
+from logos.kernel.natives import GRAPH_PATCH
+from logos.kernel.policy import Condition, Policy
 
 if TYPE_CHECKING:
     from jsonschema_rs import Validator
 
-DEFAULT_STEPS: Final = 100  # In a turn, unless a budget limits steps.
+OWN_STEPS: Final = Budget(steps=100, soft=1.0)  # Unless a budget limits steps. Children's do not count.
 OUTPUT_CHECK: Final = "output"
-ASK_USER: Final = ToolSpec(
-    name="ask_user",
-    description="Ask the user a question and wait for the answer.",
-    schema={"type": "object", "properties": {"question": {"type": "string"}}, "required": ["question"]},
-    effect="read",
-)
+
+
+def limits(budget: Budget) -> dict[str, float]:
+    sizes = {"steps": budget.steps, "tokens": budget.tokens, "usd": budget.usd, "seconds": budget.seconds}
+    sizes |= {f"calls.{name}": size for name, size in budget.calls.items()}
+    return {name: size for name, size in sizes.items() if size is not None}
 
 
 class Roster:
     def __init__(self, spec: Spec) -> None:
         self.spec, self.settings = spec, spec.settings
         self.plugins: dict[str, Supplied] = {plugin.recipe.name: plugin for plugin in spec.plugins}
-        self.tools: dict[str, ToolSpec] = {ASK_USER.name: ASK_USER} if spec.settings.ask_user else {}
+        self.tools: dict[str, ToolSpec] = {tool.name: tool for tool in spec.settings.natives}
+        self.flows: dict[str, FlowSpec] = {}
         self.checks: dict[str, CheckSpec] = {check.name: check for check in spec.settings.critics}
         self.models: dict[str, ModelSpec] = {}
         self.missing: dict[str, str] = {}  # Why a tool that the agent knows of is not on offer.
         for plugin in sorted(spec.plugins, key=lambda plugin: not plugin.missing):  # Those on offer win.
             self.checks |= {check.name: check for check in plugin.manifest.checks}
             self.models |= {model.name: model for model in plugin.manifest.models}
+            self.flows |= {flow.name: flow for flow in plugin.manifest.flows}
             for tool in plugin.manifest.tools:
                 self.tools[tool.name] = tool
                 self.missing[tool.name] = plugin.missing
         self.missing = {name: why for name, why in self.missing.items() if why}
+        self.members = {member.settings.name.rpartition("/")[2]: member.settings.name for member in spec.members}
+        self.schemas = dict(spec.settings.schemas)
+        self.schedules: dict[str, list[FlowSpec]] = {}  # By the session that keeps them.
+        for flow in self.flows.values():
+            self.schemas |= flow.schemas
+            if flow.cron:
+                self.schedules.setdefault(flow.session or spec.settings.name, []).append(flow)
+            self.tools.setdefault(GRAPH_PATCH.name, replace(GRAPH_PATCH, hidden=True))
         self.budgets = list(spec.settings.budgets)
         if all(budget.steps is None for budget in self.budgets):
-            self.budgets.append(Budget(steps=DEFAULT_STEPS, soft=1.0))
+            self.budgets.append(OWN_STEPS)
+        self.counts_dollars = "usd" in spec.settings.borrows or any(b.usd is not None for b in self.budgets)
         self.answer_checks = [check for check in self.checks.values() if check.answer]
-        self._validators: dict[str, Validator] = {}
+        self._validators: dict[int, Validator] = {}
 
     @cached_property
     def content(self) -> dict[str, Any]:
@@ -55,14 +70,35 @@ class Roster:
         return sha256(encode(self.content)).hexdigest()[:16]
 
     @cached_property
-    def policy(self) -> Policy | None:
-        return Policy(self.settings.policy) if self.settings.policy else None
+    def data(self) -> dict[str, Any]:
+        """What folding needs to know of it: the types of event that it reacts to, and whether it has a model."""
+        on = {type for flow in self.flows.values() for type in flow.on}
+        on |= {Type.GRAPH_CHANGED for flow in self.flows.values() if flow.shape or flow.relation}
+        on |= {Type.TIMER_FIRED for flow in self.flows.values() if flow.timer or flow.cron}
+        data: dict[str, Any] = {"name": self.settings.name, "version": self.version}
+        return data | ({"on": sorted(on)} if on else {}) | ({} if self.settings.route else {"mute": True})
+
+    @cached_property
+    def policies(self) -> dict[str, Policy]:
+        """Its own and each ancestor's, by what their verdicts are logged under. Each judges by itself."""
+        layers = {f"inherited:{level}": rules for level, rules in enumerate(self.settings.inherited)}
+        return {by: Policy(rules) for by, rules in {**layers, "rule": self.settings.policy}.items() if rules}
+
+    @cached_property
+    def uncounted(self) -> dict[str, int]:
+        """No calls yet: of each tool, and of those that an ancestor's rules count but this agent may not have."""
+        conditions = " ".join(rule.when for rules in self.settings.inherited for rule in rules)
+        return dict.fromkeys([*re.findall(r"""\bcalls(?:\.|\[['"])([\w-]+)""", conditions), *self.tools], 0)
+
+    @cached_property
+    def filters(self) -> dict[str, Condition]:
+        return {name: Condition(flow.where, f"The filter of {name}") for name, flow in self.flows.items() if flow.where}
 
     @cached_property
     def request(self) -> Request:
         """What the model is offered, in an order that never changes, so that a provider's cache keeps hitting."""
         names = sorted(self.tools.keys() - self.missing.keys() - {self.settings.on_wait})
-        offers = [Offer(name, self.tools[name].description, self.tools[name].schema) for name in names]
+        offers = [Offer(t.name, t.description, t.schema) for t in map(self.tools.__getitem__, names) if not t.hidden]
         return Request(offers, self.settings.output)
 
     def checks_before(self, tool: str) -> list[CheckSpec]:
@@ -71,20 +107,20 @@ class Roster:
     def checks_after(self, tool: str) -> list[CheckSpec]:
         return [c for c in self.checks.values() if tool in c.after or EVERY_TOOL in c.after]
 
-    def validator(self, tool: ToolSpec) -> "Validator":
-        """Raises ValueError for a schema that is not valid."""
-        if tool.name not in self._validators:
+    def validator(self, schema: dict[str, Any]) -> "Validator":
+        """For one of this agent's schemas. Raises ValueError if it is not valid."""
+        if id(schema) not in self._validators:
             import jsonschema_rs
 
-            self._validators[tool.name] = jsonschema_rs.validator_for(tool.schema, offline=True)
-        return self._validators[tool.name]
+            self._validators[id(schema)] = jsonschema_rs.validator_for(schema, offline=True)
+        return self._validators[id(schema)]
 
-    def misfit(self, tool: ToolSpec, args: Any) -> str:
+    def misfit(self, schema: dict[str, Any], args: Any) -> str:
         """What is wrong with these arguments, if anything."""
         if not isinstance(args, dict):
             return "They must be one JSON object."
         try:
-            validator = self.validator(tool)
+            validator = self.validator(schema)
             if validator.is_valid(args):
                 return ""
             errors = [(".".join(map(str, e.instance_path)), e.message) for e in validator.iter_errors(args)]

@@ -1,24 +1,27 @@
 """What the kernel knows of a session: open items and counters, folded from `data` alone."""
 
-from collections.abc import Callable
 from typing import Final
 
 from msgspec import Struct, field
-
-from logos.events.event import Event, Type
+from msgspec.structs import replace
 
 MODEL_KINDS: Final = ("model", "critic")
-REMEMBERED: Final = 64  # Closed waits and unknown outcomes.
 DAY_SECONDS: Final = 86400
+
+Amounts = dict[str, float]
+"""Spend by the name of its limit: steps, tokens, usd, seconds or calls.TOOL."""
 
 
 class OpenCall(Struct, omit_defaults=True):
     seq: int
-    kind: str  # model, tool, check, critic, probe, rehearse, undo or notify
+    kind: str  # model, tool, check, critic, probe, rehearse, undo, notify, service, step, or own: the core's
     name: str
     time: float
     effect: str = "read"
     of: int = 0  # The event that this call is about.
+    caller: int | str = 0  # The flow that made it or an outside caller's token, where the model did not.
+    args: int = 0  # The event that holds its arguments, where a redirection has changed them.
+    served: bool = False  # Its wait is its work, and the answer to that is its result.
     attempt: int = 0
     started: int = 0  # The event that began the attempt in flight.
     receipt: str = ""
@@ -66,6 +69,23 @@ class Spend(Struct, omit_defaults=True):
     usd: float = 0.0
     seconds: float = 0.0
     calls: dict[str, int] = {}
+    delegated: int = 0  # The steps that were its children's.
+
+    def amounts(self) -> Amounts:
+        calls = {f"calls.{name}": count for name, count in self.calls.items()}
+        return {"steps": self.steps, "tokens": self.tokens, "usd": self.usd, "seconds": self.seconds, **calls}
+
+    def amount(self, limit: str) -> float:
+        return self.calls.get(limit[6:], 0) if limit.startswith("calls.") else float(getattr(self, limit))
+
+    def charge(self, amounts: Amounts) -> None:
+        """Add what a child has borrowed or spent. What it gives back is negative."""
+        for limit, amount in amounts.items():
+            if limit.startswith("calls."):
+                self.calls[limit[6:]] = self.calls.get(limit[6:], 0) + int(amount)
+            else:
+                setattr(self, limit, getattr(self, limit) + (int(amount) if limit in ("steps", "tokens") else amount))
+        self.delegated += int(amounts.get("steps", 0))
 
 
 class Period(Struct, omit_defaults=True):
@@ -102,13 +122,18 @@ class State(Struct):
     output_tokens: int = 0
     cancel: int = 0  # The request, until its turn has ended.
     undo: Undo | None = None
+    ending: dict[int, int] = {}  # Flows that are over, each with the event before which its calls are given up.
+    forked: int = 0
+    rehearsal: bool = False
+    parent: str = ""
+    lent: Amounts = {}  # What its parent has been charged for it.
+    children: dict[str, bool] = {}  # Those at work, and whether each has been told to stop.
 
     def case(self, of: int) -> Case:
         return self.cases.get(of) or self.cases.setdefault(of, Case())
 
     def begin(self, period: str) -> None:
-        spent = self.spent
-        self.periods[period] = Period(Spend(spent.steps, spent.tokens, spent.usd, spent.seconds, dict(spent.calls)))
+        self.periods[period] = Period(replace(self.spent, calls=dict(self.spent.calls)))
 
     def date(self, time: float) -> None:
         if (day := int(time // DAY_SECONDS)) != self.day:
@@ -119,183 +144,3 @@ class State(Struct):
         if call.counted != call.name:
             call.counted = call.name
             self.spent.calls[call.name] = self.spent.calls.get(call.name, 0) + 1
-
-
-def session_created(state: State, event: Event) -> None:
-    state.id = event.data["id"]
-
-
-def agent_set(state: State, event: Event) -> None:
-    state.agent, state.version, state.spec = event.data["name"], event.data["version"], event.seq
-
-
-def call_requested(state: State, event: Event) -> None:
-    data = event.data
-    call = OpenCall(event.seq, data["kind"], data["name"], event.time, data.get("effect", "read"), data.get("of", 0))
-    state.calls[event.seq] = call
-    state.chars = data.get("chars", state.chars)
-    if call.of and call.kind not in ("undo", "notify"):
-        state.case(call.of).reports[f"{call.kind}:{call.name}"] = 0
-
-
-def call_redirected(state: State, event: Event) -> None:
-    call = state.calls[event.data["call"]]
-    call.name, call.effect, call.redirected, call.lost = event.data["name"], event.data["effect"], True, 0
-    state.cases.pop(call.seq, None)
-
-
-def call_started(state: State, event: Event) -> None:
-    data = event.data
-    call = state.calls[data["call"]]
-    state.date(event.time)
-    if call.kind in MODEL_KINDS:
-        state.spent.steps += call.attempt == 0
-        if call.model != data["model"]:
-            call.model, call.failures = data["model"], 0
-        call.tokens, call.usd = data["tokens"], data.get("usd", 0.0)
-    elif call.kind == "tool":
-        state.count(call)
-    call.attempt += 1
-    call.started, call.receipt, call.lost = event.seq, data.get("receipt", ""), 0
-    if case := state.cases.get(call.seq):
-        case.reports, case.verdicts = {}, {}  # Another attempt passes the gate again.
-
-
-def call_lost(state: State, event: Event) -> None:
-    data = event.data
-    call = state.calls[data["call"]]
-    outcome = data["outcome"]
-    ran = outcome in ("in_doubt", "raised")
-    state.spent.seconds += data.get("seconds", 0.0)
-    if ran or data.get("streamed"):  # Nobody will say what it cost, so the estimate stands.
-        state.spent.tokens += call.tokens
-        state.spent.usd += call.usd
-    call.started, call.receipt, call.tokens, call.usd = 0, "", 0, 0.0
-    call.lost = 0 if outcome == "never_ran" else event.seq
-    call.unsure |= ran and call.effect != "read"
-    if data.get("saved") and (call.effect == "write" or not call.saved):
-        call.saved = event.seq  # A repeat of an idempotent call would save what the first attempt left.
-    if data.get("reason") == "interrupted":
-        call.interruptions += ran
-    elif outcome not in ("never_ran", "unavailable"):
-        call.failures += 1
-
-
-def call_finished(state: State, event: Event) -> None:
-    data = event.data
-    call = state.calls.pop(data["call"])
-    status = data["status"]
-    state.cases.pop(call.seq, None)
-    state.spent.seconds += data.get("seconds", 0.0)
-    if usage := data.get("usage"):
-        state.spent.tokens += usage["input"] + usage["output"]
-        state.spent.usd += usage.get("usd", 0.0)
-        state.output_tokens = usage["output"]
-    if call.kind == "tool":
-        if status == "unknown" and call.effect == "write":
-            state.unknown = [*state.unknown[1 - REMEMBERED :], event.seq]
-    elif call.kind == "undo" and state.undo:
-        state.undo.todo.pop()
-        if status != "ok":
-            state.undo.failed.append(event.seq)
-    elif case := state.cases.get(call.of):
-        case.reports[f"{call.kind}:{call.name}"] = event.seq
-        if status == "not_done":
-            state.calls[call.of].unsure = False
-
-
-def gate_judged(state: State, event: Event) -> None:
-    by, action = event.data["by"], event.data["action"]
-    state.case(event.data["of"]).verdicts[by] = event.seq
-    streak = f"{by} {event.data.get('about')}"
-    if action == "revise":
-        state.revisions[streak] = state.revisions.get(streak, 0) + 1
-    elif action == "allow":
-        state.revisions.pop(streak, None)
-
-
-def gate_reviewed(state: State, event: Event) -> None:
-    state.cases.pop(event.data["of"], None)
-
-
-def wait_opened(state: State, event: Event) -> None:
-    data = event.data
-    state.waits[event.seq] = OpenWait(event.seq, data["kind"], data["of"], data.get("until"), "brief" in data)
-    state.case(data["of"]).wait = event.seq
-    state.date(event.time)
-    if data["kind"] == "question":  # Asking is all that this call does.
-        state.count(state.calls[data["of"]])
-
-
-def wait_closed(state: State, event: Event) -> None:
-    data = event.data
-    wait = state.waits.pop(data["wait"])
-    outcome = data["outcome"]
-    state.closed[wait.seq] = outcome
-    if len(state.closed) > REMEMBERED:
-        del state.closed[next(iter(state.closed))]
-    case, call = state.case(wait.of), state.calls.get(wait.of)
-    case.wait = 0
-    case.forget("check", "critic", "rehearse")
-    if call and call.kind in ("check", "critic") and call.of in state.cases:
-        state.cases[call.of].forget("check")  # The other checks have waited as long as this one.
-    if outcome == "escalated":
-        case.escalations += 1
-    elif outcome in ("denied", "expired", "answered", "done"):
-        case.closed = event.seq
-    elif outcome != "withdrawn":
-        case.escalations = 0
-        case.approved += data.get("covers", ())
-        if wait.kind == "approval":
-            case.shown = wait.seq
-        for limit, amount in data.get("raise", {}).items():
-            raised = state.periods[data["per"]].raised
-            raised[limit] = raised.get(limit, 0) + amount
-        if call and wait.kind in ("doubt", "timer", "capability"):
-            call.lost = 0
-            if outcome == "not_done":
-                call.unsure, call.failures, call.interruptions = False, 0, 0
-
-
-def cancel_requested(state: State, event: Event) -> None:
-    state.cancel = event.seq
-
-
-def turn_ended(state: State, event: Event) -> None:
-    state.cancel, state.revisions = 0, {}
-    state.cases = {of: case for of, case in state.cases.items() if of in state.calls}
-    state.begin("turn")
-
-
-def undo_requested(state: State, event: Event) -> None:
-    state.undo = Undo(event.data["to"], event.seq)
-
-
-def undo_started(state: State, event: Event) -> None:
-    assert state.undo
-    state.undo.started, state.undo.todo = event.seq, event.data["invert"][::-1]
-
-
-def undo_finished(state: State, event: Event) -> None:
-    state.undo = None
-    turn_ended(state, event)
-
-
-FOLDS: Final[dict[str, Callable[[State, Event], None]]] = {
-    Type.SESSION_CREATED: session_created,
-    Type.AGENT_SET: agent_set,
-    Type.CALL_REQUESTED: call_requested,
-    Type.CALL_REDIRECTED: call_redirected,
-    Type.CALL_STARTED: call_started,
-    Type.CALL_LOST: call_lost,
-    Type.CALL_FINISHED: call_finished,
-    Type.GATE_JUDGED: gate_judged,
-    Type.GATE_REVIEWED: gate_reviewed,
-    Type.WAIT_OPENED: wait_opened,
-    Type.WAIT_CLOSED: wait_closed,
-    Type.CANCEL_REQUESTED: cancel_requested,
-    Type.TURN_ENDED: turn_ended,
-    Type.UNDO_REQUESTED: undo_requested,
-    Type.UNDO_STARTED: undo_started,
-    Type.UNDO_FINISHED: undo_finished,
-}

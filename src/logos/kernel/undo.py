@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from logos.events.event import Type
+from logos.events.event import Event, Type, is_erased
 from logos.kernel import waits
 from logos.kernel.journal import Journal
 
@@ -11,6 +11,7 @@ def plan(log: Journal, to: int) -> dict[str, list[int]]:
     """The results of the effects after `to` that still stand, newest first, by what can be done about them."""
     found: dict[str, list[int]] = {"invert": [], "irreversible": [], "unknown": []}
     inverted: dict[int, str] = {}
+    to = max(to, log.state.forked)  # What a fork inherited is its parent's to undo.
     for event in reversed(log.between(to + 1, log.state.seq, {Type.CALL_FINISHED})):
         data = event.data
         if data["kind"] == "undo":
@@ -19,16 +20,23 @@ def plan(log: Journal, to: int) -> dict[str, list[int]]:
             continue
         tool = log.roster.tools.get(data["name"])
         # An inverse that may have run is no safer to repeat than any other write.
-        if data["status"] == "unknown" or (inverted.get(event.seq) == "unknown" and tool and tool.undo == "write"):
+        if "child" in data:  # However it ended, it may have done things on the way.
+            found["invert"].append(event.seq)
+        elif data["status"] == "unknown" or (inverted.get(event.seq) == "unknown" and tool and tool.undo == "write"):
             found["unknown"].append(event.seq)
         elif data["status"] == "ok":
-            found["invert" if tool and tool.undo else "irreversible"].append(event.seq)
+            found["invert" if tool and tool.undo and is_whole(log, event) else "irreversible"].append(event.seq)
     return found
+
+
+def is_whole(log: Journal, result: Event) -> bool:
+    """An inverse needs the call's arguments and its result."""
+    return not (is_erased(result) or is_erased(log.read(result.data["call"])))
 
 
 def advance(log: Journal) -> None:
     state, undo = log.state, log.state.undo
-    if undo is None or state.calls:
+    if undo is None or state.calls or state.children:
         return
     if not undo.started:
         for wait in list(state.waits.values()):

@@ -2,9 +2,9 @@
 
 from typing import Any, Final
 
-from logos.events.event import Event, Type
+from logos.events.event import Delivery, Event, Input, Type
 from logos.kernel.journal import Journal
-from logos.kernel.state import OpenWait
+from logos.kernel.state import OpenCall, OpenWait
 
 OUTCOMES: Final = {  # What may close each kind of wait from outside.
     "approval": ("approved", "denied"),
@@ -13,11 +13,16 @@ OUTCOMES: Final = {  # What may close each kind of wait from outside.
     "budget": ("approved", "denied"),
     "capability": ("retry", "denied"),
     "timer": ("retry", "denied"),
+    "event": ("denied",),
+    "child": (),
+    "reply": ("answered",),
+    "loan": ("lent", "denied"),
 }
+BETWEEN_SESSIONS: Final = ("child", "reply", "loan")  # Another session closes these, and people never see them.
 ASSIGNED: Final = ("approval", "question", "doubt", "budget")
 
 
-def open_wait(log: Journal, kind: str, of: int, why: str, content: dict[str, Any] | None = None, **data: Any) -> None:
+def open_wait(log: Journal, kind: str, of: int, why: str, content: dict[str, Any] | None = None, **data: Any) -> Event:
     settings = log.roster.settings
     if kind in ASSIGNED:
         assignees, expire = settings.waits.assignees, settings.waits.expire
@@ -26,12 +31,31 @@ def open_wait(log: Journal, kind: str, of: int, why: str, content: dict[str, Any
         if expire and "until" not in data:
             data |= {"until": log.now + expire, "expires": True}
     event = log.log(Type.WAIT_OPENED, of, {"kind": kind, "of": of, **data}, {"why": why, **(content or {})})
-    if kind != "timer" and (notifier := log.roster.tools.get(settings.on_wait or "")):
+    notifier = None if log.state.rehearsal else log.roster.tools.get(settings.on_wait or "")
+    if notifier and kind in (*ASSIGNED, "capability"):
         log.request("notify", notifier.name, event.seq, effect=notifier.effect, of=event.seq)
+    return event
 
 
 def close(log: Journal, wait: OpenWait, outcome: str, cause: int | None = None) -> None:
     log.log(Type.WAIT_CLOSED, cause or wait.seq, {"wait": wait.seq, "outcome": outcome})
+
+
+def ask(log: Journal, call: OpenCall, session: str, name: str, args: dict[str, Any], kind: str = "reply") -> None:
+    """Have another session make one of its own calls, and wait for the result."""
+    data = {"serves": True, "brief": True} if kind == "reply" else {}
+    wait = open_wait(log, kind, call.seq, "Another session has been asked.", None, session=session, **data)
+    asked = {"kind": "own", "name": name, "from": log.name, "wait": wait.seq}
+    log.post(session, Type.CALL_REQUESTED, asked, {"args": args})
+
+
+def reply(asked: dict[str, Any], content: dict[str, Any], lent: Any = None) -> Delivery:
+    """The answer to a call that another session asked for."""
+    data = {"wait": asked["wait"], "outcome": "answered"}
+    if asked["name"] == "loan":
+        data |= {"outcome": "denied"} if lent is None else {"outcome": "lent", "lent": lent}
+        content = {"refusal": content["error"]} if lent is None else {}
+    return Delivery(asked["from"], Input(Type.WAIT_CLOSED, data, content or None))
 
 
 def answer(log: Journal, data: dict[str, Any], content: Any) -> None:
@@ -66,7 +90,10 @@ def refusal(closed: Event) -> str:
     """Why a wait ended without consent, as the model is told."""
     if closed.data["outcome"] == "expired":
         return "Nobody answered in time, so the request expired."
-    note = (closed.content or {}).get("note")
+    content = closed.content or {}
+    if "refusal" in content:  # An ancestor's.
+        return str(content["refusal"])
+    note = content.get("note")
     return f"A person denied it: {note}" if note else "A person denied it."
 
 
@@ -75,5 +102,6 @@ def describe(log: Journal, seq: int) -> dict[str, Any]:
     event = log.read(seq)
     subject = log.subject(event.data["of"])
     subject.pop("saved", None)
-    details = {key: event.data[key] for key in ("until", "assignee") if key in event.data}
-    return {"id": f"w{seq}", "kind": event.data["kind"], **subject, **event.content, **details}
+    details: dict[str, Any] = {key: event.data[key] for key in ("until", "assignee") if key in event.data}
+    told = {key: event.content[key] for key in ("why", "preview") if key in event.content}
+    return {"id": f"w{seq}", "kind": event.data["kind"], **subject, **told, **details}

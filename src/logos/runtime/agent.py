@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future
 from typing import Any, Self, Unpack
 
-from logos.config import toml
+from logos.config import loading
 from logos.config.blueprint import Options, draw
 from logos.runtime import inputs
 from logos.runtime.inputs import Prompt
@@ -21,19 +21,25 @@ Log = str | os.PathLike[str] | None
 class Agent:
     """A model with instructions, tools and limits. It holds no state: that is in each session's log."""
 
+    _is_agent = True
+
     def __init__(self, name: str = "agent", **options: Unpack[Options]) -> None:
         self._blueprint = draw(inputs.name(name, "An agent's name"), os.getcwd(), **options)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str] | None = None, **overrides: Any) -> Self:
-        """The agent in a TOML file, by default `logos.toml`. Keyword arguments override its top-level keys."""
+        """The agent in a TOML file, by default `logos.toml`, or in `file.py[:NAME]`. Keywords override TOML's keys."""
         agent = cls.__new__(cls)
-        agent._blueprint = toml.load(path, **overrides)
+        agent._blueprint = loading.load(path, **overrides)
         return agent
 
     @property
     def name(self) -> str:
         return self._blueprint.settings.name
+
+    @property
+    def output(self) -> Any:
+        return self._blueprint.output
 
     def __repr__(self) -> str:
         return f"<agent {self.name}>"

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from logos.config.plugins import MCP_BRIDGE
 from logos.events.errors import UsageError, suggest
+from logos.events.event import is_users
 from logos.events.spec import (
     EVERY_TOOL,
     CheckSpec,
@@ -13,10 +14,13 @@ from logos.events.spec import (
     Manifest,
     Recipe,
     Settings,
+    Spec,
     Supplied,
     ToolSpec,
 )
-from logos.kernel.roster import ASK_USER, Roster
+from logos.graph import timers
+from logos.graph.triggers import OBSERVABLE
+from logos.kernel.roster import Roster
 
 
 def fit(recipe: Recipe, manifest: Manifest) -> Manifest:
@@ -26,7 +30,7 @@ def fit(recipe: Recipe, manifest: Manifest) -> Manifest:
     together = processes == 1 and any(function.shared for function in functions(manifest))
     changes = {
         kind: [replace(f, plugin=recipe.name, shared=f.shared or together) for f in getattr(manifest, kind)]
-        for kind in ("tools", "checks", "models")
+        for kind in ("tools", "checks", "models", "flows")
     }
     requires = sorted({*manifest.requires, *recipe.requires})
     memory_mb = recipe.memory_mb or manifest.memory_mb
@@ -34,14 +38,13 @@ def fit(recipe: Recipe, manifest: Manifest) -> Manifest:
 
 
 def functions(manifest: Manifest) -> Iterator[FunctionSpec]:
-    yield from (*manifest.tools, *manifest.checks, *manifest.models)
+    yield from (*manifest.tools, *manifest.checks, *manifest.models, *manifest.flows)
 
 
 def assemble(settings: Settings, plugins: Iterable[Supplied]) -> list[Supplied]:
     """The plugins, each after those that it requires. A second claim to a name is refused."""
     owners: dict[tuple[type, str], str] = {(CheckSpec, critic.name): "a critic" for critic in settings.critics}
-    if settings.ask_user:
-        owners[ToolSpec, ASK_USER.name] = "Logos itself"
+    owners |= {(ToolSpec, tool.name): "a sub-agent" if tool.original else "Logos itself" for tool in settings.natives}
     pending = []
     for plugin in sorted(plugins, key=lambda plugin: plugin.recipe.module == MCP_BRIDGE):
         name = plugin.recipe.name
@@ -76,14 +79,36 @@ def aliased(plugin: str, tool: ToolSpec) -> ToolSpec:
 
 def verify(roster: Roster) -> None:
     """Refuse a setting that names no tool, since a typo there would switch a guard off in silence."""
+    verify_flows(roster)
     if any(plugin.missing and not plugin.manifest.tools for plugin in roster.spec.plugins):
         return  # It may be one that we cannot see.
-    settings = roster.settings
-    known = {*roster.tools, *(name for plugin in roster.spec.plugins for name in plugin.manifest.requires)}
-    uses = [(f"The check {c.name}", name) for c in roster.checks.values() for name in (*c.before, *c.after)]
+    settings, checks = roster.settings, [check for check in roster.checks.values() if not check.name.startswith("../")]
+    known = {
+        *roster.tools,
+        *tools_below(roster.spec),
+        *(name for plugin in roster.spec.plugins for name in plugin.manifest.requires),
+    }
+    uses = [(f"The check {c.name}", name) for c in checks for name in (*c.before, *c.after)]
     uses += [("The budget", name) for budget in settings.budgets for name in budget.calls]
     uses += [(f"The fallback of {tool.name}", tool.fallback) for tool in roster.tools.values() if tool.fallback]
     uses += [("on_wait", settings.on_wait)] if settings.on_wait else []
     for user, name in uses:
         if name not in known and name != EVERY_TOOL:
             raise UsageError(f"{user} names the tool {name!r}, which the agent does not have. {suggest(name, known)}")
+
+
+def tools_below(spec: Spec) -> Iterator[str]:
+    for member in spec.members:
+        yield from (*Roster(member).tools, *tools_below(member))
+
+
+def verify_flows(roster: Roster) -> None:
+    _ = roster.filters
+    for flow in roster.flows.values():
+        if flow.cron:
+            timers.following(flow, 0.0)
+        for type in (type for type in flow.on if not (is_users(type) or type in OBSERVABLE)):
+            problem = f"The behavior {flow.name} cannot react to {type}."
+            raise UsageError(f"{problem} Use a type of your own, or one of: {', '.join(OBSERVABLE)}.")
+    if not (roster.settings.route or roster.flows or any(plugin.missing for plugin in roster.spec.plugins)):
+        raise UsageError(f"The agent {roster.settings.name} has no model and no behavior. Give it one or the other.")

@@ -1,13 +1,16 @@
 """Attempts in flight: sent after their commit, watched until they end, and closed when nothing is heard."""
 
+import math
 from collections.abc import Callable, Collection
 from typing import Any, Final, Protocol
 
 from logos.bus.frames import Delta, Frame, Lost, Order, Result
 from logos.core import Session
-from logos.events.spec import TOOL_SECONDS, ModelSpec, Supplied, ToolSpec
+from logos.events.event import root_of
+from logos.events.spec import TOOL_SECONDS, ModelSpec, Supplied
 from logos.kernel import calls
 from logos.kernel.state import MODEL_KINDS, OpenCall
+from logos.runtime.fairness import Turns
 from logos.sdk.receipts import Finding
 
 LOOK_SECONDS: Final = 1.0  # Between looks at the receipt of an attempt that has been silent.
@@ -57,16 +60,29 @@ class Attempts:
     ) -> None:
         self._site, self._clock, self._ended, self._preview = site, clock, ended, preview
         self.open: dict[str, Attempt] = {}
+        self._turns = Turns[Attempt]()
 
     def send(self, session: Session, call: OpenCall) -> None:
         attempt = Attempt(session, call, self._clock())
         self.open[attempt.id] = attempt
-        self._send(attempt, whole=False)
+        limits, model = session.roster.settings.limits.concurrency, call.model.rpartition("../")[2]
+        limit = limits and call.kind in MODEL_KINDS and (limits.get(model) or limits.get("*"))
+        if limit and not self._turns.admit(attempt, model, root_of(session.name), limit):
+            attempt.look_at = math.inf
+        else:
+            self._send(attempt, whole=False)
+
+    def _forget(self, attempt: Attempt) -> None:
+        del self.open[attempt.id]
+        self._site.forget(attempt.id)
+        for admitted in self._turns.leave(attempt):
+            admitted.sent, admitted.look_at = self._clock(), 0.0
+            self._send(admitted, whole=False)
 
     def _send(self, attempt: Attempt, whole: bool) -> None:
         session, call, function, plugin = attempt.session, attempt.call, attempt.function, attempt.plugin
         assert function and plugin, "the kernel starts only what the agent has"
-        name = (isinstance(function, ToolSpec) and function.original) or function.name
+        name = function.original or function.name
         order = Order(attempt.id, call.kind, name, "", session.name, call.time, call.attempt, vars=session.vars)
         about = call.seq
         if call.kind in MODEL_KINDS:
@@ -98,11 +114,10 @@ class Attempts:
 
     def drop(self, session: Session) -> None:
         """Stop watching a session that is no longer ours. Its next owner closes its receipts."""
-        for attempt in [attempt for attempt in self.open.values() if attempt.session is session]:
+        for attempt in [attempt for attempt in reversed(self.open.values()) if attempt.session is session]:
             if not attempt.call.receipt:
                 self._site.cancel(attempt.id)
-            del self.open[attempt.id]
-            self._site.forget(attempt.id)
+            self._forget(attempt)
 
     def receive(self, frame: Frame) -> None:
         if not isinstance(frame, Result | Delta | Lost) or not (attempt := self.open.get(frame.id)):
@@ -201,8 +216,7 @@ class Attempts:
 
     def _end(self, attempt: Attempt, status: str, content: dict[str, Any], **data: Any) -> None:
         session, receipt = attempt.session, attempt.call.receipt
-        del self.open[attempt.id]
-        self._site.forget(attempt.id)
+        self._forget(attempt)
         if attempt.heard and status != "ok" and not receipt:
             content, data["streamed"] = {**content, "partial": "".join(attempt.streamed)}, True
         session.now = self._clock()

@@ -4,18 +4,20 @@ import asyncio
 import functools
 import logging
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Final
 
-from logos.bus.frames import Frame, Publish
+from logos.bus.frames import Answer, Frame, Publish, Query
 from logos.config.blueprint import Blueprint
 from logos.core import Session
 from logos.events.errors import LogosError, UsageError
-from logos.events.event import Event, Type
+from logos.events.event import KIN, Event, Type, root_of
 from logos.events.spec import Manifest
+from logos.events.values import normalise
+from logos.graph.triggers import selects
 from logos.kernel.roster import OUTPUT_CHECK, Roster
 from logos.kernel.state import OpenCall
-from logos.runtime import inputs
+from logos.runtime import inputs, queries
 from logos.runtime.loading import Loader
 from logos.runtime.supply import Supply
 from logos.runtime.worker import Worker, load
@@ -52,6 +54,11 @@ class Observer:
             raise error
 
 
+def ancestors(session: str) -> Iterator[str]:
+    while session := session.rpartition(KIN)[0]:
+        yield session
+
+
 class Engine:
     def __init__(
         self, store: Store, caller: asyncio.AbstractEventLoop, clock: Callable[[], float], inline: bool
@@ -80,11 +87,31 @@ class Engine:
     async def supply(self, blueprint: Blueprint, *, known: bool = True) -> Supply:
         supply = self._supplies.get(blueprint) or Supply(blueprint, self.store, self._loader)
         self._supplies[blueprint] = supply
-        await self._renew(supply)
-        self._agents.add(supply.name)
+        await self.renew(supply)
+        self._agents.update(member.name for member in supply.team())
         if known:
             self.known.setdefault(supply.name, supply)
         return supply
+
+    async def serve(self, blueprint: Blueprint) -> None:
+        """Take up any work that is due for this agent, its schedules included."""
+        if blueprint.settings.name in self.served:
+            raise UsageError(
+                f"Two agents are named {blueprint.settings.name}. Sessions find theirs by name, so rename one."
+            )
+        supply = await self.supply(blueprint)
+        self.served.update(member.name for member in supply.team())
+        for name in supply.roster.schedules:
+            if (row := self.store.row(name)) and row.agent not in ("", supply.name):
+                raise UsageError(f"The session {name} belongs to {row.agent}. Give the schedule another session=.")
+            await self.submit(name, [inputs.creation(name, {}, supply.name)])
+
+    def _everyone(self) -> Iterator[Supply]:
+        return (member for supply in self._supplies.values() for member in supply.team())
+
+    async def renew(self, supply: Supply) -> None:
+        for member in list(supply.team()) if supply.is_loaded else [supply]:
+            await self._renew(member)
 
     async def _renew(self, supply: Supply) -> None:
         """Take up edits and changes, but rather go on with the old plugins than wait long for new ones."""
@@ -111,10 +138,12 @@ class Engine:
 
     async def supply_for(self, session: Session, *, lenient: bool = False) -> Supply:
         """The agent for a session that came without one: ours of that name, its file, or what its log says."""
-        supply = self.bound.get(session.name) or self.known.get(session.state.agent)
-        if supply:
-            await self._renew(supply)
+        if supply := self.find(session.name, session.state.agent):
+            await self.renew(supply)
             return supply
+        if session.state.spec <= self.store.imported(session.name):
+            problem = f"The session {session.name} was imported, so the code that it names is not run."
+            raise UsageError(f"{problem} Say which agent is to go on with it, as with `-c logos.toml`.")
         spec, version = session.roster.spec, session.state.version
         try:
             if version not in self._logged:
@@ -127,9 +156,24 @@ class Engine:
         self.bound[session.name] = supply
         return supply
 
+    def find(self, session: str, agent: str) -> Supply | None:
+        root = root_of(session)
+        supply = self.bound.get(root) or self.known.get(agent.partition("/")[0])
+        return supply if root == session else supply.member(agent) if supply and agent else None
+
     def roster(self, session: str, agent: str) -> Roster | None:
-        supply = self.bound.get(session) or self.known.get(agent)
+        supply = self.find(session, agent)
         return supply.roster if supply else None
+
+    def listener_for(self, session: str, type: str) -> Supply | None:
+        """The agent for a session that an event creates: the one of its name, or the one that reacts to it."""
+        ours = list(self.known.values())
+        keen = [supply for supply in ours if selects(supply.roster.data.get("on", ()), type)] or ours
+        if session in self.known or len(keen) == 1:
+            return self.known.get(session) or keen[0]
+        if keen is not ours:
+            raise UsageError(f"{' and '.join(s.name for s in keen)} all react to {type}. Say which one, with agent=.")
+        return None
 
     # Inputs.
 
@@ -142,15 +186,33 @@ class Engine:
     def _on_frame(self, frame: Frame) -> None:
         if isinstance(frame, Publish):
             self._spawn(self._publish(frame))
+        elif isinstance(frame, Query):
+            self.site.answer(self._answer(frame))
         else:
             self.worker.attempts.receive(frame)
 
+    def _answer(self, query: Query) -> Answer:
+        attempt = self.worker.attempts.open.get(query.id)
+        if attempt is None:
+            return Answer(query.id, query.number, error="The call is over.")
+        try:
+            return Answer(query.id, query.number, normalise(queries.answer(attempt.session, query.what, query.args)))
+        except (LogosError, LookupError, TypeError, ValueError) as error:
+            return Answer(query.id, query.number, error=f"The query {query.what} failed: {error}")
+
     async def _publish(self, frame: Publish) -> None:
         event = inputs.outside(frame.session, frame.type, frame.content, frame.key)
-        await self.submit(frame.session, [inputs.creation(frame.session, {}), event])
+        row = self.store.row(frame.session)
+        supply = self.find(row.name, row.agent) if row and row.agent else self.listener_for(frame.session, frame.type)
+        if row and row.agent and not supply:
+            supply = await self.supply_for(load(self.store, root_of(row.name)))
+        if supply:
+            self.bound[root_of(frame.session)] = supply.root
+            event.input.content = supply.secrets.redact(event.input.content)
+        await self.submit(frame.session, [event] if row else [inputs.creation(frame.session, {}), event])
 
     def _on_manifest(self, hosted: Hosted, manifest: Manifest) -> None:
-        for supply in self._supplies.values():
+        for supply in self._everyone():
             if supply.amend(hosted, manifest):
                 self.resupplied(supply)
 
@@ -159,12 +221,23 @@ class Engine:
     def soon(self, action: Callable[[], None]) -> None:
         self._loop.call_soon(lambda: None if self._closed else action())
 
+    def asked(self, session: str) -> None:
+        async def attend() -> None:
+            await self.supply_for(load(self.store, root_of(session)))
+            await self.submit(session, [])
+
+        if not self.served:  # A worker leaves it to one that has its agent. A script cannot count on one.
+            self._spawn(attend())
+
     def committed(self, session: Session, events: list[Event], released: bool) -> None:
         name = session.name
         if name in self.bound and self.bound[name] is self.known.get(session.state.agent):
             del self.bound[name]
         for observer in self.observers.get(name, ()):
             if released or observer.every_commit:
+                observer.woken.set()
+        for ancestor in ancestors(name) if released else ():
+            for observer in self.observers.get(ancestor, ()):
                 observer.woken.set()
         for listener in self.listeners:
             try:
@@ -175,6 +248,8 @@ class Engine:
             if event.type == Type.CALL_FINISHED and "expected" in (usage := event.data.get("usage", ())):
                 message = "The model counted %d tokens in a request of about %d, so it may have been truncated."
                 logger.warning(message + " Check its context window.", usage["input"], usage["expected"])
+            elif event.type == Type.FLOW_ENDED and event.data["status"] == "failed" and not self.observers.get(name):
+                logger.warning("%s failed in the session %s: %s", event.data["name"], name, event.content["error"])
 
     def preview(self, session: Session, call: OpenCall, text: str) -> None:
         # What a check has yet to pass is not shown.
@@ -192,14 +267,15 @@ class Engine:
                 observer.woken.set()
 
     def failed(self, session: str, error: Exception) -> None:
-        if not self.observers.get(session):
+        observers = [observer for name in (session, *ancestors(session)) for observer in self.observers.get(name, ())]
+        if not observers:
             logger.error(
                 "The session %s is held up: %s",
                 session,
                 error,
                 exc_info=not isinstance(error, LogosError) and error,
             )
-        for observer in self.observers.get(session, ()):
+        for observer in observers:
             observer.error = error
             observer.woken.set()
 
@@ -222,7 +298,7 @@ class Engine:
         self._news = changed or self._news
         self.worker.poll(self.served, self._agents)
         if watch:
-            supplies = [supply for supply in self._supplies.values() if hasattr(supply, "roster")]
+            supplies = [supply for supply in self._everyone() if hasattr(supply, "roster")]
             for supply in supplies:
                 if self._news:
                     supply.changes.catch_up()
@@ -231,7 +307,7 @@ class Engine:
             if self._news and self.served:
                 self.worker.revive(self.served)
             self._news = False
-            if not any(supply.lock.locked() for supply in self._supplies.values()):
+            if not any(supply.lock.locked() for supply in self._everyone()):
                 self.site.keep({p.version for supply in supplies for p in supply.roster.spec.plugins if not p.missing})
         self.site.balance()
 
@@ -251,7 +327,9 @@ class Engine:
         return task
 
     def _open_receipts(self) -> set[str]:
-        sessions = map(functools.partial(load, self.store), (row.name for row in self.store.sessions(status="running")))
+        sessions = map(
+            functools.partial(load, self.store), (row.name for row in self.store.sessions(status="running", inner=True))
+        )
         return {call.receipt for session in sessions for call in session.in_flight}
 
     async def close(self) -> None:

@@ -5,22 +5,22 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Final
 
-from logos.config import toml
+from logos.config import loading
 from logos.config.blueprint import Blueprint
 from logos.core import Session
 from logos.events.errors import UsageError
-from logos.events.event import FORMAT, RESERVED, Input, Type
+from logos.events.event import FORMAT, KIN, Input, Type, root_of, users_type
 from logos.events.messages import Image
 from logos.events.spec import Spec
-from logos.events.values import MAX_VALUE_BYTES, encode, normalise
+from logos.events.values import MAX_VALUE_BYTES, decode, encode, normalise
+from logos.kernel.roster import Roster
 from logos.kernel.state import OpenWait
-from logos.kernel.waits import OUTCOMES
+from logos.kernel.waits import BETWEEN_SESSIONS, OUTCOMES
 from logos.store import Delivery
 
 Prompt = str | Sequence[str | Image]
 
 MAX_NAME_CHARS: Final = 200
-EVENT_TYPE: Final = re.compile(r"[A-Za-z][\w.:-]{0,99}", re.ASCII)
 COMMANDS: Final = {
     "approved": "approve",
     "denied": "deny",
@@ -31,7 +31,7 @@ COMMANDS: Final = {
 
 
 def name(text: str, what: str = "A session's name") -> str:
-    if not isinstance(text, str) or not 0 < len(text) <= MAX_NAME_CHARS or not text.isprintable():
+    if not isinstance(text, str) or not 0 < len(root_of(text)) <= MAX_NAME_CHARS or not text.isprintable():
         raise UsageError(f"{what} must be 1 to {MAX_NAME_CHARS} printable characters, and {text!r:.60} is not.")
     return text
 
@@ -51,11 +51,17 @@ def delivery(session: str, type: str, data: dict[str, Any], content: Any = None,
     return Delivery(session, Input(type, data, content), None if key is None else f"key:{name(key, 'A key')}")
 
 
-def creation(session: str, vars: Mapping[str, Any]) -> Delivery:
-    if name(session).startswith("logos:"):
-        raise UsageError("Names that begin with `logos:` are reserved. Choose another for the session.")
-    data = {"id": os.urandom(12).hex(), "format": FORMAT}
-    return Delivery(session, Input(Type.SESSION_CREATED, data, {"vars": vars} if vars else None), "created")
+def new_name(session: str | None) -> str:
+    if session is not None and (name(session).startswith("logos:") or KIN in session):
+        raise UsageError(
+            f"Names with `{KIN}`, or that begin with `logos:`, are reserved. Choose another for the session."
+        )
+    return os.urandom(5).hex() if session is None else session
+
+
+def creation(session: str, vars: Mapping[str, Any], agent: str = "") -> Delivery:
+    data = {"id": os.urandom(12).hex(), "format": FORMAT} | ({"agent": agent} if agent else {})
+    return Delivery(new_name(session), Input(Type.SESSION_CREATED, data, {"vars": vars} if vars else None), "created")
 
 
 def message(prompt: Prompt) -> dict[str, Any]:
@@ -71,24 +77,43 @@ def message(prompt: Prompt) -> dict[str, Any]:
     return normal
 
 
+def opening(roster: Roster, prompt: Prompt | Mapping[str, Any]) -> tuple[str, dict[str, Any], dict[str, Any]]:
+    """The type, data and content of the input that begins a turn: a message, or a workflow's arguments."""
+    flow = roster.flows.get(roster.settings.workflow)
+    if flow is None:
+        if not roster.settings.route and Type.MESSAGE_RECEIVED not in roster.data.get("on", ()):
+            raise UsageError(f"{roster.settings.name} has no model to answer a prompt. Use `emit`, or give it one.")
+        return Type.MESSAGE_RECEIVED, {}, message(prompt)  # type: ignore[arg-type]
+    try:
+        args = value(
+            decode(prompt.encode())
+            if isinstance(prompt, str)
+            else dict(prompt)
+            if isinstance(prompt, Mapping)
+            else None,
+            "The arguments",
+        )
+    except ValueError:
+        args = None
+    if misfit := roster.misfit(flow.schema or {}, args):
+        raise UsageError(f"The workflow {flow.name} was given wrong arguments. {misfit}")
+    return Type.FLOW_REQUESTED, {"name": flow.name}, {"args": args}
+
+
 def outside(session: str, type: str, content: Any, key: str | None) -> Delivery:
-    if not EVENT_TYPE.fullmatch(type) or type.partition(".")[0] in {*RESERVED, "stream"}:
-        taken = ", ".join(sorted({*RESERVED, "stream"}))
-        raise UsageError(f"{type!r:.110} cannot be an event's type. Use a name like `door.opened`, outside: {taken}.")
-    return delivery(session, type, {}, value(content, "The event"), key)
+    return delivery(session, users_type(type), {}, value(content, "The event"), key)
 
 
 def choose(session: Session, id: str | None, outcome: str) -> OpenWait | None:
     """The wait that an answer is for, or None if it has been given that very answer already."""
     state = session.state
-    listing = ", ".join(f"w{wait.seq} ({wait.kind})" for wait in state.waits.values()) or "none"
+    visible = {seq: wait for seq, wait in state.waits.items() if wait.kind not in BETWEEN_SESSIONS}
+    listing = ", ".join(f"w{wait.seq} ({wait.kind})" for wait in visible.values()) or "none"
     if id is None:
-        if len(state.waits) > 1:
-            raise UsageError(f"{session.name} has several waits, so name one: {listing}.")
-        seq = next(iter(state.waits), next(reversed(state.closed), 0))
+        seq = next(iter(visible), next(reversed(state.closed), 0))
     else:
         seq = int(id[1:]) if re.fullmatch(r"w[0-9]{1,10}", str(id)) else 0
-    if wait := state.waits.get(seq):
+    if wait := visible.get(seq):
         if outcome not in OUTCOMES[wait.kind]:
             ways = " or ".join(dict.fromkeys(f"`{COMMANDS.get(way, 'settle')}`" for way in OUTCOMES[wait.kind]))
             raise UsageError(f"w{seq} is a wait of the kind {wait.kind}. Close it with {ways}.")
@@ -102,6 +127,6 @@ def choose(session: Session, id: str | None, outcome: str) -> OpenWait | None:
 
 def rebuild(spec: Spec) -> Blueprint:
     """A logged agent, from today's version of its file where it had one."""
-    if spec.origin and os.path.exists(spec.origin.file):
-        return toml.load(spec.origin.file, **spec.origin.overrides)
+    if spec.origin and os.path.exists(loading.file_of(spec.origin.file)):
+        return loading.load(spec.origin.file, **spec.origin.overrides)
     return Blueprint.from_log(spec)

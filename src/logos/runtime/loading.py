@@ -84,7 +84,7 @@ class Loader:
         self, site: Site, folder: str, private: list[str], caller: asyncio.AbstractEventLoop, inline: bool
     ) -> None:
         self.site, self._private, self._caller, self._inline = site, private, caller, inline
-        self._cache = os.path.join(folder, "manifests")
+        self._folder, self._cache = folder, os.path.join(folder, "manifests")
 
     def prepare(self, sources: Iterable[Source]) -> None:
         """Let the supervisor start while this process works out the manifests."""
@@ -143,6 +143,7 @@ class Loader:
         launch = Launch(
             recipe, self.site.book.folder, self._private, path, sys.argv[:], environ | source.env, env, secrets
         )
+        launch.cache = os.path.join(self._folder, "caches")
         lingers = recipe.module in (*BRIDGES, *MODELS) or any(isinstance(f, Model) for f in source.functions)
         launch.idle_seconds = LONG_IDLE_SECONDS if lingers else IDLE_SECONDS
         if recipe.module in BRIDGES:

@@ -1,21 +1,27 @@
 """What can be done to sessions. These run on the engine's loop; `Runtime` is the way in."""
 
 import contextlib
+import itertools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Final
 
 from logos.config.blueprint import Blueprint
 from logos.core import PAGE, Session
 from logos.events.errors import UsageError, suggest
-from logos.events.event import Event, Type
+from logos.events.event import KIN, Delivery, Event, Type, is_erased, root_of
+from logos.events.marks import mark
+from logos.graph.items import Conflict
 from logos.kernel import undo
 from logos.runtime import inputs
 from logos.runtime.engine import Engine, Observer
 from logos.runtime.inputs import Prompt
 from logos.runtime.results import Result, result
 from logos.runtime.supply import Supply
+from logos.runtime.tree import Tree
 from logos.runtime.worker import load
+from logos.store.reading import LAST_SEQ
+from logos.store.writing import digest
 
 MOVING: Final = ("running", "waiting")
 
@@ -24,45 +30,66 @@ class Operations:
     def __init__(self, engine: Engine) -> None:
         self.engine, self._store = engine, engine.store
 
-    def session(self, name: str) -> Session:
-        session = load(self._store, inputs.name(name))
-        if not session.state.seq:
+    def session(self, name: str, at: int | None = None) -> Session:
+        """A session as it is, or as it was just after the event `at`."""
+        head = self._store.head(inputs.name(name))
+        if not head:
             names = [row.name for row in self._store.sessions(limit=1000)]
             raise UsageError(f"There is no session named {name!r}. {suggest(name, names)}")
-        return session
+        if at is not None and not (isinstance(at, int) and 1 <= at <= head):
+            raise UsageError(f"{name} has events 1 to {head}, so it has no event {at}.")
+        return load(self._store, name, at)
 
     def describe(self, session: Session) -> Result:
-        supply = self.engine.bound.get(session.name) or self.engine.known.get(session.state.agent)
-        return result(session, supply.blueprint.output if supply else None)
+        supply = self.engine.find(session.name, session.state.agent)
+        return result(Tree(self._store, session), supply.blueprint.output if supply else None)
 
-    async def _attend(self, name: str, agent: Blueprint | None, *, lenient: bool = False) -> Supply:
-        """Make ready to drive a session, with the given agent or else its own."""
-        session = self.session(name)
+    def sessions(self, status: str | None, limit: int | None, offset: int, parent: str | None) -> list[Result]:
+        if parent is None and status not in MOVING:
+            rows = self._store.sessions(status=status, limit=limit, offset=offset)
+            return [self.describe(self.session(row.name)) for row in rows]
+        # One that waits for its children counts as running while they are, which its row does not say.
+        rows = self._store.sessions(status=MOVING) if parent is None else self._store.kin(self.session(parent).name)
+        found = (self.describe(self.session(row.name)) for row in rows if self._store.head(row.name))
+        matching = (one for one in found if status in (None, one.status))
+        return list(itertools.islice(matching, offset, None if limit is None else offset + limit))
+
+    async def attend(self, name: str, agent: Blueprint | None, *, lenient: bool = False) -> Supply:
+        """Make ready to drive a session and its tree, with the given agent or else its own."""
+        engine, root = self.engine, root_of(name)
+        row = self._store.row(inputs.name(name))
+        own = row.agent if row else self.session(name).state.agent
         if agent:
-            self.engine.bound[name] = supply = await self.engine.supply(agent)
-            return supply
-        if not session.state.spec:
+            engine.bound[root] = supply = await engine.supply(agent)
+        elif not own:
             raise UsageError(f"The session {name} has no agent yet. Start it with `run`.")
-        return await self.engine.supply_for(session, lenient=lenient)
+        elif found := engine.find(name, own):
+            await engine.renew(supply := found.root)
+        else:
+            supply = await engine.supply_for(self.session(root), lenient=lenient)
+        return engine.find(name, own) or supply
 
     async def start(
         self,
         agent: Blueprint,
-        prompt: Prompt,
+        prompt: Prompt | Mapping[str, Any],
         name: str | None,
         vars: Mapping[str, Any] | None,
         key: str | None,
         once: bool,
     ) -> str:
         """Open a session with a prompt. With `once`, doing so again only resumes it; without, it adds a turn."""
-        name = os.urandom(5).hex() if name is None else name
+        name = inputs.new_name(name)
         if not isinstance(vars, Mapping | None):
             raise UsageError(f"vars must be a dict, not a {type(vars).__name__}.")
-        content, given = inputs.message(prompt), inputs.value(vars or {}, "vars")
+        given = inputs.value(vars or {}, "vars")
+        if not agent.settings.workflow:
+            inputs.message(prompt)  # type: ignore[arg-type]  # A wrong one is refused before any plugin starts.
         supply = await self.engine.supply(agent)
+        kind, data, content = inputs.opening(supply.roster, prompt)
         content, given = supply.secrets.redact(content), supply.secrets.redact(given)
         created = inputs.creation(name, given)
-        said = inputs.delivery(name, Type.MESSAGE_RECEIVED, {}, content, key)
+        said = inputs.delivery(name, kind, data, content, key)
         expected = content if once else None, None if vars is None else given
         session = load(self._store, name)
         self._must_match(session, *expected)
@@ -72,12 +99,19 @@ class Operations:
             if not session.state.seq and self._store.read(name, 1, 1)[0].data != created.input.data:
                 self._must_match(self.session(name), *expected)  # Someone else created it first.
         elif session.status in MOVING or self._store.inbox(name):
-            self.engine.site.forgive()
-            await self.engine.submit(name, [])
+            await self._retry(name, [])
         return name
 
+    async def _retry(self, name: str, deliveries: list[Delivery]) -> None:
+        self.engine.site.forgive()
+        for row in self._store.kin(name):
+            if row.status in MOVING:
+                self.engine.worker.want(row.name)
+        await self.engine.submit(name, deliveries)
+
     def _must_match(self, session: Session, opening: dict[str, Any] | None, vars: dict[str, Any] | None) -> None:
-        if opening and session.talk.first and session.read(session.talk.first).content != opening:
+        first = session.read(session.talk.first) if opening and session.talk.first else None
+        if first and first.content != opening and not is_erased(first):
             problem = f"The session {session.name} began with another prompt."
             raise UsageError(f"{problem} Use `send` to add a turn to it, or choose another name.")
         if vars is not None and session.state.seq and vars != session.vars:
@@ -85,7 +119,7 @@ class Operations:
 
     async def send(self, name: str, prompt: Prompt, key: str | None, agent: Blueprint | None) -> str:
         content = inputs.message(prompt)
-        supply = await self._attend(name, agent)
+        supply = await self.attend(name, agent)
         await self.engine.submit(
             name, [inputs.delivery(name, Type.MESSAGE_RECEIVED, {}, supply.secrets.redact(content), key)]
         )
@@ -103,17 +137,19 @@ class Operations:
         content = inputs.value(
             {field: v for field, v in content.items() if v is not None or field == "value"}, "The answer"
         )
-        session = self.session(name)
-        if key is not None and self._store.has_key(name, f"key:{key}"):
+        root, session = name, self.session(name)
+        family = [name, *(row.name for row in self._store.kin(name))] if key is not None else []
+        if any(self._store.has_key(member, f"key:{key}") for member in family):
             wait = None
         else:
-            wait = inputs.choose(session, id, data["outcome"])
+            name, id = self._route(name, id)
+            wait = inputs.choose(session := self.session(name), id, data["outcome"])
         if wait and "amount" in data:
             limits = session.read(wait.seq).data.get("raise")
             if not limits or not 0 < data["amount"] < 1e18:
                 raise UsageError("An amount must be above zero, and only a budget that has run out takes one.")
             data["raise"] = dict.fromkeys(limits, data.pop("amount"))
-        supply = await self._attend(name, agent)
+        supply = await self.attend(name, agent)
         closing = {"wait": wait and wait.seq, **data}
         redacted = supply.secrets.redact(content) or None
         await self.engine.submit(
@@ -121,29 +157,86 @@ class Operations:
         )
         if wait and self.session(name).state.closed.get(wait.seq, data["outcome"]) != data["outcome"]:
             inputs.choose(self.session(name), f"w{wait.seq}", data["outcome"])  # It says who got there first.
+        return root
+
+    def _route(self, name: str, id: str | None) -> tuple[str, str | None]:
+        """The session in the tree that has this wait, and its id there."""
+        if id is None:
+            waits = list(Tree(self._store, self.session(name)).waits())
+            if len(waits) > 1:
+                listing = ", ".join(f"{id} ({wait.kind})" for id, _, wait in waits)
+                raise UsageError(f"{name} has several waits, so name one: {listing}.")
+            id = waits[0][0] if waits else None
+        path, _, own = str(id).rpartition(KIN)
+        return (f"{name}{KIN}{path}", own) if path and self._store.exists(f"{name}{KIN}{path}") else (name, id)
+
+    async def emit(
+        self, name: str, type: str, events: Iterable[tuple[Any, str | None]], agent: Blueprint | None
+    ) -> str:
+        """Store events, each with its key, in one commit."""
+        deliveries = [inputs.outside(name, type, content, key) for content, key in events]
+        created = [] if self._store.exists(inputs.name(name)) else [inputs.creation(name, {})]
+        if supply := await self._supply_if_any(name, agent, type):
+            for delivery in deliveries:
+                delivery.input.content = supply.secrets.redact(delivery.input.content)
+        await self.engine.submit(name, created + deliveries)
         return name
 
-    async def emit(self, name: str, type: str, content: Any, key: str | None) -> str:
-        deliveries = [inputs.creation(name, {}), inputs.outside(name, type, content, key)]
-        if self._store.head(name) and self.session(name).state.spec:
-            supply = await self._attend(name, None)
-            deliveries[1].input.content = supply.secrets.redact(deliveries[1].input.content)
-        await self.engine.submit(name, deliveries)
-        return name
+    async def _supply_if_any(self, name: str, agent: Blueprint | None, type: str = "") -> Supply | None:
+        row = self._store.row(name)
+        if row and row.agent:
+            return await self.attend(name, agent)
+        supply = await self.engine.supply(agent) if agent else self.engine.listener_for(name, type) if type else None
+        if supply and KIN not in name:
+            self.engine.bound[name] = supply
+        return supply
+
+    async def own_call(self, name: str, what: str, args: dict[str, Any], key: str | None, **data: Any) -> Any:
+        """Have the core serve a call in a session, which is created if need be. Raises what it is refused with."""
+        created = [] if self._store.exists(inputs.name(name)) else [inputs.creation(name, {})]
+        if supply := await self._supply_if_any(name, None):
+            args = supply.secrets.redact(args)
+        finished = await self._call(name, {"kind": "own", "name": what, **data}, args, key, created)
+        assert finished, "the core serves it without a wait"
+        if finished.data["status"] != "ok":
+            raise Conflict(finished.content["error"])
+        return finished.content["value"]
+
+    async def call(self, agent: Blueprint, name: str, tool: str, args: Any, key: str | None) -> Event | None:
+        """Call one of an agent's tools through the gate, with no model. None while the call waits for a person."""
+        created = inputs.creation(name, {})
+        self.engine.bound[name] = supply = await self.engine.supply(agent)
+        args = supply.secrets.redact(inputs.value(args, "The arguments"))
+        return await self._call(name, {"kind": "tool", "name": tool}, args, key, [created])
+
+    async def _call(
+        self, name: str, data: dict[str, Any], args: Any, key: str | None, first: list[Delivery]
+    ) -> Event | None:
+        key = os.urandom(8).hex() if key is None else key
+        caller = digest(key).hex()
+        asked = inputs.delivery(name, Type.CALL_REQUESTED, data | {"caller": caller}, {"args": args}, key)
+        with self.observing(name, Observer(every_commit=True)) as observer:
+            await self.engine.submit(name, [*first, asked])
+            while True:
+                seq = self._store.latest(name, mark("caller", caller), LAST_SEQ)
+                if seq and (event := self._store.read(name, seq, seq)[0]).type == Type.CALL_FINISHED:
+                    return event
+                if seq and data["kind"] == "tool" and Tree(self._store, self.session(name)).holds_up(seq):
+                    return None
+                await observer.wait()
 
     async def resume(self, name: str, agent: Blueprint | None) -> str:
         status = self.session(name).status
         if status in (*MOVING, "failed") or self._store.inbox(name):
-            await self._attend(name, agent)
-            self.engine.site.forgive()
-            await self.engine.submit(name, [inputs.delivery(name, Type.TURN_RESUMED, {})] if status == "failed" else [])
+            await self.attend(name, agent)
+            await self._retry(name, [inputs.delivery(name, Type.TURN_RESUMED, {})] if status == "failed" else [])
         elif agent:
-            await self._attend(name, agent)
+            await self.attend(name, agent)
         return name
 
     async def cancel(self, name: str, by: str | None, agent: Blueprint | None, key: str | None = None) -> str:
-        if self.session(name).status in MOVING:
-            await self._attend(name, agent, lenient=True)
+        if (session := self.session(name)).status in MOVING or session.flows.timers:
+            await self.attend(name, agent, lenient=True)
             content = inputs.value({"by": by}, "The name") if by else None
             await self.engine.submit(name, [inputs.delivery(name, Type.CANCEL_REQUESTED, {}, content, key)])
         return name
@@ -152,7 +245,7 @@ class Operations:
         session = self.session(name)
         if not 0 <= to <= session.state.seq:
             raise UsageError(f"{name} has events 1 to {session.state.seq}, so it cannot be undone to {to}.")
-        supply = await self._attend(name, agent, lenient=True)
+        supply = await self.attend(name, agent, lenient=True)
         if dry_run:
             found = self.describe(session)
             session.adopt(supply.roster)
@@ -187,12 +280,18 @@ class Operations:
         """Wait until the session comes to rest, whoever is driving it."""
         with self.observing(name, Observer()) as observer:
             while True:
-                if name not in self.engine.worker.held and not self._store.inbox(name):
-                    session = self.session(name)
-                    if session.status != "running":
-                        return self.describe(session)
-                    self.engine.worker.watched.add(name)
+                if self._may_be_at_rest(name):
+                    if (found := self.describe(self.session(name))).status != "running":
+                        return found
+                    self.engine.worker.watched.add(root_of(name))
                 await observer.wait()
+
+    def _may_be_at_rest(self, name: str) -> bool:
+        """Without folding anything, since this is asked after every commit in a team."""
+        held = self.engine.worker.held
+        if name in held or self._store.inbox(name):
+            return False
+        return not any(other.startswith(name + KIN) for other in held)
 
     async def next_events(self, name: str, after: int, observer: Observer | None, limit: int = PAGE) -> list[Event]:
         """The next page of events, with any previews in their places. Empty once there will be no more."""

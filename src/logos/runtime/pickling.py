@@ -1,19 +1,33 @@
 """Functions that only a script or a notebook has reach their host by value, so its top level never runs twice."""
 
 import inspect
+import io
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 from logos.events.errors import UsageError
 from logos.sdk.call import Resource
+from logos.sdk.closures import variables
 from logos.sdk.functions import Function
 
 
-def pickled(functions: list[Function]) -> bytes:
+def dumps(value: Any) -> bytes:
     import cloudpickle
 
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, thing: Any) -> Any:
+            if hasattr(type(thing), "_is_agent"):  # A flow that runs it needs no more than this.
+                return SimpleNamespace, (), {"name": thing.name, "output": thing.output}
+            return super().reducer_override(thing)
+
+    Pickler(file := io.BytesIO()).dump(value)
+    return file.getvalue()
+
+
+def pickled(functions: list[Function]) -> bytes:
     try:
-        return bytes(cloudpickle.dumps(functions))
+        return dumps(functions)
     except UsageError:
         raise
     except Exception as error:
@@ -27,8 +41,6 @@ def pickled(functions: list[Function]) -> bytes:
 
 def culprits(values: list[Any], owner: str, seen: set[int]) -> Iterator[tuple[str, str, str]]:
     """The functions among these that refer to something unpicklable, each with that variable's name and type."""
-    import cloudpickle
-
     for value in values:
         if id(value) in seen:
             continue
@@ -43,20 +55,9 @@ def culprits(values: list[Any], owner: str, seen: set[int]) -> Iterator[tuple[st
         elif inspect.isfunction(value):
             for name, used in variables(value).items():
                 try:
-                    cloudpickle.dumps(used)
+                    dumps(used)
                 except Exception:
                     if isinstance(used, Function | Resource) or inspect.isfunction(used):
                         yield from culprits([used], owner, seen)
                     else:
                         yield owner, name, type(used).__name__
-
-
-def variables(fn: Any) -> dict[str, Any]:
-    names, codes = set(), [fn.__code__]
-    while codes:  # Comprehensions and inner functions have code of their own.
-        code = codes.pop()
-        names |= set(code.co_names)
-        codes += [constant for constant in code.co_consts if inspect.iscode(constant)]
-    defaults = {name: parameter.default for name, parameter in inspect.signature(fn).parameters.items()}
-    used = {name: fn.__globals__[name] for name in sorted(names) if name in fn.__globals__}
-    return {**used, **defaults, **inspect.getclosurevars(fn).nonlocals}

@@ -4,10 +4,12 @@ import contextlib
 from typing import Any
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from logos.core import Session
 from logos.events.event import Event, Type
 from logos.kernel import undo, waits
+from logos.runtime.tree import Tree
 from logos.sdk.output import parse
 
 
@@ -54,12 +56,15 @@ class Result(Struct):
     updated: float = 0.0
 
 
-def result(session: Session, output: Any = None) -> Result:
-    state, spent = session.state, session.state.spent
-    usage = Spent(spent.steps, spent.tokens, round(spent.usd, 9))
-    found = Result(session.name, session.status, usage=usage, agent=state.agent, seq=state.seq)
+def result(tree: Tree, output: Any = None) -> Result:
+    session, state, spent = tree.root, tree.root.state, tree.spent
+    usage = Spent(int(spent.steps), int(spent.tokens), round(spent.usd, 9))
+    found = Result(session.name, tree.status, usage=usage, agent=state.agent, seq=state.seq)
     found.updated = session.read(state.seq).time
-    found.waits = [Wait(**waits.describe(session, seq)) for seq, wait in state.waits.items()]
+    found.waits = [replace(Wait(**waits.describe(owner, wait.seq)), id=id) for id, owner, wait in tree.waits()]
+    if found.status == "failed" and session.flows.failure > session.talk.ended:
+        found.error = session.read(session.flows.failure).content["error"]
+        return found
     if found.status in ("running", "waiting") or not session.talk.ended:
         return found
     ended = session.read(session.talk.ended)
@@ -67,7 +72,7 @@ def result(session: Session, output: Any = None) -> Result:
         found.undo = undo.report(session, session.read(ended.data["plan"]).data, ended.data["failed"])
         found.error = undo_error(session, ended, found.undo["failed"])
     elif found.status == "done":
-        found.output = session.read(ended.data["answer"]).content["text"]
+        found.output = session.output
         if session.read(state.spec).content["settings"].get("output"):
             with contextlib.suppress(ValueError):  # The type may have changed since the answer was accepted.
                 found.output = parse(found.output, output)

@@ -6,18 +6,23 @@ Its engine has a thread and an event loop of its own, so a commit never blocks t
 import asyncio
 import concurrent.futures
 import contextlib
+import itertools
 import os
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 import uvloop
 
-from logos.config.blueprint import Blueprint
+from logos.config.blueprint import Blueprint, ModelChoice, blueprint_of
 from logos.config.plugins import Plugin
 from logos.events.errors import UsageError
 from logos.events.event import Event, Type
+from logos.graph.patches import Logged
+from logos.graph.view import Graph
+from logos.runtime import branching
 from logos.runtime.engine import DELTA, Engine, Listener, Observer
 from logos.runtime.inputs import Prompt
 from logos.runtime.operations import Operations
@@ -29,9 +34,14 @@ from logos.store import open_store
 
 if TYPE_CHECKING:
     from logos.runtime.agent import Agent
+    from logos.sdk.flows import Workflow
+
+    Runnable = Agent | Workflow[..., Any]
 
 T = TypeVar("T")
 MISSING: Any = object()
+NO_ARGUMENTS: Mapping[str, Any] = MappingProxyType({})
+BATCH = 1000
 
 
 class Handle:
@@ -52,7 +62,7 @@ class Runtime:
     _create = True
     _default: Blueprint | None = None  # The agent for sessions named without one.
 
-    def __init__(self, log: str | os.PathLike[str] | None = None, agents: "Iterable[Agent]" = ()) -> None:
+    def __init__(self, log: str | os.PathLike[str] | None = None, agents: "Iterable[Runnable]" = ()) -> None:
         self._log, self._agents = log, list(agents)
         self._loop: asyncio.AbstractEventLoop | None = None
         self._listeners: list[Listener] = []
@@ -83,9 +93,7 @@ class Runtime:
 
     async def _serve(self, engine: Engine) -> None:
         for agent in self._agents:
-            if agent.name in engine.served:
-                raise UsageError(f"Two agents are named {agent.name}. Sessions find theirs by name, so rename one.")
-            engine.served.add((await engine.supply(agent._blueprint)).name)
+            await engine.serve(blueprint_of(agent))
         await engine.site.started()
 
     async def __aexit__(self, *_: object) -> None:
@@ -133,26 +141,28 @@ class Runtime:
 
     async def run(
         self,
-        agent: "Agent",
-        prompt: Prompt,
+        agent: "Runnable",
+        prompt: Prompt | Mapping[str, Any] = NO_ARGUMENTS,
         *,
         session: str | None = None,
         vars: Mapping[str, Any] | None = None,
     ) -> Result:
         """Run to an answer or a wait. With a session's name it is safe to repeat: it resumes, or returns the result."""
-        return await self._finish(lambda ops: ops.start(agent._blueprint, prompt, session, vars, None, True))
+        return await self._finish(lambda ops: ops.start(blueprint_of(agent), prompt, session, vars, None, True))
 
     async def start(
         self,
-        agent: "Agent",
-        prompt: Prompt,
+        agent: "Runnable",
+        prompt: Prompt | Mapping[str, Any] = NO_ARGUMENTS,
         *,
         session: str | None = None,
         vars: Mapping[str, Any] | None = None,
         key: str | None = None,
     ) -> Handle:
         """Create a session, or add a turn to it. A repeat with the same `key` adds nothing."""
-        return Handle(self, await self._do(lambda ops: ops.start(agent._blueprint, prompt, session, vars, key, False)))
+        return Handle(
+            self, await self._do(lambda ops: ops.start(blueprint_of(agent), prompt, session, vars, key, False))
+        )
 
     async def send(self, session: str, prompt: Prompt, *, key: str | None = None) -> Handle:
         """Add a turn. If one is in progress, the model sees the message at its next step."""
@@ -226,9 +236,29 @@ class Runtime:
             return await self._close(session, wait, key, {"outcome": "not_done"}, by=by, note=note)
         return await self._close(session, wait, key, {"outcome": "done"}, value=done, by=by, note=note)
 
-    async def emit(self, session: str, type: str, content: Any = None, *, key: str | None = None) -> Handle:
-        """Append an event of your own type, creating the session if need be."""
-        return Handle(self, await self._do(lambda ops: ops.emit(session, type, content, key)))
+    async def emit(
+        self, session: str, type: str, content: Any = None, *, key: str | None = None, agent: "Runnable | None" = None
+    ) -> Handle:
+        """Append an event of your own type. A new session gets `agent`, or else the one of ours that reacts to it."""
+        return await self.emit_all(session, type, [content], keys=[key], agent=agent)
+
+    async def emit_all(
+        self,
+        session: str,
+        type: str,
+        contents: Iterable[Any],
+        *,
+        keys: Iterable[str | None] | None = None,
+        agent: "Runnable | None" = None,
+    ) -> Handle:
+        """Append many events in order, a thousand to a commit."""
+        given, blueprint = iter(keys or ()), blueprint_of(agent) if agent else self._default
+        events = ((content, next(given, None)) for content in contents)
+        while True:
+            batch = list(itertools.islice(events, BATCH))
+            await self._do(lambda ops: ops.emit(session, type, batch, blueprint))  # noqa: B023
+            if len(batch) < BATCH:
+                return Handle(self, session)
 
     async def resume(self, session: str) -> Result:
         """Carry on after a crash, try a missing plugin again, or retry a turn that failed."""
@@ -246,14 +276,45 @@ class Runtime:
         """How a session stands now."""
         return await self._do(lambda ops: ops.describe(ops.session(session)))
 
-    async def sessions(self, *, status: str | None = None, limit: int | None = None, offset: int = 0) -> list[Result]:
-        """Newest first."""
+    async def sessions(
+        self, *, status: str | None = None, limit: int | None = None, offset: int = 0, parent: str | None = None
+    ) -> list[Result]:
+        """Newest first, without children. With `parent`, all of that session's descendants, oldest first."""
+        return await self._do(lambda ops: ops.sessions(status, limit, offset, parent))
 
-        def work(ops: Operations) -> list[Result]:
-            rows = ops.engine.store.sessions(status=status, limit=limit, offset=offset)
-            return [ops.describe(ops.session(row.name)) for row in rows]
+    async def fork(
+        self,
+        source: str,
+        at: int | None = None,
+        *,
+        session: str | None = None,
+        live: bool = False,
+        agent: "Runnable | None" = None,
+        model: ModelChoice | None = None,
+        instructions: str | None = None,
+        message: Prompt | None = None,
+        result: Any = branching.UNCHANGED,
+    ) -> Handle:
+        """Go on from the event `at` in a new session, which is a rehearsal unless it is `live`.
 
-        return await self._do(work)
+        A `message` replaces the one at that event, or else follows it. A `result` replaces that of the call there.
+        """
+        blueprint = blueprint_of(agent) if agent else self._default
+        changes: dict[str, Any] = {"model": model, "instructions": instructions, "message": message, "result": result}
+        how = branching.Fork(at=at, live=live, agent=blueprint, **changes)
+        return Handle(self, await self._do(lambda ops: branching.fork(ops, source, session, how)))
+
+    async def graph(self, session: str, at: int | None = None) -> Graph:
+        """A session's graph, now or just after the event `at`."""
+        return await self._do(lambda ops: Logged(ops.session(session, at)).whole())
+
+    async def patch(self, session: str, *changes: Mapping[str, Any], key: str | None = None) -> dict[str, int]:
+        """Change a session's graph, all or nothing. Returns the new versions, or raises Conflict."""
+        return await self._do(lambda ops: branching.patch(ops, session, list(changes), key))
+
+    async def promote(self, session: str, *, dry_run: bool = False) -> list[dict[str, Any]]:
+        """Merge a fork's graph into its parent's, all or nothing. Returns the changes, or raises Conflict."""
+        return await self._do(lambda ops: branching.promote(ops, session, dry_run))
 
     async def events(
         self, session: str, after: int = 0, follow: bool = False, deltas: bool = False
@@ -277,21 +338,21 @@ class Runtime:
             if self._loop:
                 self._loop.call_soon_threadsafe(stack.close)
 
-    async def plugins(self, agent: "Agent") -> list[PluginInfo]:
+    async def plugins(self, agent: "Runnable") -> list[PluginInfo]:
         """An agent's plugins, each after those that it requires."""
-        return await self._do(lambda ops: list_plugins(ops.engine, agent._blueprint))
+        return await self._do(lambda ops: list_plugins(ops.engine, blueprint_of(agent)))
 
-    async def add_plugin(self, agent: "Agent", plugin: str | os.PathLike[str] | Plugin) -> None:
+    async def add_plugin(self, agent: "Runnable", plugin: str | os.PathLike[str] | Plugin) -> None:
         """Give an agent a plugin, in every runtime on this log. Its tools are offered from the next step."""
         source = (plugin if isinstance(plugin, Plugin) else Plugin(plugin)).source(os.getcwd())
         await self._do(
-            lambda ops: change_plugins(ops.engine, agent._blueprint, Type.PLUGIN_ADDED, source.recipe.name, source)
+            lambda ops: change_plugins(ops.engine, blueprint_of(agent), Type.PLUGIN_ADDED, source.recipe.name, source)
         )
 
-    async def remove_plugin(self, agent: "Agent", name: str) -> None:
+    async def remove_plugin(self, agent: "Runnable", name: str) -> None:
         """Withdraw a plugin, after those that require it. Running calls finish, and new ones wait."""
-        await self._do(lambda ops: change_plugins(ops.engine, agent._blueprint, Type.PLUGIN_REMOVED, name))
+        await self._do(lambda ops: change_plugins(ops.engine, blueprint_of(agent), Type.PLUGIN_REMOVED, name))
 
-    async def restart_plugin(self, agent: "Agent", name: str) -> None:
+    async def restart_plugin(self, agent: "Runnable", name: str) -> None:
         """Load a plugin afresh. Running calls finish in the old processes."""
-        await self._do(lambda ops: change_plugins(ops.engine, agent._blueprint, Type.PLUGIN_RESTARTED, name))
+        await self._do(lambda ops: change_plugins(ops.engine, blueprint_of(agent), Type.PLUGIN_RESTARTED, name))

@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import logging
 import time
+from collections.abc import Iterator
 
 import msgspec
 from msgspec.structs import replace
@@ -16,6 +17,7 @@ from logos.events.spec import Manifest, Spec, Supplied
 from logos.kernel.roster import Roster
 from logos.runtime.assembly import assemble, fit, verify
 from logos.runtime.changes import Changes
+from logos.runtime.inheritance import inherit
 from logos.runtime.loading import BRIDGES, STALL_SECONDS, Loaded, Loader, read, secret_values, stamps
 from logos.sdk.secrets import Secrets
 from logos.site.pools import Hosted, StartFailed
@@ -26,18 +28,34 @@ logger = logging.getLogger("logos")
 
 class Supply:
     roster: Roster
+    root: "Supply"
 
-    def __init__(self, blueprint: Blueprint, store: Store, loader: Loader) -> None:
-        self.blueprint, self.name = blueprint, blueprint.settings.name
+    def __init__(self, blueprint: Blueprint, store: Store, loader: Loader, parent: "Supply | None" = None) -> None:
+        self.blueprint, self.root = blueprint, parent.root if parent else self
+        self.name: str = f"{parent.name}/{blueprint.settings.name}" if parent else blueprint.settings.name
         self.changes = Changes(store, self.name)
         self._store, self._loader = store, loader
-        self._secrets = secret_values(blueprint.settings.secrets)
+        self._secrets: dict[str, str] = secret_values(blueprint.settings.secrets) | (parent._secrets if parent else {})
         self.secrets = Secrets(self._secrets)
         self.loaded: dict[str, Loaded] = {}
         self.lock = asyncio.Lock()
         self._applied = -1
         self._late: dict[str, asyncio.Task[Loaded]] = {}
         self._reloading_since: float | None = None
+        self._spec: Spec | None = None  # Without what it inherits, and without its members.
+        self.members = {member.settings.name: Supply(member, store, loader, self) for member in blueprint.members}
+
+    def team(self) -> Iterator["Supply"]:
+        yield self
+        for member in self.members.values():
+            yield from member.team()
+
+    def member(self, agent: str) -> "Supply | None":
+        """The one of its team with this full name, whatever the root was called when the name was given."""
+        found: Supply | None = self
+        for name in agent.split("/")[1:]:
+            found = found and found.members.get(name)
+        return found
 
     @property
     def is_loaded(self) -> bool:
@@ -57,6 +75,12 @@ class Supply:
         """Load what is new or edited. After the first time, a plugin that fails leaves its old version serving."""
         async with self.lock:
             first = not self.is_loaded
+            if first:
+                for outcome in await asyncio.gather(
+                    *(m.refresh() for m in self.members.values()), return_exceptions=True
+                ):
+                    if outcome:
+                        raise outcome
             self.changes.catch_up()
             if not self.is_stale:
                 return
@@ -70,8 +94,9 @@ class Supply:
                 self._publish(loaded)
             except UsageError:
                 self._publish(self._without_clashes(loaded, first))
-            if first and not any(source.logged for source in self.blueprint.sources):
-                verify(self.roster)
+            for supply in self.team() if first and self.root is self else ():
+                if not any(source.logged for source in supply.blueprint.sources):
+                    verify(supply.roster)
             self._applied = applied
 
     def _sources(self) -> dict[str, Source]:
@@ -146,11 +171,16 @@ class Supply:
         plugins = self._assemble({name: plugin.supplied for name, plugin in loaded.items()}, self.changes.removed)
         plugins = [p if p.missing else replace(p, version=self._loader.restore(loaded[p.recipe.name])) for p in plugins]
         settings = self.blueprint.settings
-        settings = replace(settings, instructions=self.secrets.redact(settings.instructions))
-        self.loaded, self.roster = (
-            loaded,
-            Roster(Spec(settings, plugins, self.blueprint.origin)),
-        )
+        settings = replace(settings, name=self.name, instructions=self.secrets.redact(settings.instructions))
+        self.loaded, self._spec = loaded, Spec(settings, plugins, self.blueprint.origin)
+        if self.root._spec:
+            self.root._compose(None)
+
+    def _compose(self, parent: Spec | None) -> Spec:
+        assert self._spec, "members are loaded before their parent"
+        spec = inherit(parent, self._spec) if parent else self._spec
+        self.roster = Roster(replace(spec, members=[member._compose(spec) for member in self.members.values()]))
+        return self.roster.spec
 
     def amend(self, hosted: Hosted, offered: Manifest) -> bool:
         """Take a running plugin's word for what it offers now."""

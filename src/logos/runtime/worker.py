@@ -9,14 +9,14 @@ from typing import Final, Protocol
 
 from logos.core import Session
 from logos.events.errors import LogosError
-from logos.events.event import Event, Type
-from logos.kernel import calls
+from logos.events.event import KIN, Event, Type, root_of
+from logos.kernel import calls, waits
 from logos.kernel.roster import Roster
 from logos.kernel.state import OpenCall
 from logos.runtime.attempts import Attempts, Site
 from logos.store import Delivery, Fenced, Lease, Store, Summary
+from logos.store.writing import SNAPSHOT_EVENTS
 
-SNAPSHOT_EVENTS: Final = 256
 MAX_TAKEN: Final = 500  # Sessions that a worker holds before it stops looking for more.
 RETRY_SECONDS: Final = 2.0  # Before a session that failed here is taken again.
 
@@ -26,6 +26,9 @@ class Owner(Protocol):
 
     def roster(self, session: str, agent: str) -> Roster | None:
         """The agent with which to drive a session, if this runtime has it."""
+
+    def asked(self, session: str) -> None:
+        """A session whose agent this runtime lacks has been asked for something from here."""
 
     def soon(self, action: Callable[[], None]) -> None: ...
 
@@ -47,7 +50,7 @@ class Held:
 
 
 def load(store: Store, name: str, last: int | None = None) -> Session:
-    return Session.load(name, functools.partial(store.read, name), store.snapshot(name), last)
+    return Session.load(name, store, store.snapshot(name, last), last)
 
 
 class Worker:
@@ -55,7 +58,7 @@ class Worker:
         self.store, self._site, self._owner, self._clock = store, site, owner, clock
         self.attempts = Attempts(site, clock, self._ended, owner.preview)
         self.held: dict[str, Held] = {}
-        self.watched: set[str] = set()  # Driven from here and not yet at rest, whatever their agent.
+        self.watched: set[str] = set()  # Roots driven from here and not yet at rest, whatever their agent.
         self.stalled: dict[str, int] = {}  # Where each stalled session stood when we last tried it.
         self._submitted: list[tuple[Sequence[Delivery], Callable[[Exception | None], None]]] = []
         self._wanted: dict[str, None] = {}
@@ -66,7 +69,7 @@ class Worker:
     def submit(self, name: str, deliveries: Sequence[Delivery], done: Callable[[Exception | None], None]) -> None:
         """Store inputs and drive their session. `done` is called once they are durable."""
         self._submitted.append((deliveries, done))
-        self.watched.add(name)
+        self.watched.add(root_of(name))
         self.want(name)
 
     def want(self, name: str) -> None:
@@ -80,10 +83,16 @@ class Worker:
         self._resting = {name: until for name, until in self._resting.items() if until > now}
         due = [row for row in store.due(now, known) if row.name not in self.held] if known else []
         for name, agent, _ in due[: max(0, MAX_TAKEN - len(self.held))] + store.unread():
-            if (agent in served or name in self.watched or name in self.held) and name not in self._resting:
+            is_ours = (
+                agent in served
+                or (not agent and (served or self.watched))
+                or root_of(name) in self.watched
+                or name in self.held
+            )
+            if is_ours and name not in self._resting:
                 self.want(name)
         for name, held in self.held.items():
-            if any(wait.until is not None and wait.until <= now for wait in held.session.state.waits.values()):
+            if (until := held.session.next_timer) is not None and until <= now:
                 self.want(name)
 
     def revive(self, agents: Collection[str]) -> None:
@@ -109,6 +118,7 @@ class Worker:
         """One transaction for everything that has happened since the last, whichever sessions it concerns."""
         submitted, self._submitted, wanted, self._wanted = self._submitted, [], self._wanted, {}
         failure: Exception | None = None
+        posted: list[Delivery] = []
         try:
             with self.store.transaction():
                 for deliveries, _ in submitted:
@@ -119,7 +129,7 @@ class Worker:
                 for name in list(self._dirty):
                     self._guard(name, self._decide)
                 for name in list(self._dirty):
-                    self._commit(name)
+                    posted += self._commit(name)
         except Exception as error:
             failure = error
             for name in {*wanted, *self._dirty}:
@@ -131,9 +141,19 @@ class Worker:
             if name in self.held:
                 self._guard(name, functools.partial(self._act, events=events))
         self._site.flush()
+        for delivery in posted if failure is None else ():
+            self._pass_on(delivery)
         self._site.discard(settled)
         for _, done in submitted:
             done(failure)
+
+    def _pass_on(self, delivery: Delivery) -> None:
+        name = delivery.session
+        row = None if name in self.held or name in self._wanted else self.store.row(name)
+        if not (row and row.agent) or root_of(name) in self.watched or self._owner.roster(name, row.agent):
+            self.want(name)
+        elif delivery.input.type == Type.CALL_REQUESTED:
+            self._owner.asked(name)
 
     def _guard(self, name: str, step: Callable[[str], None]) -> None:
         """One session's trouble must not stop the others."""
@@ -169,7 +189,7 @@ class Worker:
         inbox = self.store.inbox(name)
         held.taken = [id for id, _ in inbox]
         for _, input in inbox:
-            if session.state.seq:
+            if session.state.seq and input.type != Type.SESSION_FORKED:
                 self._adopt(session)
             session.accept(input)
         self._adopt(session)
@@ -181,6 +201,9 @@ class Worker:
     def _adopt(self, session: Session) -> None:
         if roster := self._owner.roster(session.name, session.state.agent):
             session.adopt(roster)
+        elif session.state.parent and not session.state.spec:  # Its agent has been taken out of the team since.
+            members = load(self.store, session.state.parent, int(session.name.rpartition(KIN)[2])).roster.spec.members
+            session.adopt(Roster(next(spec for spec in members if spec.settings.name == session.state.agent)))
 
     def _can_run(self, session: Session, call: OpenCall) -> bool:
         function = session.function(call)
@@ -193,7 +216,8 @@ class Worker:
         self._adopt(session)
         session.decide()
 
-    def _commit(self, name: str) -> None:
+    def _commit(self, name: str) -> list[Delivery]:
+        """Returns what it has sent to other sessions."""
         held = self.held[name]
         session, state = held.session, held.session.state
         wake_at = session.wake_at
@@ -208,6 +232,16 @@ class Worker:
         except Fenced:
             self.drop(name)
             self._owner.committed(session, [], True)  # Its new owner may have finished it already.
+            return []
+        return [sent for delivery in session.outbox for sent in self._deliver(delivery)]
+
+    def _deliver(self, delivery: Delivery) -> list[Delivery]:
+        input = delivery.input
+        if input.type != Type.SESSION_CREATED and not self.store.exists(delivery.session):
+            if input.type != Type.CALL_REQUESTED:
+                return []
+            delivery = waits.reply(input.data, {"error": f"There is no session named {delivery.session!r}."})
+        return [delivery] if self.store.deliver(delivery) else []
 
     def _announce(self, held: Held) -> list[Event]:
         session, name, events = held.session, held.session.name, held.session.fresh
@@ -215,7 +249,7 @@ class Worker:
         held.taken, held.settled = [], []
         if released := not session.in_flight:
             del self.held[name]
-            if session.wake_at is None:
+            if session.wake_at is None and not session.awaits_others:
                 self.watched.discard(name)
             if held.lease.summary and held.lease.summary.stalled:
                 self.stalled[name] = session.state.seq
@@ -228,7 +262,7 @@ class Worker:
         for event in events:
             if event.type == Type.CALL_STARTED:
                 self.attempts.send(session, state.calls[event.data["call"]])
-        if state.cancel or state.undo:
+        if state.cancel or state.undo or state.ending:
             for call in session.in_flight:
                 if calls.is_stopping(session, call):
                     self.attempts.stop(session, call)

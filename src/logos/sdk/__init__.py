@@ -1,12 +1,13 @@
 """What a plugin is written with, and the host process that runs it."""
 
-from logos.sdk.call import NOT_DONE, Call, ModelError, Resource, ToolError, resource
+from logos.sdk.call import NOT_DONE, Call, CallError, ModelError, Resource, ToolError, query, resource
 from logos.sdk.functions import Check, Function, Model, Tool, check, model, tool
 from logos.sdk.port import Port
 
 __all__ = [
     "NOT_DONE",
     "Call",
+    "CallError",
     "Check",
     "Function",
     "Model",
@@ -17,6 +18,7 @@ __all__ = [
     "ToolError",
     "check",
     "model",
+    "query",
     "resource",
     "tool",
 ]

@@ -5,6 +5,7 @@ import enum
 import inspect
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from concurrent.futures import Future
 from typing import Any, Final, Generic, TypeVar, overload
 
 T = TypeVar("T")
@@ -19,11 +20,24 @@ class ConnectionLost(Exception):
 
 
 class ModelError(Exception):
-    """A model gave no reply. With `retry`, Logos tries again, no sooner than `after` seconds from now."""
+    """A model gave no reply. With `retry`, Logos tries again, no sooner than `after` seconds from now.
 
-    def __init__(self, message: str, *, retry: bool = False, after: float | None = None) -> None:
+    `overflow` says that the request was too large, so that Logos sends a smaller one.
+    """
+
+    def __init__(
+        self, message: str, *, retry: bool = False, after: float | None = None, overflow: bool = False
+    ) -> None:
         super().__init__(message)
-        self.retry, self.after = retry, after
+        self.retry, self.after, self.overflow = retry, after, overflow
+
+
+class CallError(Exception):
+    """A call that a workflow or a behavior made did not succeed. `status` says how: error, denied, unknown, ..."""
+
+    def __init__(self, message: str, status: str = "error") -> None:
+        super().__init__(message)
+        self.status = status
 
 
 class NotDone(enum.Enum):
@@ -86,7 +100,7 @@ class Call:
     that can drop repeats. `time` is when the call was logged, and `attempt` counts from 1.
     """
 
-    __slots__ = ("_resources", "_save", "_stream", "attempt", "key", "session", "time", "vars")
+    __slots__ = ("_ask", "_resources", "_save", "_stream", "attempt", "key", "session", "time", "vars")
 
     def __init__(
         self,
@@ -99,10 +113,11 @@ class Call:
         resources: Resources | None = None,
         save: Callable[[Any], None] | None = None,
         stream: Callable[[str], None] | None = None,
+        ask: "Callable[[str, dict[str, Any]], Future[Any]] | None" = None,
     ) -> None:
         self.key, self.session, self.time, self.attempt = key, session, time, attempt
         self.vars: Mapping[str, Any] = vars or {}
-        self._resources, self._save, self._stream = resources or Resources(), save, stream
+        self._resources, self._save, self._stream, self._ask = resources or Resources(), save, stream, ask
 
     def save(self, value: Any) -> None:
         """Keep a before-image for the probe and the inverse, which take it as `saved`. Durable on return."""
@@ -118,3 +133,16 @@ class Call:
         """The value of a `@resource`. Await it if the resource is an async generator."""
         value: T = self._resources.use(resource)
         return value
+
+
+def ask(call: Call, what: str, /, **args: Any) -> "Future[Any]":
+    """Ask the worker about the log. `runtime/queries.py` has the questions, and a refusal is a ToolError."""
+    if call._ask is None:
+        raise ToolError("Only an async function that a runtime has called can read the log.")
+    return call._ask(what, args)
+
+
+async def query(call: Call, what: str, /, **args: Any) -> Any:
+    import asyncio
+
+    return await asyncio.wrap_future(ask(call, what, **args))

@@ -8,7 +8,7 @@ from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack,
 import msgspec
 
 from logos.events.errors import UsageError, suggest
-from logos.events.spec import CheckSpec, Effect, FunctionSpec, Manifest, ModelSpec, ToolSpec
+from logos.events.spec import CheckSpec, Effect, FlowSpec, FunctionSpec, Manifest, ModelSpec, ToolSpec
 from logos.events.values import normalise
 from logos.sdk.call import Call
 from logos.sdk.signature import EMPTY, Signature
@@ -39,6 +39,8 @@ class ToolOptions(Hosting, total=False):
     approval: bool
     on_doubt: Literal["wait", "tell"]
     fallback: "str | Tool[..., Any]"
+    expires: float
+    hidden: bool
 
 
 class CheckOptions(Hosting, total=False):
@@ -79,6 +81,9 @@ class Function:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__.lower()} {self.name}>"
+
+    def spec(self) -> FunctionSpec:
+        raise NotImplementedError
 
     def _checked(self, kind: type[S], **fields: Any) -> S:
         try:
@@ -212,10 +217,12 @@ def names(items: Any) -> list[str]:
 def describe(functions: Iterable[Function], **declared: Any) -> Manifest:
     """The manifest of a plugin that offers these functions."""
     listed = list(functions)
+    specs = [function.spec() for function in listed]
     manifest = Manifest(
-        tools=[f.spec() for f in listed if isinstance(f, Tool)],
-        checks=[f.spec() for f in listed if isinstance(f, Check)],
-        models=[f.spec() for f in listed if isinstance(f, Model)],
+        tools=[spec for spec in specs if isinstance(spec, ToolSpec)],
+        checks=[spec for spec in specs if isinstance(spec, CheckSpec)],
+        models=[spec for spec in specs if isinstance(spec, ModelSpec)],
+        flows=[spec for spec in specs if isinstance(spec, FlowSpec)],
         requires=sorted({name for f in listed for name in f.requires}.union(declared.pop("requires", ()))),
         processes=min((f.processes for f in listed if f.processes is not None), default=None),
         memory_mb=min((f.memory_mb for f in listed if f.memory_mb is not None), default=None),

@@ -42,7 +42,7 @@ class Host:
 
     def __init__(self, launch: loader.Launch, pool: str, address: str, lifeline: socket.socket, output: int) -> None:
         self.launch, self.address, self.lifeline, self._output = launch, address, lifeline, output
-        self.env, self.private = launch.env, launch.private
+        self.env, self.private, self.cache = launch.env, launch.private, launch.cache
         self.hello = pack(Hello(pool, self.shared, os.getpid()))
         self.bench = Bench(launch.receipts, Secrets(launch.secrets), os.getpid(), self.send)
         self.leaving, self._supervisor = False, os.getppid()
@@ -241,6 +241,7 @@ class SharedHost(Host):
                 self._link = Link(self._receive, self._wake.set)
                 self._link.send(self.hello)
                 for id, (job, _) in runner.jobs.items():
+                    job.cut_off()
                     if not job.order.receipt:  # The worker has given up on it.
                         runner.cancel(id)
         await runner.drain()

@@ -1,25 +1,29 @@
 """One attempt inside a host: take its receipt, call the function, and say what came of it."""
 
+import itertools
 import sys
 import time
 import traceback
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from typing import Any, Final
 
 import msgspec
 
-from logos.bus.frames import Delta, Lost, Order, Result, pack
+from logos.bus.frames import Answer, Delta, Lost, Order, Query, Result, pack
 from logos.events.messages import Image, Reply, Verdict
 from logos.events.values import MAX_VALUE_BYTES, clean, clip, encode, normalise
 from logos.sdk.call import NOT_DONE, Call, ConnectionLost, ModelError, Resources, ToolError
+from logos.sdk.flows import Flow
 from logos.sdk.functions import Check, Function, Model, Tool
 from logos.sdk.histories import Histories
 from logos.sdk.receipts import Receipt
 from logos.sdk.secrets import Secrets
 from logos.sdk.signature import Signature
+from logos.sdk.stepping import Stepper
 
 ERROR_CHARS: Final = 20_000
-SERVED_BY: Final[dict[str, type[Function]]] = {"model": Model, "critic": Model, "check": Check}
+SERVED_BY: Final[dict[str, type[Function]]] = {"model": Model, "critic": Model, "check": Check, "step": Flow}
 
 
 class Bench:
@@ -29,10 +33,12 @@ class Bench:
         self.receipts, self.secrets, self.group, self.send = receipts, secrets, group, send
         self.resources, self.histories = Resources(), Histories()
         self.functions: dict[tuple[type[Function], str], Function] = {}
+        self.answers = False  # Whether frames are read while a call runs, so that its queries can be answered.
 
     def offer(self, functions: Iterable[Function]) -> None:
-        kinds = (Tool, Check, Model)
+        kinds = (Tool, Check, Model, Flow)
         self.functions = {(kind, f.name): f for f in functions for kind in kinds if isinstance(f, kind)}
+        self.stepper = Stepper({f.name: f for f in self.functions.values() if isinstance(f, Flow)})
 
 
 class Job:
@@ -43,6 +49,9 @@ class Job:
         self._receipt: Receipt | None = None
         self._saved: dict[str, Any] = {}
         self._held = ""
+        self._queries: dict[int, Future[Any]] = {}
+        self._numbers = itertools.count()
+        self._cut_off = False
         self._args, self._extras = order.args, order.extras
 
     def refusal(self) -> bytes | None:
@@ -63,13 +72,36 @@ class Job:
     def bind(self) -> tuple[Signature, dict[str, Any]]:
         order, bench = self.order, self.bench
         function = bench.functions.get((SERVED_BY.get(order.kind, Tool), order.name))
-        role = "tool" if order.kind == "notify" else order.kind
+        role = "tool" if order.kind in ("notify", "service") else order.kind
         if function is None or (isinstance(function, Tool) and role not in function.roles):
             raise ToolError(f"The plugin has no {order.kind} named {order.name} any more.")
         extras = bench.secrets.restore(self._extras) if role in ("probe", "undo") else self._extras
         services: dict[str, Any] = {"resources": bench.resources, "save": self._save, "stream": self._stream}
+        services["ask"] = self._ask if bench.answers else None
         call = Call(order.key, order.session, order.vars, order.time, order.attempt, **services)
+        if order.kind == "step":
+            return bench.stepper.signature, {"order": self._args, "call": call}
         return function.bind(role, self._args, extras, call)
+
+    def _ask(self, what: str, args: dict[str, Any]) -> Future[Any]:
+        number, future = next(self._numbers), Future[Any]()
+        future.set_running_or_notify_cancel()
+        self._queries[number] = future
+        self.bench.send(pack(Query(self.order.id, number, what, self.bench.secrets.redact(normalise(args)))))
+        if self._cut_off:
+            self.cut_off()
+        return future
+
+    def answered(self, answer: Answer) -> None:
+        if future := self._queries.pop(answer.number, None):
+            future.set_exception(ToolError(answer.error)) if answer.error else future.set_result(answer.value)
+
+    def cut_off(self) -> None:
+        """No answer can reach this attempt any more."""
+        self._cut_off = True
+        for number in list(self._queries):
+            if future := self._queries.pop(number, None):
+                future.set_exception(ConnectionLost("It lost touch with its runtime."))
 
     def _save(self, value: Any) -> None:
         try:
@@ -105,7 +137,7 @@ class Job:
     def raised(self, error: BaseException) -> bytes:
         is_model, text, after = self._receipt is None, str(error), None
         if isinstance(error, ModelError) and is_model:
-            status, after = "retry" if error.retry else "refused", error.after
+            status, after = "overflow" if error.overflow else "retry" if error.retry else "refused", error.after
         elif isinstance(error, ToolError) and not is_model:
             status = "error"
         elif isinstance(error, ConnectionLost):

@@ -38,6 +38,7 @@ class Launch(Struct, omit_defaults=True):
     pickled: bytes = b""
     sources: dict[str, bytes] = {}  # The code as it was, so that an edit cannot change a running version.
     idle_seconds: float = 60.0
+    cache: str = ""
 
 
 class Report(Struct, omit_defaults=True):

@@ -19,6 +19,9 @@ class Port(Protocol):
     private: list[str]
     """The log's own files and folders, which no tool should touch."""
 
+    cache: str
+    """A folder, which may not exist yet, for what can be made again from the log. An erasure deletes it."""
+
     def declare(self, **fields: Any) -> None:
         """Add to the manifest before the functions are returned: `files`, `skipped`, `requires`, `sensor`."""
 

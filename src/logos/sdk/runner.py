@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Final
 
-from logos.bus.frames import Cancel, Order, unpack
+from logos.bus.frames import Answer, Cancel, Order, unpack
 from logos.sdk.job import Bench, Job
 
 THREADS: Final = 256
@@ -18,6 +18,7 @@ THREADS: Final = 256
 class Runner:
     def __init__(self, bench: Bench, reply: Callable[[bytes], None], processes: int | None = None) -> None:
         self.bench, self._reply = bench, reply
+        bench.answers = True
         self.jobs: dict[str, tuple[Job, asyncio.Task[None]]] = {}
         self._unstoppable: set[str] = set()
         self._threads = ThreadPoolExecutor(1 if processes == 1 else THREADS, "logos-call")
@@ -26,6 +27,8 @@ class Runner:
         frame = unpack(line)
         if isinstance(frame, Cancel):
             self.cancel(frame.id)
+        elif isinstance(frame, Answer) and frame.id in self.jobs:
+            self.jobs[frame.id][0].answered(frame)
         elif isinstance(frame, Order):
             job = Job(self.bench, frame, len(line))
             if refusal := job.refusal():
@@ -64,6 +67,7 @@ class Runner:
         else:
             self._reply(job.returned(value))
         finally:
+            job.cut_off()
             self.jobs.pop(order.id, None)
             self._unstoppable.discard(order.id)
 
@@ -71,6 +75,7 @@ class Runner:
         """Drop the calls that can simply be made again, finish the others, then tear down in reverse order."""
         while self.jobs:
             for id, (job, _) in self.jobs.items():
+                job.cut_off()
                 if job.order.effect == "read":
                     self.cancel(id)
             await asyncio.wait([task for _, task in self.jobs.values()], timeout=1)

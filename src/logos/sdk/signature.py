@@ -17,8 +17,8 @@ EMPTY = inspect.Parameter.empty
 
 
 class Signature:
-    def __init__(self, fn: Callable[..., Any]) -> None:
-        self.fn = fn
+    def __init__(self, fn: Callable[..., Any], *, first_is_call: bool = False) -> None:
+        self.fn, self._first_is_call = fn, first_is_call
         self.name: str = getattr(fn, "__name__", type(fn).__name__)
         self.is_async = inspect.iscoroutinefunction(inspect.unwrap(fn)) or inspect.iscoroutinefunction(fn)
         self.defaults = {}
@@ -41,7 +41,9 @@ class Signature:
 
     @cached_property
     def call_name(self) -> str | None:
-        """The parameter that takes the `Call`."""
+        """The parameter that takes the `Call`, or a workflow's context."""
+        if self._first_is_call:
+            return next(iter(self.defaults))
         for name in self.defaults:
             if self.hints.get(name, Call if name == "call" else None) in (Call, Call | None):
                 return name

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import inspect
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Any, Final
+from typing import Annotated, Any, Final, cast
 from urllib.parse import unquote
 
 import msgspec
@@ -77,7 +77,7 @@ async def served(rt: Rt, agent: Name) -> Agent:
     agents = {agent.name: agent for agent in rt._agents}
     if agent not in agents:
         raise HTTPException(404, f"No agent named {agent!r:.100} is served here. {suggest(agent[:100], agents)}")
-    return agents[agent]
+    return cast(Agent, agents[agent])
 
 
 Existing = Annotated[str, Depends(existing)]

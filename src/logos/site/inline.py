@@ -23,7 +23,7 @@ class InlineHost:
     def __init__(
         self, launch: loader.Launch, caller: asyncio.AbstractEventLoop, on_frame: Callable[[bytes], None]
     ) -> None:
-        self.launch, self.env, self.private = launch, launch.env, launch.private
+        self.launch, self.env, self.private, self.cache = launch, launch.env, launch.private, launch.cache
         self._caller, self._worker, self._on_frame = caller, asyncio.get_running_loop(), on_frame
         self._bench = Bench(launch.receipts, Secrets(launch.secrets), 0, self._reply)
         self.runner = Runner(self._bench, self._reply)

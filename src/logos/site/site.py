@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Collection
 from typing import Final
 
-from logos.bus.frames import Cancel, Frame, Lost, Order, Result, pack, unpack
+from logos.bus.frames import Answer, Cancel, Frame, Lost, Order, Result, pack, unpack
 from logos.events.errors import LogosError, UsageError
 from logos.events.spec import Manifest, Supplied
 from logos.sdk import receipts
@@ -110,6 +110,13 @@ class Site:
         elif where:
             self.channel.router.send(pack(Cancel(id)))
 
+    def answer(self, answer: Answer) -> None:
+        if isinstance(where := self._calls.get(answer.id), InlineHost):
+            where.send(pack(answer))
+        elif self._channel:
+            self._channel.router.send(pack(answer))
+            self._channel.router.flush()
+
     def kill(self, group: int, force: bool) -> None:
         try:
             os.killpg(group, signal.SIGKILL if force else signal.SIGTERM)
@@ -137,7 +144,7 @@ class Site:
         manifest, pool = plugin.manifest, plugin.pools[True]
         if manifest.sensor:
             self._pools[pool.key] = pool
-        elif not any(f.shared for f in (*manifest.tools, *manifest.checks, *manifest.models)):
+        elif not any(f.shared for f in (*manifest.tools, *manifest.checks, *manifest.models, *manifest.flows)):
             self._dismiss(pool)
 
     def keep(self, versions: Collection[str]) -> None:

@@ -3,10 +3,12 @@
 import os
 
 from logos.events.errors import UsageError
-from logos.store.base import Delivery, Fenced, Lease, Row, Store, StoreError, Summary
+from logos.events.event import Delivery
+from logos.store.base import Fenced, Lease, Row, Sealed, StoreError, Summary
+from logos.store.keeping import Store
 from logos.store.sqlite import SqliteStore
 
-__all__ = ["Delivery", "Fenced", "Lease", "Row", "Store", "StoreError", "Summary", "open_store"]
+__all__ = ["Delivery", "Fenced", "Lease", "Row", "Sealed", "Store", "StoreError", "Summary", "open_store"]
 
 DEFAULT_LOG = os.path.join(".logos", "log.db")
 

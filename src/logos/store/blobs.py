@@ -1,6 +1,7 @@
 """Large content is cut out of its event and stored once, compressed, under its hash."""
 
 import struct
+import zlib
 from collections.abc import Callable, Iterator
 from hashlib import sha256
 from typing import Any, Final
@@ -37,6 +38,18 @@ def join(remains: bytes, references: bytes, fetch: Callable[[bytes], bytes]) -> 
         pieces += [remains[at:offset], fetch(address)]
         at = offset
     return b"".join([*pieces, remains[at:]])
+
+
+def pack(body: bytes) -> bytes:
+    """Compressed, with a checksum of the compressed bytes, since zlib ignores some of their bits."""
+    packed = zlib.compress(body, 1)
+    return packed + zlib.crc32(packed).to_bytes(4)
+
+
+def unpack(stored: bytes) -> bytes:
+    if zlib.crc32(stored[:-4]).to_bytes(4) != stored[-4:]:
+        raise zlib.error("the checksum is wrong")
+    return zlib.decompress(stored[:-4])
 
 
 def long_strings(value: Any) -> Iterator[str]:

@@ -13,10 +13,11 @@ BUSY_SECONDS: Final = 60
 TABLES: Final = """
 CREATE TABLE sessions (
     id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL UNIQUE,
-    parent INTEGER, forked_at INTEGER,
+    parent INTEGER, forked_at INTEGER, imported INTEGER NOT NULL DEFAULT 0, indexed INTEGER NOT NULL DEFAULT 0,
     epoch INTEGER NOT NULL DEFAULT 0, owner TEXT,
     agent TEXT NOT NULL DEFAULT '', status TEXT NOT NULL DEFAULT 'running', wake_at REAL, stalled_at INTEGER);
 CREATE INDEX sessions_by_status ON sessions (status);
+CREATE INDEX sessions_forked ON sessions (parent) WHERE parent IS NOT NULL;
 CREATE INDEX sessions_due ON sessions (wake_at) WHERE wake_at IS NOT NULL;
 CREATE INDEX sessions_stalled ON sessions (agent) WHERE stalled_at IS NOT NULL;
 CREATE TABLE events (
@@ -26,9 +27,12 @@ CREATE TABLE events (
 CREATE TABLE blobs (address BLOB NOT NULL UNIQUE, body BLOB NOT NULL);
 CREATE TABLE inbox (id INTEGER PRIMARY KEY, session INTEGER NOT NULL, input BLOB NOT NULL);
 CREATE INDEX inbox_by_session ON inbox (session);
-CREATE TABLE keys (session INTEGER NOT NULL, key TEXT NOT NULL, PRIMARY KEY (session, key)) WITHOUT ROWID;
-CREATE TABLE snapshots (session INTEGER PRIMARY KEY, state BLOB NOT NULL)
+CREATE TABLE keys (session INTEGER NOT NULL, key BLOB NOT NULL, PRIMARY KEY (session, key)) WITHOUT ROWID;
+CREATE TABLE marks (
+    session INTEGER NOT NULL, key BLOB NOT NULL, seq INTEGER NOT NULL, PRIMARY KEY (session, key, seq)) WITHOUT ROWID;
+CREATE TABLE snapshots (id INTEGER PRIMARY KEY, seq INTEGER NOT NULL, state BLOB NOT NULL)
 """
+WORDS: Final = "CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(text, content='', tokenize='porter unicode61')"
 
 
 def connect(path: str) -> sqlite3.Connection:

@@ -1,0 +1,60 @@
+"""Finding an agent in a file: `logos.toml`, or a Python file that defines one."""
+
+import importlib.util
+import os
+import re
+import sys
+from typing import Any, Final
+
+from logos.config import toml
+from logos.config.blueprint import Blueprint, blueprint_of, is_agent
+from logos.events.errors import UsageError, suggest
+from logos.events.spec import Origin
+from logos.sdk.loader import LOADING
+
+PYTHON_FILE: Final = re.compile(r"(.+\.py)(?::(\w+))?")
+
+
+def file_of(path: str) -> str:
+    return match[1] if (match := PYTHON_FILE.fullmatch(path)) else path
+
+
+def load(path: str | os.PathLike[str] | None = None, **overrides: Any) -> Blueprint:
+    match = PYTHON_FILE.fullmatch(os.fspath(path or ""))
+    if match is None:
+        return toml.load(path, **overrides)
+    if given := [key for key, value in overrides.items() if value not in (None, [], ())]:
+        raise UsageError(f"{match[1]} sets its own {given[0]}. Change it there.")
+    file = os.path.realpath(match[1])
+    agents = {key: blueprint_of(value) for key, value in imported(file).items() if is_agent(value)}
+    members = {member for blueprint in agents.values() for member in blueprint.members}
+    roots = [key for key, blueprint in agents.items() if blueprint not in members]
+    if match[2] not in agents and (match[2] or len(roots) != 1):
+        way = f"Name one, as in {match[1]}:NAME. {suggest(match[2] or '', agents)}" if agents else "Define one."
+        raise UsageError(f"{path} does not name exactly one Agent or workflow. {way}")
+    blueprint = agents[name := match[2] or roots[0]]
+    blueprint.origin = Origin(f"{file}:{name}")
+    return blueprint
+
+
+def imported(file: str) -> dict[str, Any]:
+    name = os.path.basename(file).removesuffix(".py")
+    if module := sys.modules.get(name):
+        if os.path.realpath(getattr(module, "__file__", None) or "") != file:
+            raise UsageError(f"Python has a module named {name} already. Rename {file}.")
+        return vars(module)
+    spec = importlib.util.spec_from_file_location(name, file)
+    if not (spec and spec.loader and os.path.isfile(file)):
+        raise UsageError(f"There is no Python file {file}. Correct the path.")
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    sys.path.append(os.path.dirname(file))
+    os.environ[LOADING] = "1"
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        del sys.modules[name]
+        cause = str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
+        raise UsageError(f"{file} could not be imported. {cause}") from None
+    finally:
+        del os.environ[LOADING]
+    return vars(module)

@@ -1,0 +1,71 @@
+"""What a flow's host is told: a step's news, and when it has lost the coroutine, the whole story."""
+
+from typing import Any
+
+from logos.events.event import Event, Type, is_erased
+from logos.events.marks import GAP, mark
+from logos.events.values import normalise
+from logos.graph.flows import state_of
+from logos.graph.patches import Logged
+from logos.kernel.journal import Journal
+
+
+def order(log: Journal, seq: int) -> dict[str, Any]:
+    step = log.read(seq)
+    data, told = step.data, turn(log, step)
+    if "starts" in data:
+        return {**told, "starts": [opening(log, name, event, match) for name, event, match, _ in data["starts"]]}
+    started = log.read(data["caller"]).data
+    return {**told, "flow": data["caller"], "id": identity(log, started), "count": data["count"]}
+
+
+def identity(log: Journal, started: dict[str, Any]) -> str:
+    return mark(log.state.id, started["event"], started["name"], *started.get("match", ()))
+
+
+def opening(log: Journal, name: str, seq: int, match: list[str]) -> dict[str, Any]:
+    found = {"id": identity(log, {"event": seq, "name": name, "match": match}), "name": name, "event": log.read(seq)}
+    if match:
+        found["match"] = [Logged(log, seq).item(id) for id in match]
+    return found
+
+
+def turn(log: Journal, step: Event, at: int = 0) -> dict[str, Any]:
+    results = [outcome(log, log.read(seq)) for seq in step.data.get("results", ())]
+    return {"at": at or step.seq, "time": step.time, "results": results, "state": state_of(log, at or step.seq)}
+
+
+def outcome(log: Journal, finished: Event) -> dict[str, Any]:
+    data, content = finished.data, finished.content
+    found = {"key": log.read(data["call"]).content.get("key", ""), "status": data["status"]}
+    found |= {"value": content.get("value")} if data["status"] == "ok" else {"error": content["error"]}
+    if "event" in data:
+        found["event"] = log.read(data["event"])
+    return found | ({"child": data["child"]} if "child" in data else {})
+
+
+def story(log: Journal, flow: int, before: int) -> dict[str, Any]:
+    """How a flow began, what it has called, and what each of its steps before this one was told."""
+    started = log.read(flow).data
+    seqs = sorted(int(key.rpartition(GAP)[2]) for key in log.keys(mark("flow", flow, ""), before))
+    events = [log.read(seq) for seq in seqs]
+    steps = [event for event in events if event.type == Type.CALL_REQUESTED and event.data["kind"] == "step"]
+    told = {seq for step in steps for seq in step.data["results"]}
+    asked = {e.seq: e for e in events if e.type == Type.CALL_REQUESTED and "key" in (e.content or ())}
+    untold = [e for e in events if e.type == Type.CALL_FINISHED and e.data["call"] in asked and e.seq not in told]
+    # A flow that failed gave up its calls. Those that had not begun are made anew when it is resumed.
+    for event in untold:
+        if event.data["status"] == "cancelled":
+            del asked[event.data["call"]]
+    first = turn(log, log.read(started["step"] or flow), flow)  # It saw what those before it in its step wrote.
+    return dict(
+        normalise(
+            {
+                "opening": opening(log, started["name"], started["event"], started.get("match", [])),
+                "turns": [first, *(turn(log, step) for step in steps if step.seq < before)],
+                "late": [outcome(log, event) for event in untold if event.data["call"] in asked],
+                "calls": {e.content["key"]: [e.seq, e.data["name"], e.content["args"]] for e in asked.values()},
+                "erased": any(map(is_erased, (*events, log.read(started["event"])))),
+            }
+        )
+    )

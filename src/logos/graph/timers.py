@@ -1,0 +1,64 @@
+"""Named timers and schedules. Each fires as an event, once, however late its session is taken up."""
+
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+
+from logos.events.errors import UsageError
+from logos.events.event import Event, Type
+from logos.events.spec import FlowSpec
+from logos.kernel.journal import Journal
+
+
+class Timer(Struct, array_like=True):
+    seq: int
+    until: float
+    cron: str = ""  # With its zone, so that a schedule that is edited is set anew.
+
+
+def fold(timers: dict[str, Timer], event: Event) -> None:
+    data = event.data
+    if event.type == Type.TIMER_SET and data["until"] is not None:
+        timers[data["name"]] = Timer(event.seq, data["until"], data.get("cron", ""))
+    else:
+        timers.pop(data["name"], None)
+
+
+def name_of(flow: FlowSpec) -> str:
+    return f"cron:{flow.name}" if flow.cron else flow.timer
+
+
+def following(flow: FlowSpec, now: float) -> float:
+    """When a schedule is next due. Raises UsageError for one that is wrong."""
+    from zoneinfo import ZoneInfo
+
+    from cronsim import CronSim, CronSimError
+
+    try:
+        zone = ZoneInfo(flow.zone)
+    except (KeyError, ValueError, OSError):
+        raise UsageError(f"{flow.name} has the unknown zone {flow.zone!r}. Use one like Europe/Oslo.") from None
+    try:
+        return next(CronSim(flow.cron, datetime.fromtimestamp(now, zone))).timestamp()
+    except (CronSimError, StopIteration) as error:
+        hint = "It takes minute, hour, day, month and weekday, as in `0 2 * * *`."
+        raise UsageError(f"{flow.name} has a wrong schedule: {error or 'it is never due'}. {hint}") from None
+
+
+def set_timer(log: Journal, cause: int, name: str, until: float | None, content: Any = None, **data: Any) -> None:
+    log.log(Type.TIMER_SET, cause, {"name": name, "until": until, **data}, content)
+
+
+def advance(log: Journal, timers: dict[str, Timer]) -> None:
+    for name, timer in sorted(timers.items(), key=lambda entry: entry[1].until):
+        if timer.until <= log.now:
+            log.log(Type.TIMER_FIRED, timer.seq, {"name": name, "due": timer.until}, log.read(timer.seq).content)
+    roster = log.roster
+    wanted = {name_of(flow): flow for flow in roster.schedules.get(log.name, ())}
+    for name in [name for name, timer in timers.items() if timer.cron and name not in wanted]:
+        set_timer(log, log.state.spec, name, None)
+    for name, flow in wanted.items():
+        cron = f"{flow.cron} {flow.zone}"
+        if name not in timers or timers[name].cron != cron:
+            set_timer(log, log.state.spec, name, following(flow, log.now), cron=cron)

@@ -1,0 +1,63 @@
+"""What a sub-agent takes from its parent: every restriction, the board, and whom to tell when it waits."""
+
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from logos.events.spec import CheckSpec, FunctionSpec, Manifest, Spec, Supplied
+from logos.kernel import natives
+from logos.kernel.roster import limits
+
+F = TypeVar("F", bound=FunctionSpec)
+
+
+def inherit(parent: Spec, own: Spec) -> Spec:
+    above, settings = parent.settings, own.settings
+    critics = [critic for critic in above.critics if critic.before or critic.after]
+    notifier = None if settings.on_wait else above.on_wait
+    models = {critic.critic for critic in critics}
+    board = settings.board or above.board
+    bounds = replace(
+        settings.limits,
+        confidence=max(settings.limits.confidence, above.limits.confidence),
+        concurrency=settings.limits.concurrency | above.limits.concurrency,
+    )
+    settings = replace(
+        settings,
+        inherited=[*above.inherited, *([above.policy] if above.policy else [])],
+        borrows=sorted({*above.borrows, *(name for budget in above.budgets for name in limits(budget))}),
+        critics=[*settings.critics, *(lent_critic(critic) for critic in critics)],
+        limits=bounds,
+        waits=settings.waits if settings.waits.assignees or settings.waits.expire else above.waits,
+        on_wait=settings.on_wait or (notifier and lent_name(notifier)),
+        board=board,
+        natives=settings.natives + (natives.of_board(board) if board and not settings.board else []),
+    )
+    lent = [lent_plugin(plugin, notifier, models) for plugin in parent.plugins]
+    return replace(own, settings=settings, plugins=[*own.plugins, *(p for p in lent if p.manifest != Manifest())])
+
+
+def lent_name(name: str) -> str:
+    """Out of the way of the member's own names, which can then replace nothing."""
+    return f"../{name}"
+
+
+def lent(function: F) -> F:
+    names = {"name": lent_name(function.name), "plugin": lent_name(function.plugin)}
+    return replace(function, **names, original=function.original or function.name)
+
+
+def lent_critic(critic: CheckSpec) -> CheckSpec:
+    return replace(critic, name=lent_name(critic.name), critic=lent_name(critic.critic or ""), answer=False)
+
+
+def lent_plugin(plugin: Supplied, notifier: str | None, models: set[str | None]) -> Supplied:
+    offered = plugin.manifest
+    manifest = Manifest(
+        tools=[lent(tool) for tool in offered.tools if tool.name == notifier],
+        checks=[replace(lent(check), answer=False) for check in offered.checks if check.before or check.after],
+        models=[lent(model) for model in offered.models if model.name in models],
+    )
+    return replace(
+        plugin, recipe=replace(plugin.recipe, name=lent_name(plugin.recipe.name), inherited=True), manifest=manifest
+    )

@@ -1,0 +1,54 @@
+"""A session with the children that are at work for it, which to a caller are one thing."""
+
+from collections.abc import Iterator
+
+from logos.core import Session
+from logos.events.event import KIN
+from logos.kernel.state import OpenWait, Spend
+from logos.kernel.waits import ASSIGNED, BETWEEN_SESSIONS
+from logos.runtime.worker import load
+from logos.store import Store
+
+
+class Tree:
+    def __init__(self, store: Store, root: Session) -> None:
+        self.root, self.sessions = root, [root]
+        for session in self.sessions:
+            self.sessions += [load(store, child) for child in session.state.children]
+        self._store = store
+
+    def waits(self) -> Iterator[tuple[str, Session, OpenWait]]:
+        """Those that a person can see, each with its id here: `w7`, or `12~w7` for one in the child `~12`."""
+        for session in self.sessions:
+            path = f"{session.name}{KIN}".removeprefix(f"{self.root.name}{KIN}")
+            for wait in session.state.waits.values():
+                if wait.kind not in BETWEEN_SESSIONS:
+                    yield f"{path}w{wait.seq}", session, wait
+
+    def holds_up(self, call: int) -> bool:
+        """Whether one of the root's calls waits for a person, or has a child that does."""
+        child = f"{self.root.name}{KIN}{call}{KIN}"
+        return any(
+            wait.kind in (*ASSIGNED, "capability")
+            and (wait.of == call if owner is self.root else f"{owner.name}{KIN}".startswith(child))
+            for _, owner, wait in self.waits()
+        )
+
+    @property
+    def status(self) -> str:
+        status = self.root.status
+        if status != "waiting":
+            return status
+        # A child that has ended, or that has yet to begin, means that a delivery is on its way.
+        moving = any(child.status != "waiting" or self._store.inbox(child.name) for child in self.sessions[1:])
+        return "running" if moving or next(self.waits(), None) is None else "waiting"
+
+    @property
+    def spent(self) -> Spend:
+        """With what children have spent and their parents have not been charged for, or the other way round."""
+        total = Spend()
+        total.charge(self.root.state.spent.amounts())
+        for child in self.sessions[1:]:
+            total.charge(child.state.spent.amounts())
+            total.charge({name: -amount for name, amount in child.state.lent.items()})
+        return total

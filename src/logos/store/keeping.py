@@ -1,0 +1,206 @@
+"""Keeping a log: forks, copies, erasure and search. With reading and writing, this is all that a store does."""
+
+import os
+import shutil
+from abc import abstractmethod
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, Final
+
+from logos.events import chain
+from logos.events.errors import UsageError
+from logos.events.event import Event, Type
+from logos.events.values import decode, encode
+from logos.store import blobs
+from logos.store.base import Sealed, Summary
+from logos.store.reading import LAST_SEQ
+from logos.store.writing import Writing, digest
+
+PAGE: Final = 2000
+CACHES: Final = ("caches", "manifests")  # In the store's folder.
+UNSEARCHED: Final = frozenset({"hash", "native", "images", "saved", "calls", "key"})  # Opaque, or said elsewhere.
+MAX_INDEXED_CHARS: Final = 500_000  # Of one event.
+
+
+class Store(Writing):
+    @abstractmethod
+    def reopen(self) -> "Store | None":
+        """Another connection to the same log, for another thread. A log in memory has only one."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def _index(self, rows: list[tuple[int, str]]) -> None: ...
+
+    @abstractmethod
+    def _matching(self, text: str, first: int, last: int, limit: int) -> list[int]:
+        """The ids of the events in a range that hold every word, best first."""
+
+    @abstractmethod
+    def _forget_words(self) -> None: ...
+
+    @abstractmethod
+    def _compact(self) -> list[str]:
+        """Overwrite what has been deleted. Returns what could not be reached."""
+
+    def _create(self, session: str, parent: str | None, at: int, agent: str) -> int:
+        # It points to whichever ancestor holds that event, so a fork needs only what it reads.
+        holder = self._spans(parent, at, at)[0][0] if parent and at else None
+        sql = "INSERT INTO sessions (name, parent, forked_at, agent) VALUES (?, ?, ?, ?)"
+        made = self._query(f"{sql} ON CONFLICT DO NOTHING RETURNING id", session, holder, at or None, agent)
+        if not made:
+            raise UsageError(f"There is a session named {session!r} already. Choose another name.")
+        self._query("INSERT INTO keys VALUES (?, ?)", made[0][0], digest("created"))
+        return int(made[0][0])
+
+    def fork(self, parent: str, at: int, session: str, agent: str) -> None:
+        """Make a session whose events up to `at` are its parent's."""
+        self._create(session, parent, at, agent)
+
+    def lineage(self, session: str) -> tuple[str, int] | None:
+        """For a fork, the session that holds the event that it was forked at, and that event's seq."""
+        sql = "SELECT p.name, s.forked_at FROM sessions s JOIN sessions p ON p.id = s.parent WHERE s.name = ?"
+        return next(((name, at) for name, at in self._query(sql, session)), None)
+
+    def forks(self, session: str) -> list[tuple[str, int]]:
+        sql = "SELECT s.name, s.forked_at FROM sessions s JOIN sessions p ON p.id = s.parent WHERE p.name = ?"
+        return [(name, at) for name, at in self._query(f"{sql} ORDER BY s.id", session)]
+
+    def imported(self, session: str) -> int:
+        """The last event that came from a file, or 0. What such an event names as code must not be run."""
+        spans = self._spans(session, 1, None)
+        found = ((self._query("SELECT imported FROM sessions WHERE id = ?", id)[0][0], end) for id, _, end in spans)
+        return max((min(last, end) for last, end in found), default=0)
+
+    def sealed(self, session: str, first: int = 1, last: int | None = None) -> list[Sealed]:
+        found = []
+        for id, *header, references, content in self._rows(
+            "type, time, cause, data, hash, salt, blobs, content", session, first, last
+        ):
+            try:
+                whole, damage = self._rejoin(content, references), ""
+            except Exception:
+                whole, damage = None, "its content, or a blob that it refers to, is missing or altered"
+            found.append(Sealed(id & LAST_SEQ, *header, whole, damage))  # type: ignore[call-arg]
+        return found
+
+    def _rejoin(self, remains: bytes | None, references: bytes | None) -> bytes | None:
+        """Content with its blobs, which must be stored exactly as they would be today."""
+        if references is None:
+            return remains
+        assert remains is not None
+        whole = blobs.join(remains, references, self._blob)
+        if blobs.split(decode(whole), whole)[:2] != (remains, references):
+            raise ValueError("it is cut in other places")
+        return whole
+
+    def restore(
+        self,
+        session: str,
+        events: Iterable[Sealed],
+        summary: Summary,
+        *,
+        lineage: tuple[str, int] | None = None,
+        imported: bool = True,
+    ) -> None:
+        """Make a session from events exactly as another log stored them. With `lineage`, those after the fork."""
+        parent, at = lineage or (None, 0)
+        id, last = self._create(session, parent, at, summary.agent), 0
+        for last, type, time, cause, data, hash, salt, content, _ in events:
+            references = None
+            if content and len(content) >= blobs.LARGE_BYTES:
+                content, references = self._stow(decode(content), content)
+            self._insert("events", [(id << 32 | last, type, time, cause, data, hash, salt, references, content)])
+            self._mark(id, [Event(session, last, type, time, cause, decode(data))])
+        sql = "UPDATE sessions SET status = ?, wake_at = ?, stalled_at = ?, imported = ? WHERE id = ?"
+        self._query(sql, summary.status, summary.wake_at, last if summary.stalled else None, last * imported, id)
+
+    def erase(self, session: str, seqs: Collection[int]) -> None:
+        """Drop these events' content, wherever it is held, and keep its digest. `scrub` then clears the traces."""
+        for seq in seqs:
+            for event in self.sealed(session, seq, seq):
+                if event.content is not None and event.salt:
+                    sql = "UPDATE events SET salt = ?, blobs = NULL, content = NULL WHERE id = ?"
+                    self._query(
+                        sql, chain.digest(event.salt, event.content), self._spans(session, seq, seq)[0][0] << 32 | seq
+                    )
+
+    def delete(self, session: str) -> None:
+        """Remove a session that has no forks."""
+        if forks := self.forks(session):
+            raise UsageError(f"{session} cannot be removed while its fork {forks[0][0]} needs it.")
+        for id, _ in self._lineage(session)[:1]:
+            for table in ("events", "snapshots"):
+                self._query(f"DELETE FROM {table} WHERE id BETWEEN ? AND ?", id << 32, id << 32 | LAST_SEQ)
+            for table in ("marks", "keys", "inbox"):
+                self._query(f"DELETE FROM {table} WHERE session = ?", id)
+            self._query("DELETE FROM sessions WHERE id = ?", id)
+        self._lineages.clear()
+
+    def scrub(self) -> list[str]:
+        """Clear every trace of what was erased or deleted. Call it outside a transaction.
+
+        Returns the places that could not be reached.
+        """
+        with self.transaction():
+            self.queue_for("logos:blobs")
+            rows = self._query("SELECT blobs FROM events WHERE blobs IS NOT NULL")
+            needed = {address for (references,) in rows for _, address in blobs.REFERENCE.iter_unpack(references)}
+            for (address,) in self._query("SELECT address FROM blobs"):
+                if address not in needed:
+                    self._query("DELETE FROM blobs WHERE address = ?", address)
+            self.queue_for("logos:words")
+            self._forget_words()
+            self._query("UPDATE sessions SET indexed = 0 WHERE indexed > 0")
+        for cache in CACHES:
+            shutil.rmtree(os.path.join(self.folder, cache), ignore_errors=True)
+        return self._compact()
+
+    def search(self, text: str, session: str | None = None, limit: int = 20) -> list[Event]:
+        """The events that hold every word, best first. The index catches up here, so steps never pay for it."""
+        self._catch_up(session)
+        spans = self._spans(session, 1, None) if session else []
+        ranges = [(id << 32 | start, id << 32 | end) for id, start, end in spans] if session else [(0, 2**63 - 1)]
+        ids = [id for first, last in ranges for id in self._matching(text, first, last, limit)][:limit]
+        names = [session or self._query("SELECT name FROM sessions WHERE id = ?", id >> 32)[0][0] for id in ids]
+        return [e for name, id in zip(names, ids, strict=True) for e in self.read(name, id & LAST_SEQ, id & LAST_SEQ)]
+
+    def _catch_up(self, session: str | None) -> None:
+        newer = f"SELECT 1 FROM events e WHERE e.id > (s.id << 32) + indexed AND e.id <= (s.id << 32) + {LAST_SEQ}"
+        ids = ",".join(str(id) for id, _ in self._lineage(session)) if session else "s.id"
+        sql = f"SELECT id, name FROM sessions s WHERE id IN ({ids or 0}) AND EXISTS ({newer})"
+        behind = self._query(sql)
+        while behind:
+            with self.transaction():  # Short ones, so that running sessions are not held up.
+                self.queue_for("logos:words")
+                room = PAGE
+                while behind and room > 0:
+                    count = self._index_page(*behind[-1])
+                    room -= count + 10
+                    if count < PAGE:
+                        behind.pop()
+
+    def _index_page(self, id: int, name: str) -> int:
+        for indexed, forked_at in self._query("SELECT indexed, forked_at FROM sessions WHERE id = ?", id):
+            start = max(indexed, forked_at or 0)
+            if events := self.read(name, start + 1, start + PAGE):
+                said = ((e, " ".join(words(e.content))) for e in events if e.type != Type.AGENT_SET)
+                self._index(
+                    [(id << 32 | e.seq, text[:MAX_INDEXED_CHARS].replace("\0", " ")) for e, text in said if text]
+                )
+                self._query("UPDATE sessions SET indexed = ? WHERE id = ?", events[-1].seq, id)
+                return len(events)
+        return 0
+
+
+def words(value: Any, depth: int = 0) -> Iterator[str]:
+    """The text in an event's content."""
+    if isinstance(value, dict):
+        for key, item in () if depth == 0 and value.get("erased") is True else value.items():
+            if depth or key not in UNSEARCHED:
+                yield from words(item, depth + 1)
+    elif isinstance(value, list):
+        for item in value:
+            yield from words(item, depth + 1)
+    elif value is not None:
+        yield value if isinstance(value, str) else encode(value).decode()

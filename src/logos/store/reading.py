@@ -1,0 +1,167 @@
+"""Reading a log. The SQL here is common to SQLite and PostgreSQL."""
+
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from typing import Any, Final
+
+import msgspec
+
+from logos.events import chain
+from logos.events.event import KIN, Event, Input, tombstone
+from logos.events.values import decode, encode
+from logos.store import blobs
+from logos.store.base import Row, StoreError
+
+LAST_SEQ: Final = 2**32 - 1
+AMONG: Final = "IN (SELECT value FROM json_each(?))"
+
+
+class Reading(ABC):
+    label: str
+    """How messages name the log. It never holds a password."""
+
+    folder: str
+    """Where this machine keeps what belongs with the log: locks, receipts and caches."""
+
+    private: list[str]
+    """Every path that the store uses."""
+
+    def __init__(self) -> None:
+        self._is_writing = False
+        self._lineages: dict[str, list[tuple[int, int]]] = {}
+
+    @abstractmethod
+    def _query(self, sql: str, *parameters: Any) -> list[Any]:
+        """Run a statement, after any rows that are waiting to be written."""
+
+    def _lineage(self, session: str) -> list[tuple[int, int]]:
+        """The id of a session and then of each ancestor, with the seq after which its own events begin."""
+        if found := self._lineages.get(session):
+            return found
+        found, rows = [], self._query("SELECT id, parent, forked_at FROM sessions WHERE name = ?", session)
+        while rows:
+            [(id, parent, forked_at)] = rows
+            found.append((id, forked_at or 0))
+            rows = self._query("SELECT id, parent, forked_at FROM sessions WHERE id = ?", parent) if parent else []
+        if found and self._is_writing:  # Outside a transaction, someone may prune it between two reads.
+            self._lineages[session] = found
+        return found
+
+    def _spans(self, session: str, first: int, last: int | None) -> list[tuple[int, int, int]]:
+        """Whose rows hold these events, from which seq to which, newest first. A fork's early ones are not its own."""
+        spans, last = [], LAST_SEQ if last is None else min(last, LAST_SEQ)
+        for id, forked_at in self._lineage(session):
+            if (start := max(first, forked_at + 1)) <= last:
+                spans.append((id, start, last))
+            last = min(last, forked_at)
+        return spans
+
+    def _rows(self, columns: str, session: str, first: int, last: int | None, *types: str) -> list[Any]:
+        where, wanted = (f"AND type {AMONG}", [among(types)]) if types else ("", [])
+        sql = f"SELECT id, {columns} FROM events WHERE id BETWEEN ? AND ? {where} ORDER BY id"
+        rows = []
+        for id, start, end in reversed(self._spans(session, first, last)):
+            rows += self._query(sql, id << 32 | start, id << 32 | end, *wanted)
+        return rows
+
+    def _blob(self, address: bytes) -> bytes:
+        [(body,)] = self._query("SELECT body FROM blobs WHERE address = ?", address)
+        return blobs.unpack(body)
+
+    def read(
+        self, session: str, first: int = 1, last: int | None = None, types: Collection[str] | None = None
+    ) -> list[Event]:
+        events = []
+        rows = self._rows("type, time, cause, data, salt IS NULL, blobs, content", session, first, last, *(types or ()))
+        for id, type, time, cause, data, is_bare, references, content in rows:
+            try:
+                content = blobs.join(content, references, self._blob) if references else content
+                content = decode(content) if content else None if is_bare else tombstone()
+                events.append(Event(session, id & LAST_SEQ, type, time, cause, decode(data), content))
+            except (ValueError, TypeError, zlib.error) as error:
+                where = f"Event {id & LAST_SEQ} of {session} in {self.label}"
+                raise StoreError(f"{where} is damaged. Restore the log from a backup.") from error
+        return events
+
+    def _tip(self, session: str) -> tuple[int, bytes]:
+        sql = "SELECT id, hash FROM events WHERE id BETWEEN ? AND ? ORDER BY id DESC LIMIT 1"
+        for id, start, end in self._spans(session, 1, None):
+            for last, hash in self._query(sql, id << 32 | start, id << 32 | end):
+                return last & LAST_SEQ, hash
+        return 0, chain.GENESIS
+
+    def head(self, session: str) -> int:
+        """The seq of the last event, or 0."""
+        return self._tip(session)[0]
+
+    def exists(self, session: str) -> bool:
+        return bool(self._lineage(session))
+
+    def latest(self, session: str, key: str, at: int) -> int:
+        sql = "SELECT seq FROM marks WHERE session = ? AND key = ? AND seq <= ? ORDER BY seq DESC LIMIT 1"
+        for id, _, end in self._spans(session, 1, at):
+            for (seq,) in self._query(sql, id, key.encode(), end):
+                return int(seq)
+        return 0
+
+    def keys(self, session: str, prefix: str, at: int) -> list[str]:
+        sql = "SELECT DISTINCT key FROM marks WHERE session = ? AND key >= ? AND key < ? AND seq <= ?"
+        low = prefix.encode()
+        spans = self._spans(session, 1, at)
+        return sorted(
+            {key.decode() for id, _, end in spans for (key,) in self._query(sql, id, low, low + b"\xff", end)}
+        )
+
+    def snapshot(self, session: str, at: int | None = None) -> bytes | None:
+        """The newest fold of a session that goes no further than the event `at`."""
+        sql = "SELECT state FROM snapshots WHERE id BETWEEN ? AND ? AND seq <= ? ORDER BY id DESC LIMIT 1"
+        for id, _, end in self._spans(session, 1, at):
+            for (state,) in self._query(sql, id << 32, id << 32 | end, end):
+                return bytes(state)
+        return None
+
+    def inbox(self, session: str) -> list[tuple[int, Input]]:
+        sql = "SELECT id, input FROM inbox WHERE session = ? ORDER BY id"
+        rows = [row for id, _ in self._lineage(session)[:1] for row in self._query(sql, id)]
+        return [(id, msgspec.json.decode(input, type=Input)) for id, input in rows]
+
+    def sessions(
+        self,
+        *,
+        status: str | Collection[str] | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+        inner: bool = False,
+    ) -> list[Row]:
+        """Newest first. `inner` adds children, boards and Logos's own."""
+        conditions: dict[str, Any] = {}
+        if status:
+            conditions = {"status = ?": status} if isinstance(status, str) else {f"status {AMONG}": among(status)}
+        conditions |= {} if inner else {"name NOT LIKE ?": f"%{KIN}%", "substr(name, 1, 6) != ?": "logos:"}
+        where = " AND ".join(conditions) or "1 = 1"
+        sql = f"SELECT name, agent, status FROM sessions WHERE {where} ORDER BY id DESC LIMIT ? OFFSET ?"
+        return [Row(*row) for row in self._query(sql, *conditions.values(), 2**62 if limit is None else limit, offset)]
+
+    def kin(self, session: str) -> list[Row]:
+        """A session's children, their children, and its board, oldest first."""
+        sql = "SELECT name, agent, status FROM sessions WHERE name > ? AND name < ? ORDER BY id"
+        return [Row(*row) for row in self._query(sql, session + KIN, session + chr(ord(KIN) + 1))]
+
+    def row(self, session: str) -> Row | None:
+        rows = self._query("SELECT name, agent, status FROM sessions WHERE name = ?", session)
+        return Row(*rows[0]) if rows else None
+
+    def unread(self) -> list[Row]:
+        """The sessions with inputs in their inbox."""
+        sql = "SELECT name, agent, status FROM sessions WHERE id IN (SELECT session FROM inbox)"
+        return [Row(*row) for row in self._query(sql)]
+
+    def stalled(self, agents: Collection[str]) -> dict[str, int]:
+        """These agents' sessions that wait for a capability, each with its last seq."""
+        sql = f"SELECT name, stalled_at FROM sessions WHERE stalled_at IS NOT NULL AND agent {AMONG}"
+        return dict(self._query(sql, among(agents)))
+
+
+def among(values: Collection[str]) -> str:
+    return encode(list(values)).decode()

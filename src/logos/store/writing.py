@@ -1,0 +1,130 @@
+"""Writing a log. Every write happens inside `transaction`, so many sessions share one sync to disk."""
+
+import os
+from abc import abstractmethod
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
+from hashlib import sha256
+from typing import Any, Final
+
+from logos.events import chain
+from logos.events.event import Delivery, Event, Type
+from logos.events.marks import marks
+from logos.events.values import encode
+from logos.store import blobs
+from logos.store.base import Fenced, Lease, Row, Summary
+from logos.store.reading import Reading
+
+SNAPSHOT_EVENTS: Final = 256  # One snapshot is kept for each stretch this long, so any event is a short fold away.
+
+
+class Writing(Reading):
+    @abstractmethod
+    def transaction(self) -> AbstractContextManager[None]:
+        """All or nothing, and durable once it ends."""
+
+    @abstractmethod
+    def _insert(self, table: str, rows: list[tuple[Any, ...]]) -> None:
+        """Add rows, at the latest before the next query or the commit."""
+
+    @abstractmethod
+    def _take(self, id: int) -> tuple[int, str] | None:
+        """Own a session unless a live owner has it. Returns its new epoch and our name."""
+
+    @abstractmethod
+    def _holds(self, lease: Lease) -> bool: ...
+
+    @abstractmethod
+    def due(self, now: float, agents: Collection[str], limit: int = 1000) -> list[Row]:
+        """These agents' sessions that need an owner, and have no live one."""
+
+    @abstractmethod
+    def changed(self) -> bool:
+        """Whether anyone else may have written since this was last asked. Ask often."""
+
+    def queue_for(self, session: str) -> None:
+        """Wait for other transactions that have done the same. SQLite's run one at a time anyway."""
+
+    def _id(self, session: str, agent: str = "") -> int:
+        if not self._lineage(session):
+            self._query("INSERT INTO sessions (name, agent) VALUES (?, ?) ON CONFLICT DO NOTHING", session, agent)
+        return self._lineage(session)[0][0]
+
+    def deliver(self, delivery: Delivery) -> bool:
+        """Put an input in an inbox, creating the session if need be. False if its key was seen before."""
+        input = delivery.input
+        id = self._id(delivery.session, input.data.get("agent", "") if input.type == Type.SESSION_CREATED else "")
+        sql = "INSERT INTO keys VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING 1"
+        if delivery.key is not None and not self._query(sql, id, digest(delivery.key)):
+            return False
+        self._insert("inbox (session, input)", [(id, encode(input))])
+        return True
+
+    def has_key(self, session: str, key: str) -> bool:
+        sql = "SELECT 1 FROM keys JOIN sessions ON session = id WHERE name = ? AND key = ?"
+        return bool(self._query(sql, session, digest(key)))
+
+    def claim(self, session: str) -> Lease | None:
+        """Become the owner, unless a live one exists. Earlier leases stop working."""
+        taken = self._take(id := self._id(session))
+        return taken and Lease(session, id, *taken, *self._tip(session))
+
+    def commit(
+        self,
+        lease: Lease,
+        events: Sequence[Event],
+        summary: Summary,
+        *,
+        taken: Sequence[int] = (),
+        snapshot: bytes | None = None,
+        release: bool = False,
+    ) -> None:
+        """Append events, and drop from the inbox the inputs that were `taken`. Raises Fenced."""
+        if not self._holds(lease):
+            raise Fenced(f"Another runtime has taken over the session {lease.session}.")
+        self._insert("events", [self._seal(lease, event) for event in events])
+        self._mark(lease.id, events)
+        if taken:
+            self._query(f"DELETE FROM inbox WHERE id IN ({','.join(map(str, taken))})")
+        if snapshot:
+            sql = "INSERT INTO snapshots VALUES (?, ?, ?) ON CONFLICT (id) DO UPDATE SET seq = ?, state = ?"
+            id = lease.id << 32 | lease.seq - lease.seq % SNAPSHOT_EVENTS
+            self._query(sql, id, lease.seq, snapshot, lease.seq, snapshot)
+        if release or summary != lease.summary:  # Most steps change none of this, and write one page.
+            lease.summary = summary
+            sql = "UPDATE sessions SET agent = ?, status = ?, wake_at = ?, stalled_at = ?, owner = ? WHERE id = ?"
+            self._query(
+                sql, *summary[:3], lease.seq if summary.stalled else None, None if release else lease.owner, lease.id
+            )
+
+    def _mark(self, id: int, events: Sequence[Event]) -> None:
+        if rows := [(id, key.encode(), event.seq) for event in events for key in dict.fromkeys(marks(event))]:
+            self._insert("marks", rows)
+
+    def _seal(self, lease: Lease, event: Event) -> tuple[Any, ...]:
+        assert event.seq == lease.seq + 1, f"{lease.session} would have a gap before event {event.seq}"
+        data, salt, references, content, digest = encode(event.data), None, None, None, b""
+        if event.content is not None:
+            content, salt = encode(event.content), os.urandom(chain.SALT_BYTES)
+            digest = chain.digest(salt, content)
+            if len(content) >= blobs.LARGE_BYTES:
+                content, references = self._stow(event.content, content)
+        lease.seq, lease.head = event.seq, chain.link(lease.head, event, data, digest)
+        id = lease.id << 32 | event.seq
+        return id, event.type, event.time, event.cause, data, lease.head, salt, references, content
+
+    def _stow(self, content: Any, encoded: bytes) -> tuple[bytes, bytes]:
+        remains, references, bodies = blobs.split(content, encoded)
+        self._keep_blobs()
+        for address, body in bodies.items():
+            if not self._query("SELECT 1 FROM blobs WHERE address = ?", address):
+                self._query("INSERT INTO blobs VALUES (?, ?) ON CONFLICT DO NOTHING", address, blobs.pack(body))
+        return remains, references
+
+    def _keep_blobs(self) -> None:
+        """Stop a sweep from deleting a blob that this transaction is about to refer to."""
+
+
+def digest(key: str) -> bytes:
+    """A caller's key may be personal, and outlives any erasure."""
+    return sha256(key.encode()).digest()[:16]

@@ -1,0 +1,327 @@
+"""Sub-agents, messages and the board."""
+
+import asyncio
+import json
+
+import pytest
+from support import events, eventually
+
+from logos import (
+    Agent,
+    Board,
+    Budget,
+    Call,
+    Limits,
+    Reply,
+    Rule,
+    Runtime,
+    ToolCall,
+    UsageError,
+    Verdict,
+    check,
+    model,
+    tool,
+)
+from logos.testing import Script, TestRuntime
+
+pytestmark = pytest.mark.anyio
+
+
+def task(agent, wait=True, text="Go."):
+    return ToolCall(agent, {"task": text, "wait": wait})
+
+
+def echoing(*replies):
+    """A script that ends by answering with what it was last told."""
+
+    @model
+    async def echo(messages):
+        given = sum(message.role == "assistant" for message in messages)
+        if given >= len(replies):
+            return Reply(messages[-1].text)
+        return Reply(calls=replies[given] if isinstance(replies[given], list) else [replies[given]])
+
+    return echo
+
+
+def chain(leaf, **root):
+    return Agent(
+        "root",
+        model=echoing(task("middle")),
+        agents=[Agent("middle", model=echoing(task("leaf")), agents=[leaf])],
+        **root,
+    )
+
+
+@pytest.fixture
+def write(ledger):
+    @tool
+    def write(text: str, call: Call) -> str:
+        ledger.add(f"{text} {call.vars.get('user', '')}".strip())
+        return f"wrote {text}"
+
+    @write.undo
+    def unwrite(text: str) -> None:
+        ledger.add(f"undid {text}")
+
+    return write
+
+
+async def test_a_grandchild_has_the_roots_vars_and_is_paid_for_and_undone_there(write, ledger):
+    root = chain(Agent("leaf", model=echoing(ToolCall("write", {"text": "a"})), tools=[write]))
+    async with Runtime() as rt:
+        result = await rt.run(root, "Go.", session="s", vars={"user": "ada"})
+        assert (result.output, result.usage.steps) == ("wrote a", 6)
+        assert [one.session for one in await rt.sessions()] == ["s"]
+        assert [one.agent for one in await rt.sessions(parent="s")] == ["root/middle", "root/middle/leaf"]
+        assert (await rt.undo("s")).status == "undone"
+    assert ledger.lines == ["a ada", "undid a"]
+
+
+async def test_the_roots_policy_and_checks_bind_a_grandchild_and_its_approval_shows_at_the_root(write, ledger):
+    @check(before=["write"])
+    def polite(text: str) -> Verdict:
+        return Verdict.deny("Rude.") if text == "rude" else Verdict.allow()
+
+    @check(before=["write"], name="polite")
+    def lax() -> Verdict:
+        return Verdict.allow()
+
+    calls = [ToolCall("write", {"text": text}) for text in ("forbidden", "rude", "gated")]
+    leaf = Agent(
+        "leaf", model=echoing(calls), tools=[write], checks=[lax], policy=[Rule(name="all", when="true", then="allow")]
+    )
+    rules = [
+        Rule(name=text, when=f"tool == 'write' && args.text == '{text}'", then=then)
+        for text, then in [("forbidden", "deny"), ("gated", "ask")]
+    ]
+    root = chain(leaf, policy=rules, checks=[polite])
+    async with Runtime() as rt:
+        result = await rt.run(root, "Go.", session="s")
+        [wait] = result.waits
+        assert (result.status, wait.args, result.usage.steps, ledger.lines) == ("waiting", {"text": "gated"}, 3, [])
+        assert [one.session for one in await rt.sessions(status="waiting")] == ["s"]
+    async with Runtime(agents=[root]) as rt:
+        assert (await (await rt.approve("s", wait.id)).result()).output == "wrote gated"
+    assert ledger.lines == ["gated"]
+
+
+async def test_a_tree_keeps_to_one_budget_across_a_restart(write, ledger):
+    leaf = Agent("leaf", model=echoing(*[ToolCall("write", {"text": str(n)}) for n in range(3)]), tools=[write])
+    middle = Agent("middle", model=echoing([task("leaf")] * 2), agents=[leaf])
+    root = Agent("root", model=echoing([task("middle")] * 5), agents=[middle], budget=Budget(calls={"write": 10}))
+    for _ in range(2):
+        async with Runtime() as rt:
+            result = await rt.run(root, "Go.", session="s")
+        assert (result.status, {wait.kind for wait in result.waits}, len(ledger.lines)) == ("waiting", {"budget"}, 10)
+    async with Runtime(agents=[root]) as rt:
+        assert (await (await rt.approve("s", result.waits[0].id, amount=20)).result()).status == "done"
+    assert len(ledger.lines) == 30
+
+
+async def test_children_run_side_by_side_and_are_collected_or_else_heard_of():
+    both = asyncio.Barrier(2)
+
+    @model
+    async def meeting(messages):
+        await both.wait()
+        return Reply(messages[-1].text.upper())
+
+    starts = [task("worker", False, "a"), task("worker", False, "b")]
+    worker = Agent("worker", model=meeting)
+    async with TestRuntime() as rt:
+        collected = await rt.run(Agent(model=echoing(starts, ToolCall("collect", {})), agents=[worker]), "Go.")
+        heard = await rt.run(Agent("other", model=echoing(starts), agents=[worker]), "Go.")
+    assert sorted(child["output"] for child in json.loads(collected.output).values()) == ["A", "B"]
+    assert '"A"' in heard.output and '"B"' in heard.output
+
+
+async def test_cancelling_reaches_down_the_tree():
+    leaf = Agent("leaf", model=Script(ToolCall("ask_user", {"question": "Sure?"})), tools=["ask_user"])
+    async with TestRuntime() as rt:
+        assert (await rt.run(chain(leaf), "Go.", session="s")).waits[0].why == "Sure?"
+        assert (await rt.cancel("s")).status == "cancelled"
+        assert [one.status for one in await rt.sessions(parent="s")] == ["cancelled"] * 2
+
+
+async def test_a_child_that_fails_is_an_error_for_its_parents_model():
+    async with TestRuntime() as rt:
+        result = await rt.run(Agent(model=echoing(task("dud")), agents=[Agent("dud", model=Script())]), "Go.")
+    assert "The agent dud ended as failed" in result.output
+
+
+async def test_a_message_wakes_a_sibling_once_and_an_unknown_name_is_an_error():
+    notes = [ToolCall("message", {"to": to, "text": "Psst."}) for to in ("listener", "nobody")]
+    team = [Agent("listener", model=echoing()), Agent("talker", model=echoing(*notes), tools=["message"])]
+    async with TestRuntime() as rt:
+        await rt.run(Agent(model=echoing(task("listener"), task("talker")), agents=team), "Go.", session="s")
+        listener, talker = await rt.sessions(parent="s")
+        assert listener.output.startswith("[From talker") and listener.usage.steps == 2
+        assert "nobody named 'nobody'" in talker.output
+
+
+async def test_an_urgent_message_stops_what_a_child_was_about_to_do(write, ledger):
+    thinking, told = asyncio.Event(), asyncio.Event()
+
+    @model
+    async def slow(messages):
+        if "Stop" in messages[-1].text:
+            return Reply("Stopped.")
+        thinking.set()
+        await told.wait()
+        return Reply(calls=[ToolCall("write", {"text": "late"})])
+
+    @tool(effect="read")
+    async def pause(until: str) -> None:
+        await thinking.wait() if until == "thinking" else told.set()
+
+    urgent = ToolCall("message", {"to": "worker", "text": "Stop.", "priority": 1})
+    script = echoing(
+        task("worker", False), ToolCall("pause", {"until": "thinking"}), urgent, ToolCall("pause", {"until": "told"})
+    )
+    async with TestRuntime() as rt:
+        lead = Agent(model=script, tools=[pause, "message"], agents=[Agent("worker", model=slow, tools=[write])])
+        await rt.run(lead, "Go.", session="s")
+        assert [(one.output, ledger.lines) for one in await rt.sessions(parent="s")] == [("Stopped.", [])]
+
+
+async def test_a_busy_team_does_not_starve_another_session():
+    order, release = [], asyncio.Semaphore(0)
+
+    @model
+    async def scarce(messages):
+        order.append(messages[-1].text)
+        await release.acquire()
+        return Reply("Done.")
+
+    limits = Limits(concurrency={"scarce": 1})
+    team = Agent("team", model=echoing([task("w", text="team")] * 10), agents=[Agent("w", model=scarce)], limits=limits)
+    async with TestRuntime() as rt:
+        busy = await rt.start(team, "Go.")
+        await eventually(lambda: order)
+        other = await rt.start(Agent("lone", model=scarce, limits=limits), "lone")
+        assert order == ["team"]
+        for _ in range(11):
+            release.release()
+        assert [(await handle.result()).status for handle in (busy, other)] == ["done", "done"]
+    assert order.index("lone") <= 2
+
+
+def member(name, act, barrier, retry=False, tools=()):
+    """It reads `k`, and makes the call that `act` derives from its value until one is not refused as stale."""
+
+    @model
+    async def script(messages):
+        last, results = messages[-1].text, [m.text for m in messages if m.role == "tool" and m.text[0] != "["]
+        if any("changed" not in text and not (retry and "collides" in text) for text in results):
+            return Reply("Done.")
+        if not last.startswith("["):
+            return Reply(calls=[ToolCall("board_read", {"keys": ["k"]})])
+        if len(messages) == 3:
+            await barrier.wait()
+        return Reply(calls=[act(json.loads(last)[0]["value"], messages[0].text)])
+
+    return Agent(name, model=script, tools=tools)
+
+
+def put(value):
+    return ToolCall("board_write", {"key": "k", "value": value})
+
+
+async def fact(rt):
+    return (await rt.graph("s~board")).get("k")["value"]
+
+
+async def test_changes_that_do_not_collide_merge():
+    adder = member("adder", lambda value, name: put([*(value or []), name]), asyncio.Barrier(8))
+    lead = Agent(model=echoing([task("adder", text=str(n)) for n in range(8)]), agents=[adder], board=True)
+    async with TestRuntime() as rt:
+        assert (await rt.run(lead, "Go.", session="s")).status == "done"
+        assert sorted(await fact(rt)) == list("01234567")
+
+
+async def test_no_update_is_lost_when_they_collide():
+    counter = member("counter", lambda value, _: put((value or 0) + 1), asyncio.Barrier(8), retry=True)
+    async with TestRuntime() as rt:
+        await rt.run(Agent(model=echoing([task("counter")] * 8), agents=[counter], board=True), "Go.", session="s")
+        assert await fact(rt) == 8
+
+
+@pytest.mark.parametrize(
+    ("rule", "answer", "kept"), [("first", "", 0), ("last", "", 1), ("ask", "approve", 1), ("ask", "deny", 0)]
+)
+async def test_a_conflict_keeps_both_claims_and_is_resolved_as_an_event(rule, answer, kept):
+    claimant = member("claimant", lambda _, name: put(name), asyncio.Barrier(2))
+    lead = Agent(
+        model=echoing([task("claimant", text=t) for t in "ab"]), agents=[claimant], board=Board(conflicts=rule)
+    )
+    async with TestRuntime() as rt:
+        result = await rt.run(lead, "Go.", session="s")
+        if answer:
+            result = await (await getattr(rt, answer)("s")).result()
+        [conflict], [resolution] = (
+            await events(rt, "s~board", "board.conflicted"),
+            await events(rt, "s~board", "board.resolved"),
+        )
+        claims = conflict.content["claims"]
+        assert (result.status, {claim["value"] for claim in claims}, len({claim["by"] for claim in claims})) == (
+            "done",
+            {"a", "b"},
+            2,
+        )
+        assert (resolution.data["kept"], await fact(rt)) == (["first", "last"][kept], claims[kept]["value"])
+
+
+async def test_no_action_is_taken_on_a_fact_that_has_changed_since_it_was_read(write, ledger):
+    thinking = asyncio.Barrier(2)
+    changed = asyncio.Event()
+
+    class Pause:
+        async def wait(self):
+            await thinking.wait()
+            await changed.wait()
+
+    actor = member("actor", lambda value, _: ToolCall("write", {"text": value}), Pause(), tools=[write])
+    async with TestRuntime() as rt:
+        await rt.patch("plan", {"id": "k", "type": "fact", "data": {"value": "old"}})
+        handle = await rt.start(Agent(model=echoing(task("actor")), agents=[actor], board=Board(name="plan")), "Go.")
+        await thinking.wait()
+        await rt.patch("plan", {"id": "k", "data": {"value": "new"}})
+        changed.set()
+        assert (await handle.result()).status == "done"
+    assert ledger.lines == ["new"]
+
+
+def test_a_team_from_toml_goes_on_in_another_process(scripts):
+    scripts.write(
+        "models.py",
+        """
+        from logos import Reply, ToolCall, model, tool
+
+        @model
+        def turn(messages, request):
+            name = {"Go.": "clerk", "File it.": "file"}.get(messages[-1].text)
+            return Reply(calls=[ToolCall(name, {"task": "File it."})]) if name else Reply(messages[-1].text)
+    """,
+    )
+    scripts.write(
+        "tools.py",
+        """
+        from logos import tool
+
+        @tool(approval=True)
+        def file(task: str) -> str:
+            return "Filed."
+    """,
+    )
+    scripts.write(
+        "logos.toml", 'model = "models.py"\ntools = []\n[agents.clerk]\ndescription = "Files."\ntools = ["tools.py"]'
+    )
+    assert scripts.json("run", "Go.", "--session", "s")["waits"][0]["tool"] == "file"
+    assert scripts.json("approve", "s")["output"] == "Filed."
+
+
+def test_depth_is_limited(scripts):
+    scripts.write("logos.toml", '[agents]\nagain = "logos.toml"')
+    with pytest.raises(UsageError, match="at most 8 levels"):
+        Agent.load()

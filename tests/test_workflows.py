@@ -1,0 +1,209 @@
+"""Workflows: plain async code that survives crashes and deploys."""
+
+import asyncio
+from datetime import UTC, datetime
+
+import pytest
+from pydantic import BaseModel
+from support import events, eventually
+
+from logos import Agent, CallError, Rule, Runtime, ToolCall, ToolError, UsageError, tool, workflow
+from logos.testing import Script, TestRuntime
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def send(ledger):
+    @tool
+    def send(to: str) -> str:
+        if to == "nobody":
+            raise ToolError("No such address.")
+        ledger.add(f"sent {to}")
+        return f"sent {to}"
+
+    @send.undo
+    def recall(to: str) -> None:
+        ledger.add(f"recalled {to}")
+
+    return send
+
+
+async def test_it_fans_out_in_processes_and_running_it_again_returns_the_result(send, ledger):
+    @workflow
+    async def mail(ctx, names: list[str]) -> list[str]:
+        return await asyncio.gather(*(ctx.call(send, {"to": name}) for name in names))
+
+    async with Runtime() as rt:
+        for _ in range(2):
+            result = await rt.run(mail, {"names": ["a", "b", "c"]}, session="s")
+            assert (result.status, result.output) == ("done", ["sent a", "sent b", "sent c"])
+        with pytest.raises(UsageError, match="another prompt"):
+            await rt.run(mail, {"names": []}, session="s")
+        with pytest.raises(UsageError, match=r"wrong arguments.*names"):
+            await rt.run(mail, {"name": "a"})
+    assert sorted(ledger.lines) == ["sent a", "sent b", "sent c"]
+
+
+async def test_it_runs_an_agent_with_typed_output():
+    class Score(BaseModel):
+        points: int
+
+    judge = Agent("judge", model=Script('{"points": 7}'), output=Score)
+
+    @workflow
+    async def rate(ctx, topic: str) -> int:
+        return (await ctx.run(judge, f"Rate {topic}.")).output.points
+
+    async with Runtime() as rt:
+        result = await rt.run(rate, {"topic": "tides"})
+    assert (result.status, result.output, result.usage.steps) == ("done", 7, 1)
+
+
+async def test_a_sleep_holds_nothing_and_an_early_event_is_not_missed(send, ledger):
+    @workflow
+    async def remind(ctx) -> str:
+        await ctx.sleep(86400)
+        paid = await ctx.wait_for("invoice.paid", where="event.content.cents > 5")
+        late = await ctx.wait_for("invoice.paid", where="event.content.cents > 5", timeout=3600)
+        return await ctx.call(send, {"to": f"{paid.content['cents']} {late}"})
+
+    async with TestRuntime([remind]) as rt:
+        assert [wait.kind for wait in (await rt.run(remind, session="s")).waits] == ["timer"]
+        await rt.emit("s", "invoice.paid", {"cents": 1})
+        handle = await rt.emit("s", "invoice.paid", {"cents": 9})
+        await rt.advance(86400)
+        assert [wait.kind for wait in (await handle.result()).waits] == ["event"]
+        await rt.advance(3600)
+        assert (await handle.result()).output == "sent 9 None"
+    assert ledger.lines == ["sent 9 None"]
+
+
+async def test_a_failure_undoes_what_it_did_and_one_that_is_caught_does_not(send, ledger):
+    @workflow(on_failure="undo")
+    async def book(ctx, careful: bool) -> str:
+        await ctx.call(send, {"to": "hotel"})
+        try:
+            return await ctx.call(send, {"to": "nobody"})
+        except CallError as error:
+            if careful:
+                return str(error)
+            raise
+
+    async with TestRuntime() as rt:
+        assert (await rt.run(book, {"careful": True})).output == "No such address."
+        result = await rt.run(book, {"careful": False})
+    assert (result.status, result.error) == ("undone", "No such address.")
+    assert ledger.lines == ["sent hotel", "sent hotel", "recalled hotel"]
+
+
+async def test_code_that_no_longer_matches_its_log_names_the_call_and_the_old_code_goes_on(send, ledger):
+    def version(first):
+        @workflow
+        async def notify(ctx) -> str:
+            await ctx.call(send, {"to": first})
+            await ctx.wait_for("go")
+            return await ctx.call(send, {"to": "last"})
+
+        return notify
+
+    async with Runtime() as rt:
+        await rt.run(version("a"), session="s")
+    async with Runtime(agents=[version("b")]) as rt:
+        result = await (await rt.emit("s", "go")).result()
+    assert result.status == "failed"
+    assert """'send#1'""" in result.error and 'send({"to":"a"}), and now it is send({"to":"b"})' in result.error
+    async with Runtime(agents=[version("a")]) as rt:
+        assert (await rt.resume("s")).output == "sent last"
+    assert ledger.lines == ["sent a", "sent last"]
+
+
+async def test_its_calls_pass_the_gate(send, ledger):
+    @workflow(policy=[Rule(name="boss", when="args.to == 'boss'", then="ask")])
+    async def escalate(ctx) -> str:
+        return await ctx.call(send, {"to": "boss"})
+
+    async with TestRuntime() as rt:
+        assert (await rt.run(escalate, session="s")).waits[0].args == {"to": "boss"}
+        assert ledger.lines == []
+        assert (await (await rt.approve("s")).result()).output == "sent boss"
+
+
+async def test_awaiting_anything_but_its_context_is_an_error_and_not_a_hang():
+    @workflow
+    async def nap(ctx) -> None:
+        await asyncio.sleep(1)
+
+    async with TestRuntime() as rt:
+        assert "Use ctx.sleep" in (await rt.run(nap)).error
+
+
+async def test_cancelling_ends_a_sleep():
+    @workflow
+    async def nap(ctx) -> None:
+        await ctx.sleep(9999)
+
+    async with TestRuntime() as rt:
+        await rt.run(nap, session="s")
+        assert (await rt.cancel("s")).status == "cancelled"
+
+
+async def test_a_schedule_keeps_its_zone_and_fires_once_after_an_outage(send, ledger):
+    @workflow(cron="30 2 * * *", zone="Europe/Oslo")
+    async def nightly(ctx) -> None:
+        await ctx.call(send, {"to": datetime.fromtimestamp(ctx.event.data["due"], UTC).isoformat()})
+
+    async with TestRuntime([nightly], now=datetime(2030, 7, 1, 12, tzinfo=UTC).timestamp()) as rt:
+        await rt.advance(3 * 86400)
+        await eventually(lambda: ledger.lines)
+        await rt.advance(86400)
+        await eventually(lambda: len(ledger.lines) == 2)
+    assert ledger.lines == ["sent 2030-07-02T00:30:00+00:00", "sent 2030-07-05T00:30:00+00:00"]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [({"cron": "often"}, "wrong schedule"), ({"cron": "* * * * *", "zone": "Mars"}, "unknown zone")],
+)
+async def test_a_wrong_schedule_is_refused_at_the_start(options, cause):
+    @workflow(**options)
+    async def nightly(ctx) -> None: ...
+
+    with pytest.raises(UsageError, match=cause):
+        async with TestRuntime([nightly]):
+            pass
+
+
+async def test_a_model_can_sleep_and_wait_for_an_event():
+    script = Script(ToolCall("sleep", {"seconds": 600}), ToolCall("wait_for", {"type": "order.paid"}), "Paid.")
+    agent = Agent(model=script, tools=["sleep", "wait_for"])
+    async with TestRuntime([agent]) as rt:
+        handle = await rt.start(agent, "Chase the order.", session="s")
+        assert (await handle.result()).waits[0].kind == "timer"
+        await rt.advance(600)
+        assert (await handle.result()).waits[0].kind == "event"
+        await rt.emit("s", "order.paid", {"cents": 5})
+        assert (await handle.result()).output == "Paid."
+        assert {"value": {"cents": 5}} in [event.content for event in await events(rt, "s", "call.finished")]
+
+
+async def test_an_action_that_has_gone_stale_in_an_outage_is_dropped(ledger):
+    @tool(expires=60)
+    def unlock() -> None:
+        ledger.add("unlocked")
+
+    @workflow
+    async def door(ctx) -> None:
+        await ctx.sleep(100)
+        await ctx.call(unlock)
+
+    async with TestRuntime([door]) as rt:
+        on_time = await rt.start(door)
+        await on_time.result()
+        await rt.advance(110)
+        assert (await on_time.result()).status == "done"
+        late = await rt.start(door)
+        await late.result()
+        await rt.advance(1000)
+        assert "had not begun within 60 seconds" in (await late.result()).error
+    assert ledger.lines == ["unlocked"]
