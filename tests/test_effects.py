@@ -1,11 +1,14 @@
 """What becomes of a call whose process, or whose runtime, dies. The ledger is the tool's own."""
 
+import contextlib
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
 
+import psutil
 import pytest
 from support import events, eventually, family, is_alive, kill_tree, until
 
@@ -290,7 +293,15 @@ async def test_a_frozen_owner_that_was_replaced_can_neither_append_nor_dispatch(
     script = scripts.write("agent.py", SLOW)
     frozen = scripts.start(script, "slow,queued")
     until((tmp_path / "in-tool").exists)
-    frozen.send_signal(signal.SIGSTOP)
+
+    with contextlib.closing(sqlite3.connect(tmp_path / ".logos/log.db", isolation_level=None)) as db:
+        db.execute("BEGIN IMMEDIATE")  # Frozen inside a commit, it would hold the file against everyone.
+        frozen.send_signal(signal.SIGSTOP)
+        until(
+            lambda: all(
+                psutil.Process(thread.id).status() == "stopped" for thread in psutil.Process(frozen.pid).threads()
+            )
+        )
     for lock in (tmp_path / ".logos/log.db-site/owners").iterdir():
         lock.unlink()  # To everyone else, it is now dead.
     (tmp_path / "release").touch()

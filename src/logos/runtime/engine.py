@@ -4,20 +4,19 @@ import asyncio
 import functools
 import logging
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from typing import Any, Final
 
-from logos.bus.frames import Answer, Frame, Publish, Query
+from logos.bus.frames import Frame, Publish, Query
 from logos.config.blueprint import Blueprint
 from logos.core import Session
 from logos.events.errors import LogosError, UsageError
 from logos.events.event import KIN, Event, Type, root_of
 from logos.events.spec import Manifest
-from logos.events.values import normalise
 from logos.graph.triggers import selects
 from logos.kernel.roster import OUTPUT_CHECK, Roster
 from logos.kernel.state import OpenCall
-from logos.runtime import inputs, queries
+from logos.runtime import inputs
 from logos.runtime.loading import Loader
 from logos.runtime.supply import Supply
 from logos.runtime.worker import Worker, load
@@ -60,6 +59,8 @@ def ancestors(session: str) -> Iterator[str]:
 
 
 class Engine:
+    answer: Callable[[Query], Coroutine[Any, Any, None]]
+
     def __init__(
         self, store: Store, caller: asyncio.AbstractEventLoop, clock: Callable[[], float], inline: bool
     ) -> None:
@@ -187,18 +188,9 @@ class Engine:
         if isinstance(frame, Publish):
             self._spawn(self._publish(frame))
         elif isinstance(frame, Query):
-            self.site.answer(self._answer(frame))
+            self._spawn(self.answer(frame))
         else:
             self.worker.attempts.receive(frame)
-
-    def _answer(self, query: Query) -> Answer:
-        attempt = self.worker.attempts.open.get(query.id)
-        if attempt is None:
-            return Answer(query.id, query.number, error="The call is over.")
-        try:
-            return Answer(query.id, query.number, normalise(queries.answer(attempt.session, query.what, query.args)))
-        except (LogosError, LookupError, TypeError, ValueError) as error:
-            return Answer(query.id, query.number, error=f"The query {query.what} failed: {error}")
 
     async def _publish(self, frame: Publish) -> None:
         event = inputs.outside(frame.session, frame.type, frame.content, frame.key)

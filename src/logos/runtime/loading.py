@@ -25,6 +25,7 @@ from logos.sdk.loader import Launch
 from logos.site.inline import InlineHost
 from logos.site.pools import Hosted, StartFailed
 from logos.site.site import Site
+from logos.store.locks import make_private
 
 BRIDGES: Final = (MCP_BRIDGE, COMMAND_BRIDGE)
 MODELS: Final = ("logos.builtin.local", "logos.builtin.hosted", "logos.builtin.model_file")
@@ -197,7 +198,7 @@ class Loader:
 
     def _note(self, source: Source, content: bytes) -> None:
         with contextlib.suppress(OSError):
-            os.makedirs(self._cache, 0o700, exist_ok=True)
+            make_private(self._cache)
             path = os.path.join(self._cache, digest(source.recipe))
             with open(draft := f"{path}.{os.urandom(4).hex()}", "wb") as file:
                 file.write(content)

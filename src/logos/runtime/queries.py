@@ -1,18 +1,33 @@
 """What a plugin may ask about the log while one of its calls is open. Nothing here is logged."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, Final
 
-from logos.core import Session
+from logos.bus.frames import Answer, Query
+from logos.events.errors import LogosError
+from logos.events.values import normalise
 from logos.graph import steps
 from logos.graph.patches import Logged
+from logos.runtime.operations import Operations
 
+# Each takes the operations, the session of the call that asks, and the query's arguments. It may be async.
 QUERIES: Final[dict[str, Callable[..., Any]]] = {
-    "item": lambda session, at, id: Logged(session, at).item(id),
-    "listed": lambda session, at, prefix: Logged(session, at).listed(prefix),
-    "story": steps.story,
+    "item": lambda ops, session, at, id: Logged(session, at).item(id),
+    "listed": lambda ops, session, at, prefix: Logged(session, at).listed(prefix),
+    "story": lambda ops, session, flow, before: steps.story(session, flow, before),
 }
 
 
-def answer(session: Session, what: str, args: dict[str, Any]) -> Any:
-    return QUERIES[what](session, **args)
+async def answer(ops: Operations, query: Query) -> None:
+    reply, attempt = Answer(query.id, query.number), ops.engine.worker.attempts.open.get(query.id)
+    try:
+        if attempt is None:
+            raise LogosError("The call is over.")
+        value = QUERIES[query.what](ops, attempt.session, **query.args)
+        reply.value = normalise(await value if inspect.isawaitable(value) else value)
+    except LogosError as error:
+        reply.error = str(error)
+    except Exception as error:  # It may come from any plugin, and must never be left waiting.
+        reply.error = f"The query {query.what!r:.60} failed. {type(error).__name__}: {error}"
+    ops.engine.site.answer(reply)

@@ -6,6 +6,7 @@ Its engine has a thread and an event loop of its own, so a commit never blocks t
 import asyncio
 import concurrent.futures
 import contextlib
+import functools
 import itertools
 import os
 import threading
@@ -22,7 +23,7 @@ from logos.events.errors import UsageError
 from logos.events.event import Event, Type
 from logos.graph.patches import Logged
 from logos.graph.view import Graph
-from logos.runtime import branching
+from logos.runtime import branching, queries
 from logos.runtime.engine import DELTA, Engine, Listener, Observer
 from logos.runtime.inputs import Prompt
 from logos.runtime.operations import Operations
@@ -89,6 +90,7 @@ class Runtime:
     async def _open(self) -> None:
         engine = Engine(open_store(self._log, create=self._create), self._caller, self._now, self._inline)
         self._operations, engine.listeners = Operations(engine), self._listeners
+        engine.answer = functools.partial(queries.answer, self._operations)
         await self._serve(engine)
 
     async def _serve(self, engine: Engine) -> None:

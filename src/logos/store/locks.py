@@ -4,10 +4,17 @@ import fcntl
 import os
 
 
+def make_private(folder: str) -> None:
+    """A folder, and any that are missing above it, for this user alone."""
+    if not os.path.isdir(folder):
+        make_private(os.path.dirname(folder))
+        os.makedirs(folder, 0o700, exist_ok=True)
+
+
 def hold(path: str) -> int:
     """Create and lock a file. It never appears under its name unlocked, where it would look abandoned."""
     folder, name = os.path.split(path)
-    os.makedirs(folder, 0o700, exist_ok=True)
+    make_private(folder)
     draft = os.path.join(folder, f".{name}")
     fd = os.open(draft, os.O_CREAT | os.O_RDWR, 0o600)
     fcntl.flock(fd, fcntl.LOCK_EX)

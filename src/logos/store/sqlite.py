@@ -76,7 +76,6 @@ class SqliteStore(Store):
 
     def _take(self, id: int) -> tuple[int, str] | None:
         if self._presence is None:
-            os.makedirs(self.folder, 0o700, exist_ok=True)
             self._presence = locks.hold(self._lock(self._owner))
             for owner in os.listdir(self._lock("")):
                 if owner != self._owner and not owner.startswith(".") and self._is_free(owner):
