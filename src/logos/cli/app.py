@@ -41,6 +41,7 @@ COMMANDS: Final = {
         "drive:emit": "Append an event of your own to a session.",
         "plugins:plugins": "List, add, remove, restart and check plugins.",
         "serve:serve": "Run agents behind an HTTP API, with a console for the browser.",
+        "worker:worker": "Keep timers, schedules, sensors and unfinished sessions going.",
         "doctor:doctor": "Check the configuration, keys, plugins, log and sessions.",
     },
 }

@@ -26,15 +26,25 @@ def load(path: str | os.PathLike[str] | None = None, **overrides: Any) -> Bluepr
     if given := [key for key, value in overrides.items() if value not in (None, [], ())]:
         raise UsageError(f"{match[1]} sets its own {given[0]}. Change it there.")
     file = os.path.realpath(match[1])
-    agents = {key: blueprint_of(value) for key, value in imported(file).items() if is_agent(value)}
-    members = {member for blueprint in agents.values() for member in blueprint.members}
-    roots = [key for key, blueprint in agents.items() if blueprint not in members]
+    agents, roots = defined(file)
     if match[2] not in agents and (match[2] or len(roots) != 1):
         way = f"Name one, as in {match[1]}:NAME. {suggest(match[2] or '', agents)}" if agents else "Define one."
         raise UsageError(f"{path} does not name exactly one Agent or workflow. {way}")
     blueprint = agents[name := match[2] or roots[0]]
     blueprint.origin = Origin(f"{file}:{name}")
     return blueprint
+
+
+def each_agent(path: str) -> list[str]:
+    """A path to each agent in a file that is not another's member."""
+    roots = defined(os.path.realpath(path))[1] if path.endswith(".py") else []
+    return [f"{path}:{name}" for name in roots] or [path]
+
+
+def defined(file: str) -> tuple[dict[str, Blueprint], list[str]]:
+    agents = {key: blueprint_of(value) for key, value in imported(file).items() if is_agent(value)}
+    members = {member for blueprint in agents.values() for member in blueprint.members}
+    return agents, list({blueprint: key for key, blueprint in agents.items() if blueprint not in members}.values())
 
 
 def imported(file: str) -> dict[str, Any]:

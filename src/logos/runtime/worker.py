@@ -64,7 +64,7 @@ class Worker:
         self._wanted: dict[str, None] = {}
         self._dirty: dict[str, Held] = {}
         self._resting: dict[str, float] = {}
-        self._scheduled = False
+        self._scheduled = self._draining = False
 
     def submit(self, name: str, deliveries: Sequence[Delivery], done: Callable[[Exception | None], None]) -> None:
         """Store inputs and drive their session. `done` is called once they are durable."""
@@ -95,6 +95,11 @@ class Worker:
             if (until := held.session.next_timer) is not None and until <= now:
                 self.want(name)
 
+    def drain(self) -> int:
+        """Start nothing more, and let each session go once its calls have ended. Returns how many are open."""
+        self._draining = True
+        return len(self.attempts.open)
+
     def revive(self, agents: Collection[str]) -> None:
         """Try the sessions that wait for a capability, in case it is here."""
         stalled = self.store.stalled(agents)
@@ -124,9 +129,9 @@ class Worker:
                 for deliveries, _ in submitted:
                     for delivery in deliveries:
                         self.store.deliver(delivery)
-                for name in wanted:
+                for name in () if self._draining else wanted:
                     self._guard(name, self._take)
-                for name in list(self._dirty):
+                for name in () if self._draining else list(self._dirty):
                     self._guard(name, self._decide)
                 for name in list(self._dirty):
                     posted += self._commit(name)
@@ -220,7 +225,7 @@ class Worker:
         """Returns what it has sent to other sessions."""
         held = self.held[name]
         session, state = held.session, held.session.state
-        wake_at = session.wake_at
+        wake_at = 0.0 if self._draining else session.wake_at  # What follows is for its next owner to decide.
         release = not session.in_flight
         snapshot = None
         if session.fresh and (release or state.seq // SNAPSHOT_EVENTS != held.snapshot_at):

@@ -157,6 +157,9 @@ class Reading(ABC):
         sql = "SELECT name, agent, status FROM sessions WHERE id IN (SELECT session FROM inbox)"
         return [Row(*row) for row in self._query(sql)]
 
+    def agents_due(self, now: float) -> set[str]:
+        return {agent for (agent,) in self._query("SELECT DISTINCT agent FROM sessions WHERE wake_at <= ?", now)}
+
     def stalled(self, agents: Collection[str]) -> dict[str, int]:
         """These agents' sessions that wait for a capability, each with its last seq."""
         sql = f"SELECT name, stalled_at FROM sessions WHERE stalled_at IS NOT NULL AND agent {AMONG}"

@@ -1,0 +1,81 @@
+"""`worker`: keep timers, schedules, sensors and unfinished sessions going."""
+
+import asyncio
+import contextlib
+import os
+from typing import Annotated, Final
+
+from cyclopts import Parameter, validators
+
+from logos.cli.options import COMMON, Choice, Common
+from logos.cli.screen import Screen, styled
+from logos.cli.text import count, write_json
+from logos.config import loading, toml
+from logos.events.errors import LogosError
+from logos.events.event import root_of
+from logos.runtime.operations import Operations
+from logos.runtime.runtime import Runtime
+
+LOOK_SECONDS: Final = 0.25
+
+
+async def worker(
+    *,
+    config: Annotated[tuple[str, ...], Parameter(name=["--config", "-c"])] = (),
+    drain: Annotated[float, Parameter(validator=validators.Number(gte=0, lte=86400))] = 25,
+    common: Common = COMMON,
+) -> int:
+    """
+    Args:
+        config: An agent's TOML or Python file. Repeat it for more. By default logos.toml, if there is one here,
+            and the agent of any session that has work due.
+        drain: Seconds that open calls have to finish after SIGTERM or Ctrl-C. By default 25.
+    """
+    files = config or ([toml.DEFAULT_FILE] if os.path.exists(toml.DEFAULT_FILE) else [])
+    agents = [Choice(config=path).agent() for file in files for path in loading.each_agent(file)]
+    names, refused = [agent.name for agent in agents], dict[str, int]()
+    with Screen().capturing() as screen:
+        async with Runtime(common.log, agents) as rt:
+            if common.json:
+                write_json({"agents": names, "pid": os.getpid()})
+            whom = ", ".join(names if config else [*names, "any session that is due"])
+            screen.print(styled(f"Working for {whom}. Ctrl-C stops it."))
+            with contextlib.suppress(asyncio.CancelledError):  # A signal is how a worker is meant to end.
+                while True:
+                    for problem in () if config else await rt._do(lambda ops: take_up_strays(ops, refused)):
+                        screen.print(styled((problem, "yellow")))
+                    await asyncio.sleep(LOOK_SECONDS)
+            if busy := await rt._do(lambda ops: ops.engine.worker.drain()):
+                screen.print(styled(f"Giving {count(busy, 'open call')} up to {drain:g} s. It is safe not to wait."))
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(drain):
+                    while await rt._do(lambda ops: bool(ops.engine.worker.held)):
+                        await asyncio.sleep(0.01)
+        screen.print(styled("Stopped. Unfinished sessions carry on in any other worker."))
+    return 0
+
+
+async def take_up_strays(ops: Operations, refused: dict[str, int]) -> list[str]:
+    """Drive the due sessions of other agents, as `resume` would. Returns why some cannot be, once for each."""
+    engine, problems = ops.engine, []
+    store, now = engine.store, engine.clock()
+    for name, agent, _ in [*store.due(now, store.agents_due(now) - engine.served), *store.unread()]:
+        root = root_of(name)
+        if (
+            not agent
+            or agent in engine.served
+            or root in engine.worker.watched
+            or refused.get(root) == store.head(root)
+        ):
+            continue
+        try:
+            spec = ops.session(root).roster.spec
+            scripts = [p.recipe.script for p in spec.plugins if p.recipe.script and not p.recipe.module]
+            if scripts and not spec.origin:
+                raise LogosError(f"Its code is in {scripts[0]}. Run that, or give it to the worker with -c.")
+            await ops.attend(name, None)
+            await engine.submit(name, [])
+        except LogosError as error:
+            problems += [] if root in refused else [f"{root} is left as it is. {error}"]
+            refused[root] = store.head(root)
+    return problems
