@@ -49,7 +49,7 @@ def message(text: str, images: tuple[str, ...]) -> list[str | Image]:
 
 
 async def run(
-    prompt: Words,
+    prompt: Annotated[str | None, FREE_TEXT] = None,
     /,
     *,
     session: str | None = None,
@@ -60,11 +60,19 @@ async def run(
 ) -> int:
     """
     Args:
-        prompt: What the agent should do. With -, it is read from standard input.
+        prompt: What the agent should do, or a workflow's arguments as JSON. With -, it is read from standard input.
         session: A name for the session. The command is then safe to repeat: it resumes, or prints the answer again.
     """
     name = fresh_name() if session is None else inputs.name(session)
-    agent, vars, parts = choice.agent(), pairs(var, "--var") or None, message(prompt, image)
+    agent, vars = choice.agent(), pairs(var, "--var") or None
+    if agent._blueprint.settings.workflow:
+        if image:
+            raise UsageError(f"{agent.name} is a workflow, which takes arguments and no --image.")
+        parts: inputs.Prompt = text_or_stdin(prompt or "{}")
+    elif prompt is None:
+        raise UsageError('Say what the agent should do, as in `logos run "Tidy this folder."`.')
+    else:
+        parts = message(prompt, image)
     return await drive(common, name, lambda rt: rt.run(agent, parts, session=name, vars=vars), create=True)
 
 

@@ -31,7 +31,7 @@ Words = Annotated[str, FREE_TEXT]
 Session = Annotated[str, Parameter(help="The session's name.")]
 Config = Annotated[
     str | None,
-    Parameter(name=["--config", "-c"], help="Go on with the agent in this TOML file, in place of the session's own."),
+    Parameter(name=["--config", "-c"], help="Go on with the agent in this file, in place of the session's own."),
 ]
 OfSession = Annotated[str | None, Parameter(help="Take the agent that this session has.")]
 Vars = Annotated[
@@ -95,7 +95,7 @@ class Choice:
     """Which agent to run.
 
     Attributes:
-        config: The agent's TOML file. By default logos.toml, if there is one here.
+        config: A TOML file, or FILE.py[:NAME] for an Agent or a workflow. By default logos.toml, if there is one here.
         model: local, local:REPO_OR_FOLDER, PROVIDER:NAME or FILE.py[:NAME]. Repeat it for fallbacks.
         tools: A Python file, a module or a built-in, in place of the file's tools. Repeat it for more.
     """

@@ -84,20 +84,23 @@ def opening(roster: Roster, prompt: Prompt | Mapping[str, Any]) -> tuple[str, di
         if not roster.settings.route and Type.MESSAGE_RECEIVED not in roster.data.get("on", ()):
             raise UsageError(f"{roster.settings.name} has no model to answer a prompt. Use `emit`, or give it one.")
         return Type.MESSAGE_RECEIVED, {}, message(prompt)  # type: ignore[arg-type]
-    try:
-        args = value(
-            decode(prompt.encode())
-            if isinstance(prompt, str)
-            else dict(prompt)
-            if isinstance(prompt, Mapping)
-            else None,
-            "The arguments",
-        )
-    except ValueError:
-        args = None
+    args = value(arguments(flow.schema or {}, prompt), "The arguments")
     if misfit := roster.misfit(flow.schema or {}, args):
         raise UsageError(f"The workflow {flow.name} was given wrong arguments. {misfit}")
     return Type.FLOW_REQUESTED, {"name": flow.name}, {"args": args}
+
+
+def arguments(schema: dict[str, Any], prompt: Prompt | Mapping[str, Any]) -> Any:
+    """A dict, or its JSON. Plain text will do for a workflow that needs just one text."""
+    if not isinstance(prompt, str):
+        return prompt if isinstance(prompt, Mapping) else None
+    required = schema.get("required", [])
+    if len(required) == 1 and schema["properties"][required[0]].get("type") == "string" and prompt[:1] != "{":
+        return {required[0]: prompt}
+    try:
+        return decode(prompt.encode(errors="replace"))
+    except (ValueError, RecursionError):
+        return None
 
 
 def outside(session: str, type: str, content: Any, key: str | None) -> Delivery:
