@@ -16,7 +16,7 @@ from logos.events.spec import Manifest
 from logos.graph.triggers import selects
 from logos.kernel.roster import OUTPUT_CHECK, Roster
 from logos.kernel.state import OpenCall
-from logos.runtime import inputs
+from logos.runtime import inputs, tracing
 from logos.runtime.loading import Loader
 from logos.runtime.supply import Supply
 from logos.runtime.worker import Worker, load
@@ -77,6 +77,7 @@ class Engine:
         self._agents: set[str] = set()
         self.observers: dict[str, list[Observer]] = defaultdict(list)
         self.listeners: Sequence[Listener] = ()
+        self._spans = tracing.configured(store)
         self._tasks: set[asyncio.Task[Any]] = set()
         self._ticks = 0
         self._closed, self._news = False, True
@@ -231,7 +232,7 @@ class Engine:
         for ancestor in ancestors(name) if released else ():
             for observer in self.observers.get(ancestor, ()):
                 observer.woken.set()
-        for listener in self.listeners:
+        for listener in (*self.listeners, self._spans.committed) if self._spans else self.listeners:
             try:
                 listener(session, events)
             except Exception:
@@ -337,3 +338,5 @@ class Engine:
             self.site.book.sweep(self._open_receipts)
         finally:
             self.store.close()
+            if self._spans:
+                self._spans.close()
