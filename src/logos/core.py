@@ -95,7 +95,7 @@ class Session(Journal):
             case Type.SESSION_CREATED:
                 wanted = state.seq == 0
             case Type.CANCEL_REQUESTED:
-                busy = talk.turn or talk.unread or state.calls or state.children or self.flows.is_busy
+                busy = self.is_busy or talk.unreleased
                 wanted = bool(busy or self.flows.timers) and not (state.cancel or state.undo)
             case Type.UNDO_REQUESTED:
                 wanted = state.undo is None
@@ -173,6 +173,8 @@ class Session(Journal):
             sync.concede(self, call)
         elif "recorded" in data:
             self.recording.use(data["recorded"])
+        if call.kind == "tool" and isinstance(call.caller, str) and status == "ok":
+            data |= {"checked": True} if self.roster.checks_after(call.name) else {}
         super().finish(call, status, content, cause, **data)
 
     def confirm(self, of: int) -> bool | None:

@@ -25,6 +25,7 @@ class Conversation(Struct, omit_defaults=True):
     review: int = 0  # The gate's conclusion on that reply.
     pending: int = 0  # How many of the model's and its tools' calls are open.
     unreviewed: list[int] = []
+    unreleased: list[int] = []  # Results that an outside caller gets once their checks have passed them.
     steps: list[list[int]] = []  # The results of the last few steps.
     repeats: int = 0
     hidden: list[list[int]] = []
@@ -38,6 +39,8 @@ class Conversation(Struct, omit_defaults=True):
     def fold(self, event: Event) -> None:
         type, data = event.type, event.data
         if "caller" in data:
+            if "checked" in data:
+                self.unreleased.append(event.seq)
             return
         if type == Type.CALL_REQUESTED:
             if data["kind"] == "model":
@@ -70,7 +73,7 @@ class Conversation(Struct, omit_defaults=True):
             if data["of"] == self.reply:
                 self.review = self.last = event.seq
             else:
-                self.unreviewed.remove(data["of"])
+                (self.unreleased if data["of"] in self.unreleased else self.unreviewed).remove(data["of"])
         elif type in (Type.AGENT_SET, Type.SESSION_ERASED, Type.SESSION_FORKED):
             self.request = 0
             if type == Type.AGENT_SET:
@@ -79,13 +82,15 @@ class Conversation(Struct, omit_defaults=True):
             self.turn, self.unread = self.turn or self.unread, 0
         elif type in (Type.TURN_ENDED, Type.UNDO_FINISHED):
             self.turn = self.reply = self.review = self.repeats = 0
-            self.ended, self.steps = event.seq, []
+            self.ended, self.steps, self.unreleased = event.seq, [], []
             if type == Type.UNDO_FINISHED:
                 self.hidden.append([data["to"] + 1, data["through"]])
                 self.request, self.rewound = 0, event.seq
 
     def advance(self, log: Journal) -> None:
         state = log.state
+        for seq in () if state.cancel or state.undo else self.unreleased[:]:
+            gate.review(log, seq, log.roster.checks_after(log.read(seq).data["name"]))
         if self.pending or state.undo:
             return None
         if state.cancel:

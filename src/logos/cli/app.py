@@ -42,6 +42,7 @@ COMMANDS: Final = {
         "plugins:plugins": "List, add, remove, restart and check plugins.",
         "serve:serve": "Run agents behind an HTTP API, with a console for the browser.",
         "worker:worker": "Keep timers, schedules, sensors and unfinished sessions going.",
+        "mcp:mcp": "Serve tools and agents to an MCP host, through the log and the gate.",
         "doctor:doctor": "Check the configuration, keys, plugins, log and sessions.",
     },
 }

@@ -92,12 +92,12 @@ class Operations:
         said = inputs.delivery(name, kind, data, content, key)
         expected = content if once else None, None if vars is None else given
         session = load(self._store, name)
-        self._must_match(session, *expected)
+        self.must_match(session, *expected)
         self.engine.bound[name] = supply
         if not (once and session.talk.first):
             await self.engine.submit(name, [created, said._replace(key="opened") if once else said])
             if not session.state.seq and self._store.read(name, 1, 1)[0].data != created.input.data:
-                self._must_match(self.session(name), *expected)  # Someone else created it first.
+                self.must_match(self.session(name), *expected)  # Someone else created it first.
         elif session.status in MOVING or self._store.inbox(name):
             await self._retry(name, [])
         return name
@@ -109,7 +109,7 @@ class Operations:
                 self.engine.worker.want(row.name)
         await self.engine.submit(name, deliveries)
 
-    def _must_match(self, session: Session, opening: dict[str, Any] | None, vars: dict[str, Any] | None) -> None:
+    def must_match(self, session: Session, opening: dict[str, Any] | None, vars: dict[str, Any] | None) -> None:
         first = session.read(session.talk.first) if opening and session.talk.first else None
         if first and first.content != opening and not is_erased(first):
             problem = f"The session {session.name} began with another prompt."
@@ -196,34 +196,23 @@ class Operations:
         created = [] if self._store.exists(inputs.name(name)) else [inputs.creation(name, {})]
         if supply := await self._supply_if_any(name, None):
             args = supply.secrets.redact(args)
-        finished = await self._call(name, {"kind": "own", "name": what, **data}, args, key, created)
-        assert finished, "the core serves it without a wait"
+        key = os.urandom(8).hex() if key is None else key
+        caller = digest(key).hex()
+        data = {"kind": "own", "name": what, **data, "caller": caller}
+        await self.engine.submit(
+            name, [*created, inputs.delivery(name, Type.CALL_REQUESTED, data, {"args": args}, key)]
+        )
+        with self.observing(name, Observer(every_commit=True)) as observer:
+            while not (finished := self.last_of(name, caller)) or finished.type != Type.CALL_FINISHED:
+                await observer.wait()
         if finished.data["status"] != "ok":
             raise Conflict(finished.content["error"])
         return finished.content["value"]
 
-    async def call(self, agent: Blueprint, name: str, tool: str, args: Any, key: str | None) -> Event | None:
-        """Call one of an agent's tools through the gate, with no model. None while the call waits for a person."""
-        created = inputs.creation(name, {})
-        self.engine.bound[name] = supply = await self.engine.supply(agent)
-        args = supply.secrets.redact(inputs.value(args, "The arguments"))
-        return await self._call(name, {"kind": "tool", "name": tool}, args, key, [created])
-
-    async def _call(
-        self, name: str, data: dict[str, Any], args: Any, key: str | None, first: list[Delivery]
-    ) -> Event | None:
-        key = os.urandom(8).hex() if key is None else key
-        caller = digest(key).hex()
-        asked = inputs.delivery(name, Type.CALL_REQUESTED, data | {"caller": caller}, {"args": args}, key)
-        with self.observing(name, Observer(every_commit=True)) as observer:
-            await self.engine.submit(name, [*first, asked])
-            while True:
-                seq = self._store.latest(name, mark("caller", caller), LAST_SEQ)
-                if seq and (event := self._store.read(name, seq, seq)[0]).type == Type.CALL_FINISHED:
-                    return event
-                if seq and data["kind"] == "tool" and Tree(self._store, self.session(name)).holds_up(seq):
-                    return None
-                await observer.wait()
+    def last_of(self, name: str, caller: str) -> Event | None:
+        """The result of a call that came from outside, or else its request, once that is logged."""
+        seq = self._store.latest(name, mark("caller", caller), LAST_SEQ)
+        return self._store.read(name, seq, seq)[0] if seq else None
 
     async def resume(self, name: str, agent: Blueprint | None) -> str:
         status = self.session(name).status

@@ -25,14 +25,15 @@ class Tree:
                 if wait.kind not in BETWEEN_SESSIONS:
                     yield f"{path}w{wait.seq}", session, wait
 
-    def holds_up(self, call: int) -> bool:
-        """Whether one of the root's calls waits for a person, or has a child that does."""
-        child = f"{self.root.name}{KIN}{call}{KIN}"
-        return any(
-            wait.kind in (*ASSIGNED, "capability")
-            and (wait.of == call if owner is self.root else f"{owner.name}{KIN}".startswith(child))
-            for _, owner, wait in self.waits()
-        )
+    def holding_up(self, of: int) -> list[str]:
+        """The ids of the waits for a person that one of the root's calls or results has, itself or in its child."""
+        child = f"{self.root.name}{KIN}{of}{KIN}"
+        return [
+            id
+            for id, owner, wait in self.waits()
+            if wait.kind in (*ASSIGNED, "capability")
+            and (wait.of == of if owner is self.root else f"{owner.name}{KIN}".startswith(child))
+        ]
 
     @property
     def status(self) -> str:

@@ -59,6 +59,7 @@ class Worker:
         self.attempts = Attempts(site, clock, self._ended, owner.preview)
         self.held: dict[str, Held] = {}
         self.watched: set[str] = set()  # Roots driven from here and not yet at rest, whatever their agent.
+        self.kept: set[str] = set()  # Held even while they wait, so that only this site's processes make their calls.
         self.stalled: dict[str, int] = {}  # Where each stalled session stood when we last tried it.
         self._submitted: list[tuple[Sequence[Delivery], Callable[[Exception | None], None]]] = []
         self._wanted: dict[str, None] = {}
@@ -226,7 +227,7 @@ class Worker:
         held = self.held[name]
         session, state = held.session, held.session.state
         wake_at = 0.0 if self._draining else session.wake_at  # What follows is for its next owner to decide.
-        release = not session.in_flight
+        release = self._may_go(session)
         snapshot = None
         if session.fresh and (release or state.seq // SNAPSHOT_EVENTS != held.snapshot_at):
             snapshot, held.snapshot_at = session.snapshot(), state.seq // SNAPSHOT_EVENTS
@@ -240,6 +241,9 @@ class Worker:
             return []
         return [sent for delivery in session.outbox for sent in self._deliver(delivery)]
 
+    def _may_go(self, session: Session) -> bool:
+        return not (session.in_flight or (session.name in self.kept and session.state.waits))
+
     def _deliver(self, delivery: Delivery) -> list[Delivery]:
         input = delivery.input
         if input.type != Type.SESSION_CREATED and not self.store.exists(delivery.session):
@@ -252,7 +256,7 @@ class Worker:
         session, name, events = held.session, held.session.name, held.session.fresh
         session.committed()
         held.taken, held.settled = [], []
-        if released := not session.in_flight:
+        if released := self._may_go(session):
             del self.held[name]
             if session.wake_at is None and not session.awaits_others:
                 self.watched.discard(name)

@@ -1,0 +1,124 @@
+"""Calls to an agent's tools that no model of its own proposed. They pass the same gate, into the same log."""
+
+import asyncio
+import contextlib
+import os
+from typing import Any, Final, NamedTuple
+
+import msgspec
+
+from logos.config.blueprint import Blueprint
+from logos.events.event import Event, Type
+from logos.events.spec import ToolSpec
+from logos.runtime import inputs
+from logos.runtime.engine import Observer
+from logos.runtime.operations import Operations
+from logos.runtime.results import Wait
+from logos.runtime.tree import Tree
+from logos.store.writing import digest
+
+LOOK_SECONDS: Final = 0.25  # A child that another process drives commits without a word to us.
+
+
+class Ticket(NamedTuple):
+    """One call. `is_earlier` if it was made for a request that went away without its result."""
+
+    caller: str
+    likeness: bytes
+    is_earlier: bool = False
+
+
+class Outcome(NamedTuple):
+    """`content` is as a `call.finished` has it. Until then, `waits` are what a person has to close."""
+
+    content: dict[str, Any] | None = None
+    waits: list[Wait] = []
+    warning: str = ""
+
+
+def likeness(tool: str, args: Any) -> bytes:
+    return msgspec.json.encode([tool, args], order="sorted")
+
+
+class Direct:
+    """One session's calls. It runs on the engine's loop.
+
+    A caller that gave up waiting will ask again in the same words, so such a repeat joins the earlier call.
+    """
+
+    def __init__(self, ops: Operations, agent: Blueprint, session: str, vars: dict[str, Any]) -> None:
+        self._ops, self._agent, self._session, self._vars = ops, agent, inputs.new_name(session), vars
+        self._unclaimed: dict[str, bytes] = {}  # Likenesses, by their caller.
+
+    async def open(self) -> None:
+        """Start the plugins, and take up what an earlier process left open in the session."""
+        engine, name = self._ops.engine, self._session
+        engine.bound[name] = await engine.supply(self._agent)
+        engine.worker.kept.add(name)
+        if engine.store.head(name):
+            session = self._ops.session(name)
+            self._ops.must_match(session, None, self._vars)
+            for call in session.state.calls.values():
+                if isinstance(call.caller, str) and call.kind == "tool":
+                    self._unclaimed[call.caller] = likeness(call.name, session.args(call))
+            await engine.submit(name, [])
+
+    async def tools(self) -> list[ToolSpec]:
+        roster = (await self._ops.engine.supply(self._agent)).roster
+        return [roster.tools[offer.name] for offer in roster.request.tools]
+
+    async def ask(self, tool: str, args: Any, key: str | None) -> Ticket:
+        """Log a call. With the `key` of an earlier one, it is that call."""
+        supply, name = await self._ops.engine.supply(self._agent), self._session
+        content = supply.secrets.redact(inputs.value({"name": tool, "args": args}, "The arguments"))
+        tool = content.pop("name")
+        like = likeness(tool, content["args"])
+        for caller in [caller for caller, other in self._unclaimed.items() if other == like and key is None]:
+            del self._unclaimed[caller]
+            last, spec = self._ops.last_of(name, caller), supply.roster.tools.get(tool)
+            is_stale = last and last.type == Type.CALL_FINISHED and spec and spec.effect == "read"
+            if not is_stale or self._was_held_up(last):
+                return Ticket(caller, like, True)
+        key = os.urandom(8).hex() if key is None else key
+        data = {"kind": "tool", "name": tool, "caller": digest(key).hex()}
+        asked = inputs.delivery(name, Type.CALL_REQUESTED, data, content, key)
+        await self._ops.engine.submit(name, [inputs.creation(name, supply.secrets.redact(self._vars)), asked])
+        return Ticket(data["caller"], like)
+
+    def _was_held_up(self, finished: Event | None) -> bool:
+        """A read that nobody collected is made afresh, unless that would ask a person again."""
+        assert finished
+        return bool(self._ops.engine.store.read(self._session, finished.data["call"], finished.seq, {Type.WAIT_CLOSED}))
+
+    def abandon(self, ticket: Ticket) -> None:
+        self._unclaimed[ticket.caller] = ticket.likeness
+
+    async def outcome(self, ticket: Ticket, seconds: float) -> Outcome:
+        """How a call has ended, or else how it stands after so long."""
+        deadline = asyncio.get_running_loop().time() + seconds
+        with self._ops.observing(self._session, Observer(every_commit=True)) as observer:
+            while True:
+                last = self._ops.last_of(self._session, ticket.caller)
+                if last and last.type == Type.CALL_FINISHED and (found := self._released(last)):
+                    return found
+                if (left := deadline - asyncio.get_running_loop().time()) <= 0:
+                    return Outcome(waits=self._waits(last.seq) if last else [])
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(observer.wait(), min(left, LOOK_SECONDS))
+
+    def _released(self, finished: Event) -> Outcome | None:
+        if "checked" not in finished.data:
+            return Outcome(finished.content)
+        ends = {Type.GATE_REVIEWED, Type.TURN_ENDED, Type.UNDO_FINISHED}
+        for event in self._ops.engine.store.read(self._session, finished.seq, None, ends):
+            if event.data.get("of", finished.seq) == finished.seq:
+                action, why = event.data.get("action", "deny"), (event.content or {}).get("why", "")
+                if action == "deny":
+                    return Outcome({"error": f"The call ran, but its result is withheld. {why}".strip()})
+                return Outcome(finished.content, warning=f"Do not rely on this result. {why}" * (action == "revise"))
+        return None
+
+    def _waits(self, of: int) -> list[Wait]:
+        session = self._ops.session(self._session)
+        ids = Tree(self._ops.engine.store, session).holding_up(of)
+        return [wait for wait in self._ops.describe(session).waits if wait.id in ids]
