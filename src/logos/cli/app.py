@@ -33,12 +33,14 @@ COMMANDS: Final = {
     "Look": {
         "look:ls": "List sessions, newest first.",
         "look:show": "Show what happened in a session.",
+        "graph:graph": "Print a session's graph, as of any event.",
     },
     "Travel": {
+        "graph:promote": "Merge a fork's graph into its parent's, all or nothing.",
         "drive:undo": "Reverse a session's effects, newest first.",
     },
     "Connect": {
-        "drive:emit": "Append an event of your own to a session.",
+        "emit:emit": "Append an event of your own to a session, or a file of them.",
         "plugins:plugins": "List, add, remove, restart and check plugins.",
         "serve:serve": "Run agents behind an HTTP API, with a console for the browser.",
         "worker:worker": "Keep timers, schedules, sensors and unfinished sessions going.",

@@ -1,7 +1,7 @@
-"""`run`, `send`, `cancel`, `undo` and `emit`."""
+"""`run`, `send`, `cancel` and `undo`."""
 
 import os
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import Parameter
 
@@ -19,15 +19,13 @@ from logos.cli.options import (
     Vars,
     Words,
     pairs,
-    parse_json,
     person,
 )
-from logos.cli.prompts import decode, text_or_stdin
+from logos.cli.prompts import text_or_stdin
 from logos.cli.screen import Screen, output
 from logos.cli.text import write_json
 from logos.events.errors import UsageError
 from logos.events.messages import Image
-from logos.events.values import MAX_VALUE_BYTES
 from logos.runtime import inputs
 
 Images = Annotated[tuple[str, ...], Parameter(help="A picture to send with the text. Repeat it for more.")]
@@ -116,33 +114,3 @@ async def undo(
     else:
         output(*report.undone(result, dry_run=True))
     return 0
-
-
-async def emit(
-    session: Session,
-    type: str,
-    content: Annotated[str | None, FREE_TEXT] = None,
-    /,
-    *,
-    file: str | None = None,
-    key: Key = None,
-    common: Common = COMMON,
-) -> int:
-    """
-    Args:
-        type: The event's type, such as door.opened.
-        content: Its content, as JSON. With -, it is read from standard input.
-        file: A file that holds the JSON.
-    """
-    value: Any = None
-    if file is not None and content is not None:
-        raise UsageError("Give the event's content or --file, not both.")
-    if file is not None:
-        try:
-            with open(file, "rb") as source:
-                value = parse_json(decode(source.read(MAX_VALUE_BYTES + 1), file), file)
-        except OSError as error:
-            raise UsageError(f"{file} cannot be read: {error.strerror}. Correct the path.") from None
-    elif content is not None:
-        value = parse_json(text_or_stdin(content), "The event's content")
-    return await drive(common, session, lambda rt: rt.emit(session, type, value, key=key), create=True)

@@ -1,0 +1,172 @@
+"""`emit`: one event, or a file of them."""
+
+import asyncio
+import contextlib
+import gzip
+import itertools
+import os
+import shutil
+import sys
+import tempfile
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from hashlib import blake2b
+from typing import IO, Annotated, Any, Final, Literal, cast
+
+import msgspec
+from cyclopts import Parameter
+
+from logos.cli import report, signals
+from logos.cli.driver import drive, tell
+from logos.cli.options import COMMON, FREE_TEXT, Common, Config, Session, parse_json
+from logos.cli.prompts import text_or_stdin
+from logos.cli.rows import Rows
+from logos.cli.screen import Screen, styled
+from logos.cli.text import count
+from logos.config import toml
+from logos.config.blueprint import Blueprint
+from logos.events.errors import UsageError
+from logos.events.event import Event, Type, users_type
+from logos.runtime import inputs
+from logos.runtime.agent import Agent
+from logos.runtime.operations import Operations
+from logos.runtime.runtime import BATCH, Handle, Runtime
+
+FRAME_SECONDS: Final = 0.1
+FRAMES_A_LINE: Final = 50  # Where there is no terminal to redraw.
+
+
+async def emit(
+    session: Session,
+    type: str,
+    content: Annotated[str | None, FREE_TEXT] = None,
+    /,
+    *,
+    file: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
+    key: str | None = None,
+    encoding: str | None = None,
+    decimal: Literal[".", ","] | None = None,
+    config: Config = None,
+    common: Common = COMMON,
+) -> int:
+    """
+    Args:
+        type: The event's type, such as door.opened.
+        content: Its content, as JSON. With -, it is read from standard input.
+        file: CSV, JSON Lines or JSON, with an event in each row. Rows that the session has are left out.
+        key: A repeat with the same key adds nothing. With --file, it tells equal rows of different files apart.
+        encoding: The file's, such as cp1252. By default, it is worked out.
+        decimal: The decimal mark in a CSV file. By default, it is worked out.
+    """
+    inputs.name(session), users_type(type)
+    if file is not None and content is not None:
+        raise UsageError("Give the event's content or --file, not both.")
+    if file is None:
+        if encoding or decimal:
+            raise UsageError("--encoding and --decimal describe a file. Add --file, or leave them out.")
+        value = None if content is None else parse_json(text_or_stdin(content), "The event's content")
+
+        async def one(rt: Runtime) -> Handle:
+            await find_agent(rt, session)
+            return await rt.emit(session, type, value, key=key)
+
+        return await drive(common, session, one, config, create=True)
+    with contextlib.ExitStack() as stack:
+        try:
+            with signals.blocking():
+                rows = Rows(opened(file, stack), "standard input" if file == "-" else file, encoding, decimal)
+                total = sum(1 for _ in rows)  # So that a file with a mistake in it adds nothing.
+        except (OSError, EOFError, zlib.error) as error:
+            why = getattr(error, "strerror", None) or error
+            raise UsageError(f"{file} cannot be read: {why}. Correct the path, or mend the file.") from None
+        Screen().print(*(styled((note, "dim")) for note in rows.notes))
+        whole = itertools.islice(rows, total)
+        events = ((row, key) for row in whole) if key and rows.is_one_value else keyed(whole, f"{type} {key or ''}")
+        return await Feed(session, total).run(common, config, type, events)
+
+
+def opened(path: str, stack: contextlib.ExitStack) -> IO[bytes]:
+    file: IO[bytes] = sys.stdin.buffer if path == "-" else stack.enter_context(open(os.path.expanduser(path), "rb"))  # noqa: SIM115
+    if not file.seekable():
+        shutil.copyfileobj(file, copy := stack.enter_context(tempfile.TemporaryFile()))  # noqa: SIM115
+        file = copy
+    file.seek(0)
+    is_packed = file.read(2) == b"\x1f\x8b"
+    file.seek(0)
+    return cast(IO[bytes], gzip.GzipFile(fileobj=file, mode="rb")) if is_packed else file
+
+
+def keyed(rows: Iterable[Any], source: str) -> Iterator[tuple[Any, str]]:
+    """A row is known by its values and by how many equal rows came before it, wherever in the file it now stands."""
+    seen, prefix = Counter[int](), source.encode(errors="replace") + b"\0"
+    for row in rows:
+        plain = row
+        if isinstance(row, dict):  # A spreadsheet saves 21.0 as 21.
+            plain = {name: int(v) if type(v) is float and v.is_integer() else v for name, v in row.items()}
+        digest = int.from_bytes(blake2b(prefix + msgspec.json.encode(plain, order="sorted"), digest_size=15).digest())
+        seen[digest] += 1
+        yield row, f"row {digest:x} {seen[digest]}"
+
+
+async def find_agent(rt: Runtime, session: str) -> Blueprint | None:
+    """A session that has no agent gets the one in logos.toml, if that has anything to react with."""
+    if rt._default is None and os.path.exists(toml.DEFAULT_FILE):
+        row = await rt._do(lambda ops: ops.engine.store.row(session))
+        if not (row and row.agent):
+            blueprint = Agent.load()._blueprint
+            if (await rt._do(lambda ops: ops.engine.supply(blueprint, known=False))).roster.flows:
+                rt._default = blueprint
+    return rt._default
+
+
+class Feed:
+    """A file on its way into a session."""
+
+    def __init__(self, session: str, total: int) -> None:
+        self._session, self._total = session, total
+        self._read = self._added = 0
+        self._ended = Counter[str]()
+
+    async def run(self, common: Common, config: str | None, type: str, events: Iterator[tuple[Any, str]]) -> int:
+        with Screen().capturing() as screen:
+            rt = common.runtime(config, create=True)
+            rt._listeners.append(self._count)
+            async with rt:
+                agent, progress = await find_agent(rt, self._session), asyncio.create_task(self._show(screen))
+                try:
+                    while True:
+                        batch = list(itertools.islice(events, BATCH))
+                        await rt._do(lambda ops: self._store(ops, type, batch, agent))  # noqa: B023
+                        if len(batch) < BATCH:
+                            break
+                    result = await Handle(rt, self._session).result()
+                finally:
+                    progress.cancel()
+                    screen.clear()
+            screen.print(styled(self._tally()))
+            if self._added < self._total:
+                screen.print(styled(("If the rest are new events that only look the same, add --key NAME.", "dim")))
+            tell(common, screen, result)
+        return 1 if self._ended["failed"] else report.exit_status(result)
+
+    async def _store(self, ops: Operations, type: str, batch: list[tuple[Any, str]], agent: Blueprint | None) -> None:
+        new = [(row, key) for row, key in batch if not ops.engine.store.has_key(self._session, f"key:{key}")]
+        await ops.emit(self._session, type, new, agent)
+        self._read, self._added = self._read + len(batch), self._added + len(new)
+
+    def _count(self, _: object, events: Sequence[Event]) -> None:
+        self._ended.update(event.data["status"] for event in events if event.type == Type.FLOW_ENDED)
+
+    def _tally(self) -> str:
+        known, failed, ended = self._read - self._added, self._ended["failed"], self._ended.total()
+        facts = {f"{known:,} there already": known, count(ended, "reaction"): ended, f"{failed:,} failed": failed}
+        return " · ".join([f"{self._added:,} of {count(self._total, 'row')} added", *filter(facts.get, facts)])
+
+    async def _show(self, screen: Screen) -> None:
+        for frame in itertools.count(1):
+            await asyncio.sleep(FRAME_SECONDS)
+            if screen.is_live:
+                screen.show([styled((self._tally(), "dim"))])
+            elif frame % FRAMES_A_LINE == 0:
+                screen.print(styled(self._tally()))

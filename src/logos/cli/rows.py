@@ -1,0 +1,223 @@
+"""The rows of a file as people save it: CSV with a header, JSON Lines, or JSON."""
+
+import codecs
+import csv
+import functools
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import IO, Any, Final
+
+import msgspec
+
+from logos.events.errors import UsageError
+from logos.events.values import MAX_VALUE_BYTES
+
+SAMPLE_LINES: Final = 1000  # From which the delimiter, the header and the decimal mark are worked out.
+CHUNK_BYTES: Final = 2**20
+MARKS: Final = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+WORDS: Final = {"": None, "true": True, "false": False}
+LABEL: Final = "row"  # For the first column of a table from R, whose header leaves it out.
+GROUPED: Final = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # Thousands to some, and a fraction to others.
+
+
+def number(mark: str, gap: str) -> re.Pattern[str]:
+    """Without leading zeros or a plus, and not too long, since such digits are a code or a telephone number."""
+    whole = rf"(?:0|[1-9]\d{{0,14}}|[1-9]\d{{0,2}}(?:[{gap}\u00a0\u202f']\d{{3}}){{1,4}})"
+    return re.compile(rf"-?(?:{whole}(?:[{mark}]\d+(?:[eE][-+]?\d{{1,2}})?|[eE][-+]\d{{1,2}})?|[{mark}]\d+)", re.ASCII)
+
+
+NUMBERS: Final = {".": number(".", ","), ",": number(",", ". ")}
+
+
+class Rows:
+    """Can be read more than once. `notes` are the choices made on the way that a person may want to overrule."""
+
+    def __init__(self, file: IO[bytes], name: str, encoding: str | None = None, decimal: str | None = None) -> None:
+        self._file, self._name, self._decimal = file, name, decimal
+        self.notes: dict[str, None] = {}
+        self.is_one_value = False
+        self._is_cut = False  # The last line read has no end, so its writer may not have finished it.
+        self._encoding = encoding or self._find_encoding()
+
+    def _find_encoding(self) -> str:
+        start = self._file.read(4096)
+        if marked := next((name for mark, name in MARKS.items() if start.startswith(mark)), None):
+            return marked
+        if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            raise UsageError(f"{self._name} is a spreadsheet or an archive. Save it as CSV.")
+        decoder, chunk = codecs.getincrementaldecoder("utf-8")(), start
+        try:
+            while chunk and b"\0" not in start:
+                decoder.decode(chunk)
+                chunk = self._file.read(CHUNK_BYTES)
+        except UnicodeDecodeError:
+            pass
+        if not chunk:
+            return "utf-8-sig"
+        import charset_normalizer
+
+        matches = charset_normalizer.from_bytes(chunk)
+        names = [name for match in matches for name in match.could_be_from_charset]
+        if not names:
+            raise UsageError(f"{self._name} is not text. Save it as CSV or JSON Lines.")
+        found = "cp1252" if "cp1252" in names and b"\0" not in start else names[0]
+        self.notes[f"{self._name} is not UTF-8, and was read as {found}. To choose, add --encoding."] = None
+        return found
+
+    def _lines(self) -> Iterator[str]:
+        self._file.seek(0)
+        try:
+            text = io.TextIOWrapper(self._file, self._encoding)
+        except LookupError:
+            raise UsageError(f"There is no encoding named {self._encoding}. Use one like utf-8 or cp1252.") from None
+        try:
+            for line in iter(functools.partial(text.readline, MAX_VALUE_BYTES), ""):
+                if len(line) == MAX_VALUE_BYTES:
+                    raise UsageError(f"{self._name} has a line of over {MAX_VALUE_BYTES >> 20} MB. Use JSON Lines.")
+                self._is_cut = not line.endswith("\n")
+                yield line.removeprefix("\ufeff").removesuffix("\x1a")
+        except UnicodeError:
+            raise UsageError(f"{self._name} is not all {self._encoding}. Name its encoding with --encoding.") from None
+        finally:
+            if not self._file.closed:
+                text.detach()
+
+    def __iter__(self) -> Iterator[Any]:
+        sample = list(itertools.islice(self._lines(), SAMPLE_LINES))
+        filled, name = [line for line in sample if line.strip()], self._name.lower().removesuffix(".gz")
+        if not filled:
+            return iter(())
+        by_line = name.endswith((".jsonl", ".ndjson"))
+        looks_like_json = filled[0].lstrip()[0] in "{[" and not name.endswith((".csv", ".tsv"))
+        if by_line or name.endswith(".json") or looks_like_json:
+            by_line = by_line or (len(filled) > 1 and is_json(filled[0]))
+            return self._json_lines() if by_line else self._document()
+        return self._table(sample)
+
+    def _document(self) -> Iterator[Any]:
+        text = io.StringIO()
+        for line in self._lines():
+            text.write(line)
+            if text.tell() > MAX_VALUE_BYTES:
+                raise UsageError(f"{self._name} is one JSON value of over {MAX_VALUE_BYTES >> 20} MB. Use JSON Lines.")
+        try:
+            value = msgspec.json.decode(text.getvalue())
+        except (ValueError, RecursionError) as error:
+            raise UsageError(f"{self._name} is not JSON ({cause(error)}). Correct it.") from None
+        self.is_one_value = not isinstance(value, list)
+        return iter([value] if self.is_one_value else value)
+
+    def _json_lines(self) -> Iterator[Any]:
+        for at, line in enumerate(self._lines(), 1):
+            try:
+                if line.strip():
+                    yield msgspec.json.decode(line)
+            except (ValueError, RecursionError) as error:
+                self._refuse(at, f"is not JSON ({cause(error)})", self._is_cut and at > 1)
+
+    def _refuse(self, at: int, problem: str, is_unfinished: bool) -> None:
+        if not is_unfinished:
+            raise UsageError(f"Line {at} of {self._name} {problem}. Correct it, and repeat this.")
+        self.notes[f"Line {at} of {self._name} is unfinished, and was left for the next time."] = None
+
+    def _table(self, sample: list[str]) -> Iterator[dict[str, Any]]:
+        csv.field_size_limit(MAX_VALUE_BYTES)
+        delimiter = max(",;\t|", key=lambda each: evenness(records(sample, each)))
+        seen = records(sample, delimiter)
+        width = Counter(map(len, seen)).most_common(1)[0][0] if seen else 0
+        place = next((place for place, cells in enumerate(seen) if is_header(cells, width)), 0)
+        reader = csv.reader(self._lines(), delimiter=delimiter, skipinitialspace=True, strict=True)
+        rows = (cells for record in reader if any(cells := [cell.strip() for cell in record]))
+        try:
+            header = next(itertools.islice(rows, place, None), [])
+            if place:
+                self.notes[f"The header of {self._name} was taken from line {reader.line_num}."] = None
+            names, body = self._columns(header, seen[place + 1 :]), seen[place + 1 :]
+            mark = self._decimal or self._find_decimal(body, delimiter)
+            for cells in rows:
+                if any(cells[len(names) :]):
+                    self._refuse(reader.line_num, f"has {len(cells)} fields, and the header has {len(names)}", False)
+                elif len(cells) < len(names):
+                    problem = f"has {len(cells)} of the header's {len(names)} fields"
+                    self._refuse(reader.line_num, problem, self._is_cut)
+                elif cells != header:  # Files that were joined have it again.
+                    yield {name: typed(cell, mark) for name, cell in zip(names, cells, strict=False)}
+        except csv.Error as error:
+            self._refuse(reader.line_num, f"has a quote out of place ({error})", False)
+
+    def _columns(self, header: list[str], body: list[list[str]]) -> list[str]:
+        if any(NUMBERS["."].fullmatch(cell) for cell in header) and body and kinds(header) == kinds(body[0]):
+            raise UsageError(f"{self._name} has no header. Put the columns' names on its first line.")
+        while header and not header[-1] and not any(any(cells[len(header) - 1 :]) for cells in body):
+            header = header[:-1]
+        longer = [cells for cells in body if any(cells[len(header) :])]
+        if 2 * len(longer) > len(body) and len({cells[0] for cells in body}) == len(body):
+            self.notes[f"The first column of {self._name} has no name, and is called `{LABEL}`."] = None
+            header = [LABEL, *header]
+        names = [name or (f"column_{place + 1}" if place else LABEL) for place, name in enumerate(header)]
+        for name, times in Counter(names).most_common(1):
+            if times > 1:
+                raise UsageError(f"{self._name} has {times} columns named {name!r:.80}. Give each its own name.")
+        return names
+
+    def _find_decimal(self, body: list[list[str]], delimiter: str) -> str:
+        cells = [cell for row in body for cell in row]
+        fits = Counter(m for cell in cells for m, other in (".,", ",.") if is_only(cell, m, other))
+        doubtful = next((cell for cell in cells if GROUPED.fullmatch(cell) and "," in cell), None)
+        if doubtful and not fits and delimiter != ",":
+            raise UsageError(
+                f"{doubtful} in {self._name} may be thousands or a fraction. Add --decimal . or --decimal ,"
+            )
+        return "," if fits[","] > fits["."] else "."
+
+
+def is_only(cell: str, mark: str, other: str) -> bool:
+    """Whether this is a number with one decimal mark, and none with the other."""
+    return bool(NUMBERS[mark].fullmatch(cell)) and not NUMBERS[other].fullmatch(cell)
+
+
+def records(lines: list[str], delimiter: str) -> list[list[str]]:
+    stripped = (
+        [cell.strip() for cell in cells] for cells in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    )
+    return [cells for cells in stripped if any(cells)]
+
+
+def evenness(rows: list[list[str]]) -> tuple[int, int]:
+    """How many lines a delimiter cuts into the usual number of fields or one less, and that number."""
+    widths = Counter(len(cells) for cells in rows if len(cells) > 1)
+    width = widths.most_common(1)[0][0] if widths else 0
+    return widths[width] + min(1, widths[width - 1]), width
+
+
+def is_header(cells: list[str], width: int) -> bool:
+    """Titles, comments and Excel's `sep=;` come before it, and fill fewer fields."""
+    filled = sum(map(bool, cells)) + (not cells[0])
+    return 2 * filled > width and len(cells) >= width - 1 and not cells[0].startswith(("# ", "sep="))
+
+
+def kinds(cells: list[str]) -> list[bool]:
+    return [bool(NUMBERS["."].fullmatch(cell)) for cell in cells]
+
+
+def typed(cell: str, mark: str) -> Any:
+    """Cell by cell, so that a row means the same however the file grows."""
+    if not NUMBERS[mark].fullmatch(cell):
+        return WORDS.get(cell.lower(), cell)
+    plain = re.sub(rf"[^-+\deE{mark}]", "", cell).replace(",", ".")
+    return int(plain) if plain.lstrip("-").isdigit() else float(plain)
+
+
+def is_json(text: str) -> bool:
+    try:
+        msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def cause(error: Exception) -> str:
+    return str(error).removeprefix("JSON is malformed: ")
