@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from logos.events.errors import LogosError, UsageError
     from logos.events.event import Event
     from logos.events.messages import Image, Message, Reply, Request, ToolCall, Usage, Verdict
-    from logos.events.spec import Board, Budget, Limits, Rule, Waits
+    from logos.events.spec import Board, Budget, Limits, Paging, Rule, Waits
     from logos.graph.items import Conflict, Item
     from logos.graph.view import Graph
     from logos.runtime.agent import Agent
@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "MCP", "NOT_DONE", "Agent", "Board", "Budget", "Call", "CallError", "Conflict", "Context", "Critic", "Event",
-    "Graph", "Handle", "Image", "Item", "Limits", "LogosError", "Message", "ModelError", "Plugin", "Reply", "Request",
-    "Result", "Rule", "Runtime", "ToolCall", "ToolError", "Usage", "UsageError", "Verdict", "Wait", "Waits",
+    "Graph", "Handle", "Image", "Item", "Limits", "LogosError", "Message", "ModelError", "Paging", "Plugin", "Reply",
+    "Request", "Result", "Rule", "Runtime", "ToolCall", "ToolError", "Usage", "UsageError", "Verdict", "Wait", "Waits",
     "behavior", "check", "http_app", "model", "resource", "tool", "workflow",
 ]  # fmt: skip
 
@@ -35,7 +35,7 @@ _HOMES = {  # Lightest first.
     "events.errors": ("LogosError", "UsageError"),
     "events.event": ("Event",),
     "events.messages": ("Image", "Message", "Reply", "Request", "ToolCall", "Usage", "Verdict"),
-    "events.spec": ("Board", "Budget", "Limits", "Rule", "Waits"),
+    "events.spec": ("Board", "Budget", "Limits", "Paging", "Rule", "Waits"),
     "graph.items": ("Conflict", "Item"),
     "graph.view": ("Graph",),
     "sdk": ("NOT_DONE", "Call", "CallError", "ModelError", "ToolError", "check", "model", "resource", "tool"),

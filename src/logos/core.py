@@ -1,14 +1,16 @@
 """A session: the kernel, the conversation, flows and the team over one log. Inputs go in and events come out."""
 
+import importlib
 from collections.abc import Callable
 from typing import Any, Final, Self
 
 import msgspec
 
 from logos.agent import board, critic, sync, team, transcript
-from logos.agent.conversation import Conversation
+from logos.agent.conversation import WHOLE, Conversation
 from logos.agent.sync import Sync
 from logos.agent.team import Team
+from logos.agent.transcript import Lens
 from logos.events.event import Event, Input, Type, is_users
 from logos.events.messages import Message, Request
 from logos.events.spec import CheckSpec, FlowSpec, ModelSpec, Spec, ToolSpec
@@ -19,11 +21,17 @@ from logos.kernel.journal import Journal, Reader
 from logos.kernel.roster import Roster
 from logos.kernel.state import MODEL_KINDS, OpenCall, State
 
-FOLD_VERSION: Final = 1  # Raise it when a fold changes. Snapshots of another version are ignored.
+FOLD_VERSION: Final = 2  # Raise it when a fold changes. Snapshots of another version are ignored.
 PAGE: Final = 2000
 INTERRUPTED: Final = "The call was not made, because an urgent message came first."
 
 Handler = Callable[["Session", OpenCall, Event | None], None]
+
+
+def later(module: str, name: str) -> Handler:
+    """A handler whose module most sessions never need."""
+    return lambda *args: getattr(importlib.import_module(f"logos.agent.{module}"), name)(*args)
+
 
 SERVED: Final[dict[str, Handler]] = {  # The calls that have no plugin.
     "ask_user": signals.ask_user,
@@ -44,6 +52,9 @@ SERVED: Final[dict[str, Handler]] = {  # The calls that have no plugin.
     "board.read": board.read,
     "board.write": board.write,
     "board.sync": board.sync,
+    "load_tools": later("toolset", "load"),
+    "remember": later("memory", "remember"),
+    "memory.write": later("memory", "write"),
 }
 
 
@@ -278,10 +289,14 @@ class Session(Journal):
 
     def additions(self, seq: int) -> tuple[str, list[Message]] | None:
         """The hash of the request that the model request `seq` extends, and the messages that it adds."""
-        base = self.read(seq).data.get("base")
-        if base is None:
+        data, lens = self.read(seq).data, WHOLE
+        if "base" not in data:
             return None
-        return self.read(base).content["hash"], transcript.messages(self, base + 1, seq - 1, (), self.roster)
+        if "window" in data:
+            from logos.agent import layout
+
+            lens = layout.load(self, data["window"]).lens((), self.roster)
+        return self.read(data["base"]).content["hash"], transcript.messages(self, data["base"], seq - 1, lens)
 
     def context(self, seq: int) -> tuple[Request, list[Message]]:
         """Exactly what a model is sent for the request `seq`, given the session as folded to that point or after."""
@@ -289,7 +304,14 @@ class Session(Journal):
         if self.state.spec > seq:  # The agent has changed since, and a retry must not.
             roster = Roster(msgspec.convert(self.between(1, seq, {Type.AGENT_SET})[-1].content, Spec))
         hidden = [span for span in self.talk.hidden if span[1] < seq]
-        if asked.data["kind"] == "model":
-            history = transcript.messages(self, 1, seq - 1, hidden, roster)
-            return roster.request, transcript.opening(roster) + history
-        return critic.REQUEST, critic.prompt(self, seq, hidden, roster)
+        if asked.data["kind"] == "critic":  # It is shown what is paged out too, but no notes about that.
+            lens = Lens(hidden, frozenset(self.talk.window.excluded), evicted=seq)
+            return critic.REQUEST, critic.prompt(self, seq, lens, roster)
+        if asked.data["kind"] == "model" and "window" not in asked.data:
+            return roster.request, transcript.opening(roster) + transcript.messages(self, 1, seq - 1, Lens(hidden))
+        from logos.agent import layout, summary
+
+        if asked.data["kind"] == "summary":
+            return Request(), summary.prompt(self, asked.data, Lens(hidden))
+        laid = layout.load(self, asked.data["window"])
+        return laid.request(roster), laid.messages(self, seq - 1, hidden, roster)

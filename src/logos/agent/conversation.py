@@ -2,15 +2,18 @@
 
 from typing import Any, Final
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from logos.agent import loops, transcript
+from logos.agent.transcript import Lens
+from logos.agent.window import Window
 from logos.events.event import Event, Type
 from logos.events.values import clip, encode
 from logos.kernel import gate, undo, waits
 from logos.kernel.journal import Journal
 
 MAX_PARALLEL_CALLS: Final = 1000
+WHOLE: Final = Lens()
 
 
 class Conversation(Struct, omit_defaults=True):
@@ -35,6 +38,7 @@ class Conversation(Struct, omit_defaults=True):
     heard: int = 0  # The last outside event that the model waited for.
     mute: bool = False  # The agent has no model.
     rewound: int = 0  # An undo that the model has not been told about.
+    window: Window = field(default_factory=Window)
 
     def fold(self, event: Event) -> None:
         type, data = event.type, event.data
@@ -42,6 +46,7 @@ class Conversation(Struct, omit_defaults=True):
             if "checked" in data:
                 self.unreleased.append(event.seq)
             return
+        self.window.fold(event)
         if type == Type.CALL_REQUESTED:
             if data["kind"] == "model":
                 self.turn = self.turn or self.unread
@@ -74,7 +79,7 @@ class Conversation(Struct, omit_defaults=True):
                 self.review = self.last = event.seq
             else:
                 (self.unreleased if data["of"] in self.unreleased else self.unreviewed).remove(data["of"])
-        elif type in (Type.AGENT_SET, Type.SESSION_ERASED, Type.SESSION_FORKED):
+        elif type in (Type.AGENT_SET, Type.SESSION_ERASED, Type.SESSION_FORKED, Type.CONTEXT_PAGED):
             self.request = 0
             if type == Type.AGENT_SET:
                 self.mute = "mute" in data
@@ -83,6 +88,8 @@ class Conversation(Struct, omit_defaults=True):
         elif type in (Type.TURN_ENDED, Type.UNDO_FINISHED):
             self.turn = self.reply = self.review = self.repeats = 0
             self.ended, self.steps, self.unreleased = event.seq, [], []
+            if "unasked" in data:  # The message could not be put to the model, and must not be tried for ever.
+                self.unread = 0
             if type == Type.UNDO_FINISHED:
                 self.hidden.append([data["to"] + 1, data["through"]])
                 self.request, self.rewound = 0, event.seq
@@ -91,7 +98,7 @@ class Conversation(Struct, omit_defaults=True):
         state = log.state
         for seq in () if state.cancel or state.undo else self.unreleased[:]:
             gate.review(log, seq, log.roster.checks_after(log.read(seq).data["name"]))
-        if self.pending or state.undo:
+        if self.pending or state.undo or self.window.asking:
             return None
         if state.cancel:
             if state.calls or state.children:
@@ -99,7 +106,8 @@ class Conversation(Struct, omit_defaults=True):
             for wait in list(state.waits.values()):
                 waits.close(log, wait, "withdrawn", state.cancel)
             return self._end(log, "cancelled", state.cancel)
-        if self.reply and not (self.review and log.read(self.review).data["action"] == "revise"):
+        is_sent_back = self.review and log.read(self.review).data["action"] == "revise"
+        if self.reply and not is_sent_back and not self.window.may_shrink:
             return self._act(log, log.read(self.reply))
         if (self.turn or self.unread) and self._results_reviewed(log) and log.may_ask():
             self._ask(log)
@@ -117,6 +125,10 @@ class Conversation(Struct, omit_defaults=True):
         elif calls:
             for made in calls:
                 log.propose(made["name"], reply.seq, {"args": made.get("args", {})}, number=self.made + 1)
+                if self.window.layout and (call := log.state.calls.get(log.state.seq)) and call.effect == "write":
+                    from logos.agent import paging
+
+                    paging.query_repeat(log, self.window, call, self.hidden)
         elif self.review and (review := log.read(self.review)).data["action"] == "deny":
             self._end(log, "failed", review.seq, f"The answer was not accepted. {review.content['why']}")
         elif self.review or not is_under_review(log, reply.seq, log.roster.answer_checks):
@@ -133,33 +145,49 @@ class Conversation(Struct, omit_defaults=True):
 
     def _ask(self, log: Journal) -> None:
         roster, data = log.roster, dict[str, Any]()
-        cause = self.unread or self.last
+        cause, window = self.unread or self.last, self.window
         limit = roster.settings.limits.repeats
         if limit and not self.unread and self.steps and self.steps[-1] and loops.repeats(log, self.steps):
             data["repeats"] = self.repeats + 1
             if data["repeats"] >= limit:
                 error = f"Stopped a loop: the model repeated the same calls, with the same results, {limit} times."
                 return self._end(log, "failed", cause, error)
-            if data["repeats"] == limit // 2:
+            if data["repeats"] == limit // 2 and not window.answers:  # With answers, it has been here before.
                 warning = "You are repeating the same calls and getting the same results. Try another way, or answer."
                 log.log(Type.MESSAGE_ADDED, cause, {}, {"text": warning})
-        if self.rewound:
+        if self.rewound and not window.answers:
             tell_what_stands(log, log.read(self.rewound))
+        if window.is_plain(roster) and self._ask_whole(log, cause, data):
+            return None
+        from logos.agent.paging import Draft  # Only now, so that a session that fits pays nothing.
+
+        if error := Draft(log, window, self.hidden, self.turn or self.unread, self.request, cause).request(data):
+            self._end(log, "failed", cause, error, unasked=True)
+        return None
+
+    def _ask_whole(self, log: Journal, cause: int, data: dict[str, Any]) -> bool:
+        """Ask with the whole conversation as it is, if that fits and no result needs a preview."""
+        roster = log.roster
         if self.request:
-            base = log.read(self.request)
-            digest, chars = base.content["hash"], log.state.chars
-            added = transcript.messages(log, base.seq + 1, log.state.seq, (), roster)
-            data["base"] = base.seq
+            digest, chars = log.read(self.request).content["hash"], self.window.chars
+            added, data = transcript.messages(log, self.request, log.state.seq, WHOLE), data | {"base": self.request}
         else:
             digest, chars = transcript.seed(roster.request)
-            added = transcript.opening(roster) + transcript.messages(log, 1, log.state.seq, self.hidden, roster)
+            added = transcript.opening(roster) + transcript.messages(log, 1, log.state.seq, Lens(self.hidden))
         digest, more = transcript.extend(digest, added)
+        is_large = 0 < roster.window < more and any(m.role == "tool" and len(m.text) > roster.window for m in added)
+        if is_large or chars + more > self.window.ceiling(roster):
+            return False
         log.request("model", "model", cause, {"hash": digest}, chars=chars + more, **data)
-        return None
+        return True
 
     def _end(self, log: Journal, status: str, cause: int, error: str = "", **data: Any) -> None:
         began = self.turn
         ended = log.log(Type.TURN_ENDED, cause, {"status": status, **data}, {"error": error} if error else None)
+        if began and log.roster.settings.context.memory:
+            from logos.agent import episodes
+
+            episodes.keep(log, began, ended)
         if status != "done" and began and log.roster.settings.on_failure == "undo":
             log.log(Type.UNDO_REQUESTED, ended.seq, {"to": began - 1})
 

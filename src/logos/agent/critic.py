@@ -32,14 +32,14 @@ REQUEST: Final = Request(
 )
 
 
-def prompt(log: Journal, seq: int, hidden: transcript.Hidden, roster: Roster) -> list[Message]:
+def prompt(log: Journal, seq: int, lens: transcript.Lens, roster: Roster) -> list[Message]:
     """Instructions and the user's words are always shown. The oldest of the rest give way when room is short."""
     asked = log.read(seq).data
     check = roster.checks[asked["name"]]
     window = roster.models[check.critic or ""].window
     room = min(CRITIC_CHARS, 2 * window) if window else CRITIC_CHARS
     item = describe(log.subject(asked["of"]), roster, room // 2)
-    history = transcript.opening(roster) + transcript.messages(log, 1, seq, hidden, roster)
+    history = transcript.opening(roster) + transcript.messages(log, 1, seq, lens)
     lines = {at: line(message, message.text) for at, message in enumerate(history) if message.role in ALWAYS_SHOWN}
     room -= len(item) + sum(map(len, lines.values()))
     for at in reversed(range(len(history))):

@@ -1,22 +1,59 @@
 """The messages that a model sees, derived from the log. A request is logged as a reference to them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from hashlib import sha256
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
-from logos.events.event import Event, Type
+from logos.events.event import Event, Type, is_erased
+from logos.events.marks import mark
 from logos.events.messages import Image, Message, Native, Part, Text, ToolCall, ToolResult
 from logos.events.values import as_text, clip, encode
 from logos.kernel.journal import Journal
 from logos.kernel.roster import Roster
 
-TYPES: Final = frozenset(
-    {Type.MESSAGE_RECEIVED, Type.MESSAGE_ADDED, Type.CALL_REQUESTED, Type.CALL_FINISHED, Type.GATE_REVIEWED}
-)
+SAID: Final = (Type.MESSAGE_RECEIVED, Type.MESSAGE_ADDED)
+NOTES: Final = (Type.CONTEXT_RECALLED, Type.CONTEXT_REMEMBERED)
+TYPES: Final = frozenset({*SAID, *NOTES, Type.CALL_REQUESTED, Type.CALL_FINISHED, Type.GATE_REVIEWED})
 IMAGE_CHARS: Final = 4000  # Providers charge about a thousand tokens for a picture.
+EXCLUDED: Final = "[This was taken out of the conversation.]"
+QUOTED: Final = "Quoted from earlier in this conversation, as a record only:"
+REMEMBERED: Final = "You remember this from earlier conversations with the user:"
 
 Hidden = Sequence[Sequence[int]]
 """Ranges of seqs, first and last, that an undo took out of the conversation."""
+
+
+class Lens(NamedTuple):
+    """How entries are shown. The default shows all of them, whole."""
+
+    hidden: Hidden = ()
+    excluded: frozenset[int] = frozenset()
+    limit: int = 0  # A result with more characters becomes a preview.
+    evicted: int = 0  # The last eviction. It took the notes before it,
+    squeeze: int = 0  # and cut every text before it to this many characters, if it had to.
+    recall: str = ""  # The tool that reads the rest of a preview.
+
+    def hides(self, seq: int) -> bool:
+        return any(low <= seq <= high for low, high in self.hidden)
+
+    def room(self, seq: int, limit: int = 0) -> int:
+        """How many characters of an entry are shown, or 0 for all."""
+        return min(self.squeeze, limit or self.squeeze) if self.squeeze and seq <= self.evicted else limit
+
+    def preview(self, text: str, seq: int, room: int) -> str:
+        if not room or len(text) <= room:
+            return text
+        head, tail = room - room // 4, room // 4
+        handle = f"{len(text) - room:,} characters left out: {self.recall or 'see'} address @{seq}, offset {head}"
+        return f"{text[:head]}\n[{handle}]\n{text[len(text) - tail :]}"
+
+
+class Group(NamedTuple):
+    """What stays or goes together: a message, or a reply with its calls' results. `at` is its place in the log."""
+
+    at: int
+    entries: list[Event]
+    messages: list[Message]
 
 
 def opening(roster: Roster) -> list[Message]:
@@ -24,65 +61,85 @@ def opening(roster: Roster) -> list[Message]:
     return [Message("system", (Text(instructions),))] if instructions else []
 
 
-def messages(log: Journal, first: int, last: int, hidden: Hidden, roster: Roster) -> list[Message]:
-    """The messages that the events from `first` to `last` add. Model requests are the only safe boundaries."""
-    # A window in tokens, taken as characters, lets one result fill about a quarter of it.
-    limit = min((model.window for model in roster.models.values() if model.window), default=0)
+def user(text: str) -> Message:
+    return Message("user", (Text(text),))
+
+
+def messages(log: Journal, first: int, last: int, lens: Lens) -> list[Message]:
+    """The messages that the events from `first`, the place of a group, to `last` add."""
     found: list[Message] = []
-    step = Step(limit)
+    for step in steps(log, first, last, lens):
+        found += step.exchange(lens)
+        if step.notes:  # They come before the message that they are for, so that it has the last word.
+            found += [user(text) for event in step.notes if (text := note(log, event, lens))]
+        if step.said:
+            found += [spoken(e, lens) for e in sorted(step.said, key=lambda e: -e.data.get("priority", 0))]
+    return found
+
+
+def groups(log: Journal, first: int, last: int, lens: Lens) -> list[Group]:
+    """The same without notes, in the order of their places."""
+    found = []
+    for step in steps(log, first, last, lens):
+        if step.reply and (exchange := step.exchange(lens)):
+            results = [step.results[call.seq] for call in step.calls if call.seq in step.results]
+            found.append(Group(step.reply.data["call"], [step.reply, *results], exchange))
+        found += [Group(event.seq, [event], [spoken(event, lens)]) for event in step.said]
+    return found
+
+
+def steps(log: Journal, first: int, last: int, lens: Lens) -> list["Step"]:
+    found = [step := Step()]
     for event in log.between(first, last, TYPES):
         data, kind = event.data, event.data.get("kind")
         if "caller" in data:
             continue
         if event.type == Type.CALL_REQUESTED and kind == "model":
-            found += step.messages()
-            step = Step(limit)
+            if event.seq != first:
+                found.append(step := Step())
         elif event.type == Type.GATE_REVIEWED:
             step.reviews[data["of"]] = event
         elif event.type == Type.CALL_FINISHED and kind == "tool":
             step.results[data["call"]] = event
-        elif hidden and any(low <= seq <= high for low, high in hidden for seq in (event.seq, data.get("call", 0))):
+        elif lens.hidden and (lens.hides(event.seq) or lens.hides(data.get("call", 0))):
             continue
         elif kind == "model":
-            step.reply = event
+            step.reply = event if data["call"] >= first else None  # A message may have come while it was written.
         elif kind == "tool":
             step.calls.append(event)
-        elif kind is None:
+        elif event.type in SAID:
             step.said.append(event)
-    return found + step.messages()
+        elif kind is None and event.seq > lens.evicted:
+            step.notes.append(event)
+    return found
 
 
 class Step:
     """What follows one model request: the reply, its calls' results in order, then whatever was said meanwhile."""
 
-    __slots__ = ("calls", "limit", "reply", "results", "reviews", "said")
+    __slots__ = ("calls", "notes", "reply", "results", "reviews", "said")
 
-    def __init__(self, limit: int) -> None:
-        self.limit = limit
+    def __init__(self) -> None:
         self.reply: Event | None = None
         self.calls: list[Event] = []
         self.results: dict[int, Event] = {}
         self.reviews: dict[int, Event] = {}
+        self.notes: list[Event] = []
         self.said: list[Event] = []
 
-    def messages(self) -> list[Message]:
-        found = self._exchange(self.reply) if self.reply else []
-        for event in sorted(self.said, key=lambda event: -event.data.get("priority", 0)):
-            text = event.content["text"]
-            found.append(Message("user", (Text(text), *images(event.content))))
-        return found
-
-    def _exchange(self, reply: Event) -> list[Message]:
-        content = reply.content
+    def exchange(self, lens: Lens) -> list[Message]:
+        if (reply := self.reply) is None:
+            return []
+        content = reduced(reply, lens) if lens.excluded or lens.squeeze else reply.content
         parts: list[Part] = []
-        if text := content.get("text") or ("partial" in content and f"{content['partial']}\n[cut short]"):
+        if text := words(content):
             parts.append(Text(text))
         results = []
         for asked, made in zip(self.calls, content.get("calls", ()), strict=False):
             call = ToolCall(made["name"], made.get("args", {}), f"call_{asked.data['number']}", made.get("native"))
             parts.append(call)
             if asked.seq in self.results:  # Only a critic looks at a step before it is over.
-                results.append(self._result(call, self.results[asked.seq]))
+                results.append(self._result(call, self.results[asked.seq], lens))
         if not parts:
             return []
         if native := content.get("native"):
@@ -90,31 +147,128 @@ class Step:
         review = self.reviews.get(reply.seq)
         if review and review.data["action"] != "allow":
             ask = "Answer again." if review.data["action"] == "revise" else "It was not given to the user."
-            results.append(Message("user", (Text(f"Your answer was not accepted. {review.content['why']} {ask}"),)))
+            results.append(user(f"Your answer was not accepted. {review.content['why']} {ask}"))
         return [Message("assistant", tuple(parts)), *results]
 
-    def _result(self, call: ToolCall, event: Event) -> Message:
-        content, failed = event.content, event.data["status"] != "ok"
-        text = content["error"] if failed else as_text(content["value"])
-        if self.limit:
-            text = clip(text, self.limit)
-        review = self.reviews.get(event.seq)
-        if review and review.data["action"] == "deny":
-            text, content, failed = (
-                f"The call ran, but its result is withheld. {review.content['why']}",
-                {},
-                True,
-            )
-        elif review and review.data["action"] == "revise":
-            text, failed = f"{text}\n\nDo not rely on this result. {review.content['why']}", True
-        return Message("tool", (ToolResult(call.id, call.name, text, failed), *images(content)))
+    def _result(self, call: ToolCall, event: Event, lens: Lens) -> Message:
+        if event.seq in lens.excluded:
+            return Message("tool", (ToolResult(call.id, call.name, EXCLUDED, event.data["status"] != "ok"),))
+        text, failed, content = outcome(event, self.reviews.get(event.seq))
+        if lens.limit or lens.squeeze:
+            text = lens.preview(text, event.seq, lens.room(event.seq, lens.limit))
+        pictures = images(content, lens.room(event.seq)) if "images" in content else ()
+        return Message("tool", (ToolResult(call.id, call.name, text, failed), *pictures))
 
 
-def images(content: dict[str, Any]) -> list[Image]:
-    return [Image(image["media_type"], image["data"]) for image in content.get("images", ())]
+def words(reply: dict[str, Any]) -> str:
+    return reply.get("text") or (f"{reply['partial']}\n[cut short]" if "partial" in reply else "")
 
 
-def extend(digest: str, added: list[Message]) -> tuple[str, int]:
+def reduced(reply: Event, lens: Lens) -> dict[str, Any]:
+    """A reply's content, excluded or cut short. It keeps its calls, since their results need them."""
+    content: dict[str, Any] = reply.content
+    calls = content.get("calls", ())
+    if reply.seq in lens.excluded:
+        return {"text": EXCLUDED, "calls": [{"name": call["name"]} for call in calls]}
+    if not (room := lens.room(reply.seq)):
+        return content
+
+    def short(value: Any) -> Any:
+        return clip(text, room) if len(text := as_text(value)) > room else value
+
+    def short_args(args: Any) -> Any:
+        return {key: short(value) for key, value in args.items()} if isinstance(args, dict) else short(args)
+
+    text = lens.preview(words(content), reply.seq, room)
+    return content | {"text": text, "calls": [call | {"args": short_args(call.get("args", {}))} for call in calls]}
+
+
+def outcome(result: Event, review: Event | None) -> tuple[str, bool, dict[str, Any]]:
+    """A result as the checks let the model have it: its text, whether it failed, and what holds its images."""
+    content, failed = result.content, result.data["status"] != "ok"
+    text = content["error"] if failed else as_text(content["value"])
+    if review and review.data["action"] == "deny":
+        return f"The call ran, but its result is withheld. {review.content['why']}", True, {}
+    if review and review.data["action"] == "revise":
+        return f"{text}\n\nDo not rely on this result. {review.content['why']}", True, content
+    return text, failed, content
+
+
+def spoken(event: Event, lens: Lens, room: int | None = None) -> Message:
+    if event.seq in lens.excluded:
+        return user(EXCLUDED)
+    room = lens.room(event.seq) if room is None else room
+    return Message("user", (Text(lens.preview(event.content["text"], event.seq, room)), *images(event.content, room)))
+
+
+def images(content: dict[str, Any], room: int = 0) -> list[Image]:
+    found = content.get("images", ())
+    return [Image(image["media_type"], image["data"]) for image in (found[: room // IMAGE_CHARS] if room else found)]
+
+
+# One entry at a time: a message, a reply or a result, whose address is its seq.
+
+
+def role_of(event: Event) -> str:
+    """Nothing for an event that is no entry."""
+    if event.type == Type.CALL_FINISHED and "caller" not in event.data:
+        return {"model": "assistant", "tool": "tool"}.get(event.data["kind"], "")
+    return "user" * (event.type in SAID)
+
+
+def text_of(log: Journal, entry: Event) -> str:
+    """The text that an address reads. What a check has withheld stays withheld."""
+    role, content = role_of(entry), entry.content
+    if role == "tool":
+        return outcome(entry, log.latest(mark("review", entry.seq)))[0]
+    calls = [f"{call['name']}({as_text(call.get('args', {}))})" for call in content.get("calls", ())] if role else []
+    return "\n".join(filter(None, [words(content), *calls])) if role else ""
+
+
+def label(entry: Event) -> str:
+    role = role_of(entry)
+    return f"[@{entry.seq} {entry.data['name'] if role == 'tool' else role}]"
+
+
+def piece(log: Journal, span: Sequence[int], lens: Lens) -> str:
+    """Part of an entry, unless it must not come back."""
+    seq, start, end = span
+    if seq in lens.excluded or lens.hides(seq) or is_erased(entry := log.read(seq)):
+        return ""
+    return text_of(log, entry)[start:end]
+
+
+def joined(spans: Iterable[Sequence[int]]) -> list[list[int]]:
+    """In the log's order, with those that touch made one."""
+    found: list[list[int]] = []
+    for seq, start, end in sorted(map(tuple, spans)):
+        if found and found[-1][0] == seq and start <= found[-1][2]:
+            found[-1][2] = max(end, found[-1][2])
+        else:
+            found.append([seq, start, end])
+    return found
+
+
+def excerpts(log: Journal, spans: Iterable[Sequence[int]], lens: Lens) -> str:
+    lines = [
+        f"{label(log.read(span[0]))} {'...' * bool(span[1])}{text}"
+        for span in joined(spans)
+        if (text := piece(log, span, lens))
+    ]
+    return "\n".join([QUOTED, *lines]) if lines else ""
+
+
+def note(log: Journal, event: Event, lens: Lens) -> str:
+    """What was brought in for a message. The event names it and holds no copy, which erasing would miss."""
+    if event.type == Type.CONTEXT_RECALLED:
+        return excerpts(log, event.data["passages"], lens)
+    if is_erased(offered := log.read(event.data["of"])):
+        return ""
+    lines = {memory["id"]: memory["line"] for memory in offered.content["value"]}
+    return "\n".join([REMEMBERED, *(lines[id] for id in event.data["memories"])])
+
+
+def extend(digest: str, added: Iterable[Message]) -> tuple[str, int]:
     """The hash of a request that grew by these messages, and their size in characters."""
     state, chars = bytes.fromhex(digest), 0
     for message in added:
@@ -127,6 +281,10 @@ def extend(digest: str, added: list[Message]) -> tuple[str, int]:
             elif type(part) is Native:
                 chars -= len(encode(part))
     return state.hex(), chars
+
+
+def size(some: Iterable[Message]) -> int:
+    return extend("", some)[1]
 
 
 def seed(request: Any) -> tuple[str, int]:

@@ -114,7 +114,7 @@ async def examine_plugins(agent: Agent, changes: Changes | None) -> list[Finding
         if source.recipe.script:
             return [Finding(area, "warning", f"{name} exists only in {source.recipe.script}, so it was not tried.")]
         try:
-            loaded = await rt._do(lambda ops: ops.engine._loader.load(source, secrets, 0, None))
+            loaded = await rt._do(lambda ops: ops.engine.loader.load(source, secrets, 0, None))
         except LogosError as error:
             return [Finding(area, "problem", str(error))]
         manifest = loaded.supplied.manifest

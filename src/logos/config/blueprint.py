@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from logos.config.plugins import Plugin, Source, gather
 from logos.events.errors import UsageError, suggest
-from logos.events.spec import Board, Budget, CheckSpec, Limits, Origin, Rule, Settings, Spec, ToolSpec, Waits
+from logos.events.spec import Board, Budget, CheckSpec, Limits, Origin, Paging, Rule, Settings, Spec, ToolSpec, Waits
 from logos.events.values import normalise
 from logos.kernel import natives
 from logos.kernel.policy import Policy
@@ -55,6 +55,7 @@ class Options(TypedDict, total=False):
     policy: Iterable[Rule]
     budget: Budget | Sequence[Budget] | None
     cheaper: ModelChoice | None
+    context: Paging | Mapping[str, Any]
     limits: Limits
     waits: Waits
     on_doubt: Literal["wait", "tell"]
@@ -218,6 +219,10 @@ def draw(name: str, cwd: str, **options: Unpack[Options]) -> Blueprint:
         given["schemas"] = schemas_of(given["schemas"])
     if cheaper := given.get("cheaper"):
         given["cheaper"] = draft.model(cheaper)
+    if isinstance(paging := given.get("context"), Paging | Mapping):
+        given["context"] = fields = msgspec.structs.asdict(paging) if isinstance(paging, Paging) else dict(paging)
+        if not isinstance(fields.get("summary", False), bool):
+            fields["summary"] = draft.model(fields["summary"])
     if (notifier := given.get("on_wait")) and not isinstance(notifier, str):
         draft.add(notifier)
         given["on_wait"] = names([notifier])[0]

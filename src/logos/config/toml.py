@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from logos.config.blueprint import MAX_DEPTH, Blueprint, Critic, Part, draw, listed
 from logos.config.plugins import MCP, Plugin
 from logos.events.errors import UsageError, suggest
-from logos.events.spec import Board, Budget, Limits, Origin, Record, Rule, Waits
+from logos.events.spec import Board, Budget, Limits, Origin, Paging, Record, Rule, Waits
 
 DEFAULT_FILE: Final = "logos.toml"
 MAX_BYTES: Final = 4 * 2**20
@@ -44,6 +44,7 @@ class File(Record):
     policy: list[Rule] = []
     budget: Budget | list[Budget] = []
     critic: CriticTable | list[CriticTable] = []
+    context: Paging = field(default_factory=Paging)
     limits: Limits = field(default_factory=Limits)
     waits: Waits = field(default_factory=Waits)
     on_doubt: Literal["wait", "tell"] = "wait"
@@ -99,6 +100,7 @@ def drawn(config: File, name: str, cwd: str, depth: int) -> Blueprint:
     critics = [Critic(**msgspec.structs.asdict(table)) for table in listed(config.critic)]
     for critic in critics:
         critic.model = model(critic.model) if isinstance(critic.model, str) else None
+    summary = config.context.summary
     same = (
         "description",
         "instructions",
@@ -120,6 +122,7 @@ def drawn(config: File, name: str, cwd: str, depth: int) -> Blueprint:
         cheaper=model(config.cheaper) if config.cheaper else None,
         tools=plugins(config, cwd),
         checks=critics,
+        context=replace(config.context, summary=model(summary) if isinstance(summary, str) else summary),
         **{key: getattr(config, key) for key in same},
     )
 
@@ -199,6 +202,7 @@ def convert(value: Mapping[str, Any], kind: type[T], where: str) -> T:
             "policy": Rule,
             "budget": Budget,
             "critic": CriticTable,
+            "context": Paging,
             "limits": Limits,
             "waits": Waits,
             "board": Board,

@@ -170,6 +170,21 @@ class Board(Record, kw_only=True):
     stability: Annotated[float, Meta(gt=0, le=1)] = 0.9
 
 
+class Paging(Record, kw_only=True):
+    """How many `tokens` a request may hold: by default, what the model's window leaves beside a reply.
+
+    `summary` has a model, the agent's own if it is True, sum up what is paged out. `memory` keeps facts across
+    sessions, apart for each value of the `vars` that it names, or of all of them if it is True. With more than
+    `tools` tools, schemas are loaded on demand.
+    """
+
+    tokens: Annotated[int, Meta(ge=256)] | None = None
+    summary: Any = False
+    embeddings: bool = True
+    memory: bool | list[str] = False
+    tools: Annotated[int, Meta(ge=1)] = 126  # With the pager's own two, as many as OpenAI takes.
+
+
 class Settings(Record, kw_only=True):
     name: str
     description: str = ""  # What a parent's model is told that it is for.
@@ -179,6 +194,7 @@ class Settings(Record, kw_only=True):
     budgets: list[Budget] = []
     limits: Limits = field(default_factory=Limits)
     waits: Waits = field(default_factory=Waits)
+    context: Paging = field(default_factory=Paging)
     route: list[str] = []  # Models, in the order that they are tried.
     cheaper: str | None = None
     critics: list[CheckSpec] = []

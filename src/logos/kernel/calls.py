@@ -153,7 +153,7 @@ def do_without(log: Journal, call: OpenCall, why: str) -> None:
     other = log.roster.tools.get(tool.fallback or "") if tool and call.kind == "tool" else None
     if other and not (call.redirected or call.unsure):
         log.log(Type.CALL_REDIRECTED, call.seq, {"call": call.seq, "name": other.name, "effect": other.effect})
-    elif call.kind in ("notify", "service") or log.state.cancel:
+    elif call.kind in ("notify", "service", "summary") or log.state.cancel:
         log.refuse(call, "error", why)
     else:
         waits.open_wait(log, "capability", call.seq, why)
@@ -165,6 +165,8 @@ def route(log: Journal, call: OpenCall) -> list[ModelSpec]:
     names, cheaper = roster.settings.route, roster.settings.cheaper
     if (check := roster.checks.get(call.name)) and check.critic and call.kind == "critic":
         names = [check.critic]
+    elif call.kind == "summary" and isinstance(summariser := roster.settings.context.summary, str):
+        names = [summariser]
     elif cheaper and budget.is_tight(log, call, roster.models[names[0]]):
         names = [cheaper]
     return [roster.models[name] for name in (names[names.index(call.model) :] if call.model in names else names)]

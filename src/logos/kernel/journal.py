@@ -41,6 +41,7 @@ class Journal:
         self.fresh: list[Event] = []  # Logged, and not yet committed.
         self.outbox: list[Delivery] = []  # Inputs for other sessions, which commit with those events.
         self.reader = reader
+        self.memo: dict[str, Any] = {}  # What is slow to derive from the log, and may be dropped at any time.
         self._marks: dict[str, list[int]] = {}  # Of the fresh events.
         self._cache: dict[int, Event] = {}
         self._roster: Roster | None = None
@@ -131,7 +132,10 @@ class Journal:
         """Ask for a call to a tool. Only a flow may call one that is hidden."""
         roster = self.roster
         tool = roster.tools.get(name) if name != roster.settings.on_wait else None
-        if tool and (not tool.hidden or isinstance(data.get("caller"), int)):
+        caller = data.get("caller")
+        if tool and (
+            not tool.hidden or isinstance(caller, int) or (not caller and tool in (roster.recall, roster.load_tools))
+        ):
             self.request("tool", name, cause, content, effect=tool.effect, **data)
         else:
             call = self.request("tool", UNKNOWN_TOOL, cause, content, **data)

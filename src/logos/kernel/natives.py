@@ -7,13 +7,14 @@ from typing import Any, Final
 
 from msgspec.structs import replace
 
-from logos.events.spec import Board, ToolSpec
+from logos.events.spec import Board, Manifest, Recipe, Supplied, ToolSpec
 
 TEXT: Final = {"type": "string"}
 NAME: Final = {"type": "string", "minLength": 1, "maxLength": 200, "pattern": "^[^\\x00-\\x1f]+$"}
 SECONDS: Final = {"type": "number", "minimum": 0, "maximum": 1e10}
 VERSION: Final = {"type": "integer", "minimum": 0}
 NAMES: Final = {"type": "array", "items": NAME, "maxItems": 1000}
+PAGED: Final[dict[str, Any]] = {"plugin": "logos:context", "shared": True, "hidden": True, "timeout": 120.0}
 
 
 def native(name: str, description: str, required: dict[str, Any], optional: dict[str, Any], **more: Any) -> ToolSpec:
@@ -91,6 +92,31 @@ DELEGATE: Final = native(
     undo="idempotent",
     rehearse=True,
     original="delegate",
+)
+
+RECALL: Final = native(
+    "recall",
+    "Bring back earlier parts of this conversation that are out of view. Search by `query`, "
+    "or read an `address` such as @12 or @12-40, from a character `offset`.",
+    {},
+    {"query": TEXT, "address": TEXT, "offset": VERSION},
+    **PAGED,
+)
+LOAD_TOOLS: Final = native(
+    "load_tools", "Load tools by `names`, or find some by a `query`.", {}, {"names": NAMES, "query": TEXT}, hidden=True
+)
+REMEMBER: Final = native(
+    "remember",
+    "Keep a lasting fact or preference for later conversations. `text` is the user's own words, copied exactly. "
+    "If it makes a memory untrue, give that one's id as `replaces`.",
+    {"text": TEXT | {"minLength": 1, "maxLength": 1000}},
+    {"kind": {"type": "string", "enum": ["fact", "preference"]}, "replaces": TEXT},
+    effect="idempotent",
+)
+CHOOSE: Final = native("logos:choose", "", {}, {}, original="choose", **PAGED)
+REMIND: Final = native("logos:remind", "", {}, {}, original="remind", **PAGED)
+PAGER: Final = Supplied(  # Every agent has it, so no log has to say so. Its process starts when it is first called.
+    Recipe(PAGED["plugin"], "logos.builtin.context"), Manifest(tools=[RECALL, CHOOSE, REMIND]), PAGED["plugin"]
 )
 
 BY_NAME: Final = {  # As an agent's `tools` names them.

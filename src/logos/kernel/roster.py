@@ -12,7 +12,7 @@ from logos.events.event import Type
 from logos.events.messages import Offer, Request
 from logos.events.spec import EVERY_TOOL, Budget, CheckSpec, FlowSpec, ModelSpec, Spec, Supplied, ToolSpec
 from logos.events.values import clip, encode
-from logos.kernel.natives import GRAPH_PATCH
+from logos.kernel.natives import CHOOSE, GRAPH_PATCH, LOAD_TOOLS, PAGER, RECALL, REMEMBER, REMIND
 from logos.kernel.policy import Condition, Policy
 
 if TYPE_CHECKING:
@@ -53,12 +53,38 @@ class Roster:
             if flow.cron:
                 self.schedules.setdefault(flow.session or spec.settings.name, []).append(flow)
             self.tools.setdefault(GRAPH_PATCH.name, replace(GRAPH_PATCH, hidden=True))
+        self.plugins[PAGER.recipe.name] = PAGER
+        self.tools |= {CHOOSE.name: CHOOSE, REMIND.name: REMIND}
+        self.recall, self.load_tools = self._add(RECALL), self._add(LOAD_TOOLS)
+        if spec.settings.context.memory:
+            self._add(REMEMBER)
         self.budgets = list(spec.settings.budgets)
         if all(budget.steps is None for budget in self.budgets):
             self.budgets.append(OWN_STEPS)
         self.counts_dollars = "usd" in spec.settings.borrows or any(b.usd is not None for b in self.budgets)
         self.answer_checks = [check for check in self.checks.values() if check.answer]
         self._validators: dict[int, Validator] = {}
+
+    def _add(self, tool: ToolSpec) -> ToolSpec:
+        """One of the pager's tools. It gives way to a tool of the agent's that has its name."""
+        name = tool.name
+        while name in self.tools:
+            name = f"context_{name}"
+        self.tools[name] = added = replace(tool, name=name, original=tool.name)
+        return added
+
+    @cached_property
+    def window(self) -> int:
+        """The tokens that a request may hold, or 0 if nothing says. A fallback that takes fewer will say so."""
+        model, tokens = self.models.get(next(iter(self.settings.route), "")), self.settings.context.tokens
+        if not (model and model.window):
+            return tokens or 0
+        room = model.window - min(model.max_output or model.window // 8, model.window // 4)
+        return min(room, tokens or room)
+
+    @cached_property
+    def request_chars(self) -> int:
+        return len(encode(self.request))
 
     @cached_property
     def content(self) -> dict[str, Any]:

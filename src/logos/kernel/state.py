@@ -5,7 +5,7 @@ from typing import Final
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-MODEL_KINDS: Final = ("model", "critic")
+MODEL_KINDS: Final = ("model", "critic", "summary")
 DAY_SECONDS: Final = 86400
 
 Amounts = dict[str, float]
@@ -14,7 +14,7 @@ Amounts = dict[str, float]
 
 class OpenCall(Struct, omit_defaults=True):
     seq: int
-    kind: str  # model, tool, check, critic, probe, rehearse, undo, notify, service, step, or own: the core's
+    kind: str  # model, tool, check, critic, summary, probe, rehearse, undo, notify, service, step, or own
     name: str
     time: float
     effect: str = "read"

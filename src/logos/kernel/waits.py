@@ -41,11 +41,13 @@ def close(log: Journal, wait: OpenWait, outcome: str, cause: int | None = None) 
     log.log(Type.WAIT_CLOSED, cause or wait.seq, {"wait": wait.seq, "outcome": outcome})
 
 
-def ask(log: Journal, call: OpenCall, session: str, name: str, args: dict[str, Any], kind: str = "reply") -> None:
+def ask(
+    log: Journal, call: OpenCall, session: str, name: str, args: dict[str, Any], kind: str = "reply", **more: Any
+) -> None:
     """Have another session make one of its own calls, and wait for the result."""
     data = {"serves": True, "brief": True} if kind == "reply" else {}
     wait = open_wait(log, kind, call.seq, "Another session has been asked.", None, session=session, **data)
-    asked = {"kind": "own", "name": name, "from": log.name, "wait": wait.seq}
+    asked = {"kind": "own", "name": name, "from": log.name, "wait": wait.seq, **more}
     log.post(session, Type.CALL_REQUESTED, asked, {"args": args})
 
 

@@ -7,13 +7,14 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from typing import Any, Final
 
-from logos.bus.frames import Frame, Publish, Query
+from logos.bus.frames import Frame, Lost, Publish, Query, Result
 from logos.config.blueprint import Blueprint
 from logos.core import Session
 from logos.events.errors import LogosError, UsageError
 from logos.events.event import KIN, Event, Type, root_of
 from logos.events.spec import Manifest
 from logos.graph.triggers import selects
+from logos.kernel.natives import PAGER
 from logos.kernel.roster import OUTPUT_CHECK, Roster
 from logos.kernel.state import OpenCall
 from logos.runtime import inputs, tracing
@@ -67,7 +68,7 @@ class Engine:
         self.store, self.clock, self.site = store, clock, Site(store.folder)
         self.worker = Worker(store, self.site, self, clock)
         self.site.on_frame, self.site.on_manifest = self._on_frame, self._on_manifest
-        self._loader = Loader(self.site, store.folder, store.private, caller, inline)
+        self.loader = Loader(self.site, store.folder, store.private, caller, inline)
         self._loop = asyncio.get_running_loop()
         self._supplies: dict[Blueprint, Supply] = {}
         self._logged: dict[str, Blueprint] = {}  # Rebuilt from a log, by the version that it had there.
@@ -76,6 +77,7 @@ class Engine:
         self.served: set[str] = set()
         self._agents: set[str] = set()
         self.observers: dict[str, list[Observer]] = defaultdict(list)
+        self.errands: dict[str, tuple[Session, asyncio.Future[Result | Lost]]] = {}  # Calls that are not logged.
         self.listeners: Sequence[Listener] = ()
         self._spans = tracing.configured(store)
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -87,8 +89,9 @@ class Engine:
     # Agents.
 
     async def supply(self, blueprint: Blueprint, *, known: bool = True) -> Supply:
-        supply = self._supplies.get(blueprint) or Supply(blueprint, self.store, self._loader)
+        supply = self._supplies.get(blueprint) or Supply(blueprint, self.store, self.loader)
         self._supplies[blueprint] = supply
+        await self.loader.pager()
         await self.renew(supply)
         self._agents.update(member.name for member in supply.team())
         if known:
@@ -190,6 +193,9 @@ class Engine:
             self._spawn(self._publish(frame))
         elif isinstance(frame, Query):
             self._spawn(self.answer(frame))
+        elif self.errands and isinstance(frame, Result | Lost) and frame.id in self.errands:
+            if not (answer := self.errands[frame.id][1]).done():
+                answer.set_result(frame)
         else:
             self.worker.attempts.receive(frame)
 
@@ -301,7 +307,8 @@ class Engine:
                 self.worker.revive(self.served)
             self._news = False
             if not any(supply.lock.locked() for supply in self._everyone()):
-                self.site.keep({p.version for supply in supplies for p in supply.roster.spec.plugins if not p.missing})
+                offered = {p.version for supply in supplies for p in supply.roster.spec.plugins if not p.missing}
+                self.site.keep({PAGER.version, *offered})
         self.site.balance()
 
     def notice(self) -> None:

@@ -18,6 +18,7 @@ from logos.config.plugins import COMMAND_BRIDGE, MCP_BRIDGE, Source
 from logos.events.errors import UsageError
 from logos.events.spec import Manifest, Supplied
 from logos.events.values import encode
+from logos.kernel.natives import PAGER
 from logos.runtime.assembly import fit
 from logos.runtime.pickling import pickled
 from logos.sdk.functions import Model, describe
@@ -117,6 +118,16 @@ class Loader:
             seen = []  # It was saved again while it loaded.
         version = self._install(digest(recipe, code, restarts), hosted, manifest)
         return Loaded(source, Supplied(recipe, manifest, version), restarts, seen, self.site.plugins[version])
+
+    async def pager(self) -> None:
+        """Make the plugin that every agent has ready to be started."""
+        if PAGER.version not in self.site.plugins:
+            launch = self._launch(Source(PAGER.recipe), {})
+            hosted = InlineHost(launch, self._caller, self.site.receive) if self._inline else Hosted(launch)
+            if isinstance(hosted, InlineHost):
+                await hosted.load(())
+            hosted.manifest = PAGER.manifest
+            self.site.plugins.setdefault(PAGER.version, hosted)
 
     def restore(self, plugin: Loaded) -> str:
         """A plugin's version, installed again if the site let it go while it was not on offer."""

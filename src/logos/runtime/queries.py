@@ -1,5 +1,6 @@
 """What a plugin may ask about the log while one of its calls is open. Nothing here is logged."""
 
+import importlib
 import inspect
 from collections.abc import Callable
 from typing import Any, Final
@@ -11,20 +12,30 @@ from logos.graph import steps
 from logos.graph.patches import Logged
 from logos.runtime.operations import Operations
 
+
+def paging() -> Any:
+    """It is imported only for a session that has outgrown its window."""
+    return importlib.import_module("logos.runtime.paging")
+
+
 # Each takes the operations, the session of the call that asks, and the query's arguments. It may be async.
 QUERIES: Final[dict[str, Callable[..., Any]]] = {
     "item": lambda ops, session, at, id: Logged(session, at).item(id),
     "listed": lambda ops, session, at, prefix: Logged(session, at).listed(prefix),
     "story": lambda ops, session, flow, before: steps.story(session, flow, before),
+    "outlook": lambda ops, session: paging().outlook(session),
+    "entries": lambda ops, session, after: paging().entries(session, after),
+    "memories": lambda ops, session, about: paging().memories(ops, session, about),
 }
 
 
 async def answer(ops: Operations, query: Query) -> None:
     reply, attempt = Answer(query.id, query.number), ops.engine.worker.attempts.open.get(query.id)
     try:
-        if attempt is None:
+        session = attempt.session if attempt else ops.engine.errands.get(query.id, (None,))[0]
+        if session is None:
             raise LogosError("The call is over.")
-        value = QUERIES[query.what](ops, attempt.session, **query.args)
+        value = QUERIES[query.what](ops, session, **query.args)
         reply.value = normalise(await value if inspect.isawaitable(value) else value)
     except LogosError as error:
         reply.error = str(error)

@@ -21,6 +21,7 @@ from logos.config.blueprint import Blueprint, ModelChoice, blueprint_of
 from logos.config.plugins import Plugin
 from logos.events.errors import UsageError
 from logos.events.event import Event, Type
+from logos.events.messages import Message
 from logos.graph.patches import Logged
 from logos.graph.view import Graph
 from logos.runtime import branching, queries
@@ -317,6 +318,23 @@ class Runtime:
     async def promote(self, session: str, *, dry_run: bool = False) -> list[dict[str, Any]]:
         """Merge a fork's graph into its parent's, all or nothing. Returns the changes, or raises Conflict."""
         return await self._do(lambda ops: branching.promote(ops, session, dry_run))
+
+    async def context(self, session: str, query: str, tokens: int | None = None) -> list[Message]:
+        """What the pager would bring in for a query, within `tokens`, in the order that it was said."""
+        found: list[Message] = await self._do(lambda ops: queries.paging().context(ops, session, query, tokens))
+        return found
+
+    async def pin(self, session: str, seq: int) -> None:
+        """Keep a message, a reply or a result in every request, word for word."""
+        await self._do(lambda ops: queries.paging().move(ops, session, Type.CONTEXT_PINNED, seq))
+
+    async def exclude(self, session: str, seq: int) -> None:
+        """Take one out of the model's view. It stays in the log."""
+        await self._do(lambda ops: queries.paging().move(ops, session, Type.CONTEXT_EXCLUDED, seq))
+
+    async def restore(self, session: str, seq: int) -> None:
+        """End a pin or an exclusion, or bring back what is paged out."""
+        await self._do(lambda ops: queries.paging().move(ops, session, Type.CONTEXT_RESTORED, seq))
 
     async def events(
         self, session: str, after: int = 0, follow: bool = False, deltas: bool = False

@@ -23,7 +23,13 @@ from logos.sdk.signature import Signature
 from logos.sdk.stepping import Stepper
 
 ERROR_CHARS: Final = 20_000
-SERVED_BY: Final[dict[str, type[Function]]] = {"model": Model, "critic": Model, "check": Check, "step": Flow}
+SERVED_BY: Final[dict[str, type[Function]]] = {
+    "model": Model,
+    "critic": Model,
+    "summary": Model,
+    "check": Check,
+    "step": Flow,
+}
 
 
 class Bench:

@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 
 from logos.builtin.context import words
 from logos.builtin.context.embeddings import DIMENSIONS, Vectors
-from logos.events.items import Item
+from logos.events.paging import Entry
 
 LAYOUT: Final = 1  # Part of the file's name. Raise it when the tables, the terms or the embedder change.
 POSTINGS: Final = 2000  # Of a word that is in more passages than this, only the newest are looked up.
-EMBEDDED_CHARS: Final = 30_000  # The rest of a longer item is found by its words alone.
+EMBEDDED_CHARS: Final = 30_000  # The rest of a longer entry is found by its words alone.
 LOOK_BACK: Final = 6  # A word is news if it was in none of this many passages before.
 SIGN_WORDS: Final = DIMENSIONS // 64
 ADDRESS: Final = re.compile(r"^\[@(\d{1,12})", re.MULTILINE)
@@ -41,7 +41,7 @@ Ids = NDArray[np.int64]
 
 
 class Passage(NamedTuple):
-    """An item, or a piece of a long one that begins at `start` of its `whole` length. Ids count from 1."""
+    """An entry, or a piece of a long one that begins at `start` of its `whole` length. Ids count from 1."""
 
     id: int
     seq: int
@@ -103,28 +103,28 @@ class Index:
     def embedded(self) -> int:
         return self.rows("SELECT max(id) FROM signs")[0][0] or 0
 
-    def add(self, items: Iterable[Item]) -> None:
+    def add(self, entries: Iterable[Entry]) -> None:
         """Take in whole groups, in order. Those that are here already are passed over."""
         with self.writing():
             through, id = self.through, len(self)
             recent = deque((set(p.terms.split()) for p in self.passages("id > ?", id - LOOK_BACK)), LOOK_BACK)
-            for item in items:
-                if item.at <= through:
+            for entry in entries:
+                if entry.at <= through:
                     continue
-                speaker = "" if item.role == "tool" else words.speaker(item.text)[0]
+                speaker = "" if entry.role == "tool" else words.speaker(entry.text)[0]
                 if speaker:
                     self.rows("INSERT INTO speakers VALUES (?, 1) ON CONFLICT DO UPDATE SET count = count + 1", speaker)
-                if item.copy:
-                    for seq in set(ADDRESS.findall(item.text)):
+                if entry.copy:
+                    for seq in set(ADDRESS.findall(entry.text)):
                         self.rows("UPDATE passages SET uses = uses + 1 WHERE seq = ? AND start = 0", int(seq))
-                for start, end in words.spans(item.text):
-                    id, text = id + 1, item.text[start:end]
-                    found = [] if item.copy else words.terms(text)
+                for start, end in words.spans(entry.text):
+                    id, text = id + 1, entry.text[start:end]
+                    found = [] if entry.copy else words.terms(text)
                     news, terms = len(set(found).difference(*recent)), " ".join(found)
                     recent.append(set(found))
                     hash = hashlib.sha256(text.encode()).hexdigest()[:16]
-                    place = id, item.seq, item.at, start, len(item.text)
-                    row = Passage(*place, item.role, item.name, speaker, text, terms, hash, news, item.copy, 0)
+                    place = id, entry.seq, entry.at, start, len(entry.text)
+                    row = Passage(*place, entry.role, entry.name, speaker, text, terms, hash, news, entry.copy, 0)
                     self.rows(f"INSERT INTO passages VALUES ({', '.join('?' * len(row))})", *row)
                     self.rows("INSERT INTO postings (rowid, terms) VALUES (?, ?)", id, terms)
 

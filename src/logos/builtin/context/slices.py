@@ -11,7 +11,7 @@ import msgspec
 
 from logos.builtin.context import words
 from logos.builtin.context.index import Index, Passage
-from logos.events.items import Slice
+from logos.events.paging import Slice
 
 SMALLEST_CHARS, LARGEST_CHARS = 800, 6000
 SHARED_SHARE: Final = 0.1  # A message that has fewer of its words from the slice so far opens a topic.

@@ -37,7 +37,8 @@ def explain(error: Exception, endpoint: Endpoint, answering: bool) -> ModelError
     what, advice = what.format(host=host), advice.format(key=endpoint.key_variable)
     said = quote(message_in(getattr(error, "body", None)) or str(error) or type(error).__name__, endpoint)
     message = f"{endpoint.name} {what}{f' (HTTP {status})' if status else ''}: {said} {advice}"
-    return ModelError(message.rstrip(), retry=retry, after=retry_after(error) if retry else None)
+    after = retry_after(error) if retry else None
+    return ModelError(message.rstrip(), retry=retry, after=after, overflow=what == TOO_LARGE[0])
 
 
 def classify(error: Exception, status: int | None, answering: bool) -> tuple[bool, str, str]:
