@@ -120,7 +120,7 @@ class Node:
         self.histories = Bench("", Secrets({}), 0, print).histories
         self.pending, self.frozen_until = None, 0
 
-    def issue(self):
+    def issue(self, plugin):
         self.world.maybe_crash()
         name = f"{self.name}/{next(self.world.numbers)}"
         open(f"{self.world.receipts}/{name}", "x").close()
@@ -138,7 +138,7 @@ class Node:
         self.world.maybe_crash()
         self.world.orders.append((self, pack(order)))
 
-    def kill(self, group, force):
+    def kill(self, receipt, group, force):
         for host in [host for host in self.world.hosts if host.group == group]:
             host.die()
 

@@ -23,6 +23,7 @@ from logos.kernel.state import MODEL_KINDS, OpenCall, State
 
 FOLD_VERSION: Final = 2  # Raise it when a fold changes. Snapshots of another version are ignored.
 PAGE: Final = 2000
+SITE_DEAD: Final = "The site that had the call was declared dead."
 INTERRUPTED: Final = "The call was not made, because an urgent message came first."
 
 Handler = Callable[["Session", OpenCall, Event | None], None]
@@ -102,7 +103,11 @@ class Session(Journal):
         state, talk = self.state, self.talk
         match input.type:
             case Type.WAIT_CLOSED:
-                return waits.answer(self, input.data, input.content)
+                wait = state.waits.get(input.data["wait"])
+                waits.answer(self, input.data, input.content)
+                if wait and wait.kind == "site" and wait.seq not in state.waits:
+                    calls.deliver(self, state.calls[wait.of], "in_doubt", {"error": SITE_DEAD}, reason="interrupted")
+                return None
             case Type.SESSION_CREATED:
                 wanted = state.seq == 0
             case Type.CANCEL_REQUESTED:
@@ -231,7 +236,8 @@ class Session(Journal):
     def status(self) -> str:
         state, talk = self.state, self.talk
         if state.waits or state.children:
-            moving = self.in_flight or any(wait.brief for wait in state.waits.values())
+            cut_off = {wait.of for wait in state.waits.values() if wait.kind == "site"}
+            moving = any(c.seq not in cut_off for c in self.in_flight) or any(w.brief for w in state.waits.values())
             return "running" if moving else "waiting"
         if self.is_busy:
             return "running"

@@ -28,6 +28,7 @@ from logos.runtime.loading import secret_values
 from logos.runtime.operations import Operations
 from logos.runtime.results import Result
 from logos.runtime.runtime import Runtime
+from logos.store.base import without_password
 
 LOW_BYTES: Final = 100 * 10**6
 SILENT_SECONDS: Final = 3600  # Longer than any default timeout.
@@ -73,11 +74,13 @@ async def examine(common: Common, choice: Choice, session: str | None) -> AsyncI
         origin = agent._blueprint.origin
         source = origin.file if origin else "the log" if session else "the defaults, as there is no logos.toml here"
         yield Finding("config", "ok", f"The agent {agent.name}, from {source}.")
-    later = list(examine_files(common.path))
+    is_file = "://" not in common.path
+    later = list(examine_files(common.path)) if is_file else []
     if common.has_log:
         try:
             async with common.runtime() as rt:
-                later.append(await asyncio.to_thread(examine_pages, common.path))
+                reached = Finding("log", "ok", f"{without_password(common.path)} answers.")
+                later.append(await asyncio.to_thread(examine_pages, common.path) if is_file else reached)
                 if agent:
                     changes = await rt._do(lambda ops: changes_of(ops, agent.name))
                 later += await examine_sessions(common, rt, session)

@@ -18,6 +18,7 @@ from logos.runtime import inputs
 from logos.runtime.agent import Agent
 from logos.runtime.runtime import Runtime
 from logos.store import DEFAULT_LOG
+from logos.store.base import without_password
 
 
 def not_an_option(_: object, text: str | None) -> None:
@@ -44,7 +45,16 @@ By = Annotated[str | None, Parameter(help="Who decided. By default, your user na
 @Parameter(name="*", group=Group("Every command", sort_key=2))
 @dataclass(frozen=True, kw_only=True)
 class Common:
-    log: Annotated[str | None, Parameter(env_var="LOGOS_LOG", help="The log. By default, .logos/log.db.")] = None
+    log: Annotated[
+        str | None,
+        Parameter(env_var="LOGOS_LOG", help="The log: a file or a postgresql:// address. By default, .logos/log.db."),
+    ] = None
+    bus: Annotated[
+        str | None, Parameter(env_var="LOGOS_BUS", help="A nats:// address, for plugins at other sites.")
+    ] = None
+    no_drive: Annotated[bool, Parameter(env_var="LOGOS_NO_DRIVE", help="Only store inputs, for workers to act on.")] = (
+        False
+    )
     json: Annotated[bool, Parameter(help="Print the result as JSON.")] = False
 
     @property
@@ -53,10 +63,13 @@ class Common:
 
     @property
     def has_log(self) -> bool:
-        return os.path.exists(self.path)
+        return "://" in self.path or os.path.exists(self.path)
+
+    def serving(self, agents: Sequence[Agent] = ()) -> Runtime:
+        return Runtime(self.log, agents, bus=self.bus, drive=not self.no_drive)
 
     def runtime(self, config: str | None = None, *, create: bool = False) -> Runtime:
-        runtime = Runtime(self.log)
+        runtime = self.serving()
         runtime._create = create
         runtime._default = Agent.load(config)._blueprint if config else None
         return runtime
@@ -81,6 +94,8 @@ class Common:
     def command(self, verb: str, *names: str, options: Sequence[str] = ()) -> str:
         """A command on this log, quoted for a shell."""
         log = ["--log", os.path.join(".", self.log) if self.log[0] == "-" else self.log] if self.log else []
+        if "://" in self.path:
+            log = [] if self.log == os.environ.get("LOGOS_LOG") else ["--log", without_password(self.path)]
         if any(name.startswith("-") for name in names):
             return shlex.join(["logos", *verb.split(), *options, *log, "--", *names])
         return shlex.join(["logos", *verb.split(), *names, *options, *log])

@@ -20,7 +20,7 @@ ENTRY_POINTS: Final = "logos.plugins"
 MCP_BRIDGE: Final = "logos.builtin.mcp"
 COMMAND_BRIDGE: Final = "logos.builtin.command"
 MODEL_FILE: Final = re.compile(r"(.+\.py)(?::(\w+))?")
-HOSTING: Final = ("requires", "processes", "memory_mb")
+HOSTING: Final = ("requires", "processes", "memory_mb", "remote")
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Source:
 class Plugin:
     """A file, module, built-in or model with options, or with `command`, a program in any language.
 
-    `requires`, `processes` and `memory_mb` say how it is run. The other options are the plugin's own.
+    `requires`, `processes`, `memory_mb` and `remote` say how it is run. The other options are the plugin's own.
     """
 
     def __init__(
@@ -47,7 +47,12 @@ class Plugin:
     def source(self, cwd: str) -> Source:
         if "command" in self.options:
             return self._source(self.name, COMMAND_BRIDGE, cwd)
-        name, module = locate(self.name, cwd)
+        try:
+            name, module = locate(self.name, cwd)
+        except UsageError:
+            if self.options.get("remote") is not True:
+                raise
+            name, module = os.path.basename(self.name).removesuffix(".py"), ""
         return self._source(name, module, cwd)
 
     def model(self, cwd: str) -> Source:

@@ -107,6 +107,7 @@ class Recipe(Record):
     env: list[str] = []
     script: str = ""
     inline: bool = False
+    remote: bool = False  # With a bus, other sites serve it.
     inherited: bool = False  # An ancestor's plugin, of which only what guards calls applies.
     requires: list[str] = []
     processes: Annotated[int, Meta(ge=1)] | None = None

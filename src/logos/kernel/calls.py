@@ -94,7 +94,7 @@ def advance_tool(log: Journal, call: OpenCall, tool: ToolSpec) -> None:
 
 
 def start(log: Journal, call: OpenCall) -> None:
-    log.log(Type.CALL_STARTED, call.lost or call.seq, {"call": call.seq, "receipt": log.issue()})
+    log.log(Type.CALL_STARTED, call.lost or call.seq, {"call": call.seq, "receipt": log.issue(call)})
 
 
 def conclude(log: Journal, call: OpenCall, seq: int) -> None:
@@ -196,9 +196,26 @@ def start_model(log: Journal, call: OpenCall) -> None:
     return None
 
 
+def lose_touch(log: Journal, call: OpenCall, site: str) -> bool:
+    """The attempt stays open, since only its site can say what became of it. True if that is news."""
+    if is_news := not log.state.case(call.seq).wait:
+        why = f"The site {site}, which has this call, does not answer. If it is gone for good: logos sites dead {site}"
+        waits.open_wait(log, "site", call.seq, why, site=site)
+    return is_news
+
+
+def reach(log: Journal, call: OpenCall) -> bool:
+    case = log.state.cases.get(call.seq)
+    if case and case.wait:
+        waits.close(log, log.state.waits[case.wait], "withdrawn")
+        return True
+    return False
+
+
 def deliver(log: Journal, call: OpenCall, status: str, content: dict[str, Any], **data: Any) -> None:
     """Log how the attempt in flight ended: with a result, or lost in one of the ways that `recover` knows."""
     data["attempt"] = call.attempt
+    reach(log, call)
     if status not in ("ok", "error", "not_done", "overflow"):
         if "saved" in content:
             data["saved"] = True

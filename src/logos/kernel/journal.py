@@ -37,7 +37,7 @@ class Journal:
         self.name = name
         self.state = state or State()
         self.now = 0.0
-        self.issue: Callable[[], str] = str  # Names a blank receipt. The owner supplies it.
+        self.issue: Callable[[OpenCall], str] = lambda call: ""  # Names a blank receipt. The owner supplies it.
         self.fresh: list[Event] = []  # Logged, and not yet committed.
         self.outbox: list[Delivery] = []  # Inputs for other sessions, which commit with those events.
         self.reader = reader

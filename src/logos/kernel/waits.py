@@ -14,6 +14,7 @@ OUTCOMES: Final = {  # What may close each kind of wait from outside.
     "capability": ("retry", "denied"),
     "timer": ("retry", "denied"),
     "event": ("denied",),
+    "site": ("dead",),
     "child": (),
     "reply": ("answered",),
     "loan": ("lent", "denied"),
@@ -32,7 +33,7 @@ def open_wait(log: Journal, kind: str, of: int, why: str, content: dict[str, Any
             data |= {"until": log.now + expire, "expires": True}
     event = log.log(Type.WAIT_OPENED, of, {"kind": kind, "of": of, **data}, {"why": why, **(content or {})})
     notifier = None if log.state.rehearsal else log.roster.tools.get(settings.on_wait or "")
-    if notifier and kind in (*ASSIGNED, "capability"):
+    if notifier and kind in (*ASSIGNED, "capability", "site"):
         log.request("notify", notifier.name, event.seq, effect=notifier.effect, of=event.seq)
     return event
 
@@ -104,6 +105,6 @@ def describe(log: Journal, seq: int) -> dict[str, Any]:
     event = log.read(seq)
     subject = log.subject(event.data["of"])
     subject.pop("saved", None)
-    details: dict[str, Any] = {key: event.data[key] for key in ("until", "assignee") if key in event.data}
+    details: dict[str, Any] = {key: event.data[key] for key in ("until", "assignee", "site") if key in event.data}
     told = {key: event.content[key] for key in ("why", "preview") if key in event.content}
     return {"id": f"w{seq}", "kind": event.data["kind"], **subject, **told, **details}

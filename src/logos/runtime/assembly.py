@@ -80,7 +80,7 @@ def aliased(plugin: str, tool: ToolSpec) -> ToolSpec:
 def verify(roster: Roster) -> None:
     """Refuse a setting that names no tool, since a typo there would switch a guard off in silence."""
     verify_flows(roster)
-    if any(plugin.missing and not plugin.manifest.tools for plugin in roster.spec.plugins):
+    if any((plugin.missing or plugin.recipe.remote) and not plugin.manifest.tools for plugin in roster.spec.plugins):
         return  # It may be one that we cannot see.
     settings, checks = roster.settings, [check for check in roster.checks.values() if not check.name.startswith("../")]
     known = {

@@ -11,7 +11,8 @@ from logos.events.spec import TOOL_SECONDS, ModelSpec, Supplied
 from logos.kernel import calls
 from logos.kernel.state import MODEL_KINDS, OpenCall
 from logos.runtime.fairness import Turns
-from logos.sdk.receipts import Finding
+from logos.sdk.receipts import Finding, site_of
+from logos.store.base import lease_seconds
 
 LOOK_SECONDS: Final = 1.0  # Between looks at the receipt of an attempt that has been silent.
 QUEUE_SECONDS: Final = 30.0  # An attempt not begun by then may have been lost on the way.
@@ -22,7 +23,7 @@ RESTARTED: Final = "The runtime was restarted during the call."
 class Site(Protocol):
     """Where attempts run. See `logos.site.site`."""
 
-    def issue(self) -> str: ...
+    def issue(self, plugin: Supplied | None) -> str: ...
     def close(self, receipt: str, *, void: bool, doom: bool) -> Finding: ...
     def discard(self, names: Collection[str]) -> None: ...
     def obstacle(self, plugin: Supplied, shared: bool) -> str: ...
@@ -30,8 +31,8 @@ class Site(Protocol):
     def send(self, plugin: Supplied, shared: bool, order: Order) -> None: ...
     def flush(self) -> None: ...
     def cancel(self, id: str) -> None: ...
-    def kill(self, group: int, force: bool) -> None: ...
-    def forget(self, id: str) -> None: ...
+    def kill(self, receipt: str, group: int, force: bool) -> None: ...
+    def forget(self, id: str, receipt: str) -> None: ...
 
 
 class Attempt:
@@ -43,6 +44,7 @@ class Attempt:
     def __init__(self, session: Session, call: OpenCall, now: float) -> None:
         self.id = f"{session.state.id}-{call.started}"
         self.session, self.call, self.sent = session, call, now
+        self.started, self.receipt = call.started, call.receipt
         self.function = function = session.function(call)
         self.timeout = function.timeout if function else TOOL_SECONDS
         self.plugin = session.roster.plugins.get(function.plugin) if function else None
@@ -57,7 +59,9 @@ class Attempts:
         clock: Callable[[], float],
         ended: Callable[[Session, str], None],
         preview: Callable[[Session, OpenCall, str], None],
+        failed: Callable[[str, Exception], None],
     ) -> None:
+        self._failed, self._patience = failed, lease_seconds()
         self._site, self._clock, self._ended, self._preview = site, clock, ended, preview
         self.open: dict[str, Attempt] = {}
         self._turns = Turns[Attempt]()
@@ -74,7 +78,7 @@ class Attempts:
 
     def _forget(self, attempt: Attempt) -> None:
         del self.open[attempt.id]
-        self._site.forget(attempt.id)
+        self._site.forget(attempt.id, attempt.receipt)
         for admitted in self._turns.leave(attempt):
             admitted.sent, admitted.look_at = self._clock(), 0.0
             self._send(admitted, whole=False)
@@ -106,6 +110,11 @@ class Attempts:
         self.open[attempt.id] = attempt
         self.receive(Lost(attempt.id))
 
+    def review(self, session: Session) -> None:
+        """Stop watching those that an input has ended."""
+        for attempt in [a for a in self.open.values() if a.session is session and a.call.started != a.started]:
+            self._forget(attempt)
+
     def stop(self, session: Session, call: OpenCall) -> None:
         attempt = self.open.get(f"{session.state.id}-{call.started}")
         if attempt and not attempt.stopping:
@@ -120,8 +129,13 @@ class Attempts:
             self._forget(attempt)
 
     def receive(self, frame: Frame) -> None:
-        if not isinstance(frame, Result | Delta | Lost) or not (attempt := self.open.get(frame.id)):
-            return
+        if isinstance(frame, Result | Delta | Lost) and (attempt := self.open.get(frame.id)):
+            try:
+                self._receive(attempt, frame)
+            except Exception as error:
+                self._failed(attempt.session.name, error)
+
+    def _receive(self, attempt: Attempt, frame: Result | Delta | Lost) -> None:
         if isinstance(frame, Delta):
             attempt.heard = self._clock()
             if frame.text:
@@ -139,7 +153,11 @@ class Attempts:
     def tick(self) -> None:
         now = self._clock()
         for attempt in [attempt for attempt in self.open.values() if attempt.look_at <= now]:
-            self._look(attempt)
+            try:
+                if attempt.id in self.open:
+                    self._look(attempt)
+            except Exception as error:
+                self._failed(attempt.session.name, error)
 
     def _look(self, attempt: Attempt) -> None:
         now, lost = self._clock(), attempt.lost
@@ -151,6 +169,8 @@ class Attempts:
         doom = bool(attempt.stopping) and (force or not shared)
         found = self._site.close(attempt.call.receipt, void=bool(lost or attempt.stopping or overdue), doom=doom)
         attempt.look_at = now if lost or attempt.stopping else now + min(LOOK_SECONDS, attempt.timeout)
+        if site_of(attempt.receipt):
+            self._keep_in_touch(attempt, found)
         if found.result:
             self._result(attempt, found.result)
         elif found.state == "never_ran":
@@ -163,14 +183,25 @@ class Attempts:
             if not attempt.kill_at:
                 attempt.kill_at = now + GRACE_SECONDS
                 self._site.cancel(attempt.id)
-            if doom and found.group:
-                self._site.kill(found.group, force)
+            if doom:
+                self._site.kill(attempt.receipt, found.group, force)
         elif found.since is not None:
             attempt.look_at = min(attempt.look_at, found.since + attempt.timeout)
             if now >= found.since + attempt.timeout:
                 attempt.stopping = "timeout"
                 self._look(attempt)
         return None
+
+    def _keep_in_touch(self, attempt: Attempt, found: Finding) -> None:
+        session, call = attempt.session, attempt.call
+        session.now = self._clock()
+        if found.state != "unknown":
+            is_news = calls.reach(session, call)
+        else:
+            attempt.look_at = 0.0
+            is_news = found.silence > self._patience and calls.lose_touch(session, call, site_of(attempt.receipt))
+        if is_news:
+            self._ended(session, "")
 
     def _look_at_model(self, attempt: Attempt, now: float) -> None:
         """A model call has no effect and so no receipt: when in doubt, it is simply made again."""

@@ -1,8 +1,10 @@
 """The engine: a worker, its store and its site on one event loop, with the agents that this runtime has."""
 
 import asyncio
+import contextlib
 import functools
 import logging
+import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from typing import Any, Final
@@ -21,9 +23,10 @@ from logos.runtime import inputs, tracing
 from logos.runtime.loading import Loader
 from logos.runtime.supply import Supply
 from logos.runtime.worker import Worker, load
+from logos.sdk.receipts import name_of
 from logos.site.pools import Hosted
 from logos.site.site import Site
-from logos.store import Delivery, Store
+from logos.store import Delivery, Store, Transient
 
 TICK_SECONDS: Final = 0.025
 WATCH_TICKS: Final = 8  # Between looks at plugins' files.
@@ -63,12 +66,19 @@ class Engine:
     answer: Callable[[Query], Coroutine[Any, Any, None]]
 
     def __init__(
-        self, store: Store, caller: asyncio.AbstractEventLoop, clock: Callable[[], float], inline: bool
+        self, store: Store, caller: asyncio.AbstractEventLoop, clock: Callable[[], float], inline: bool, bus: str | None
     ) -> None:
-        self.store, self.clock, self.site = store, clock, Site(store.folder)
+        self.linked = None
+        if store.is_shared or bus:
+            from logos.site.linked import LinkedSite
+
+            self.linked = LinkedSite(store, bus)
+        self.store, self.clock, self.site = store, clock, self.linked or Site(store.folder)
+        self._polled, self._arrivals, self._outage = 0.0, 0, False
         self.worker = Worker(store, self.site, self, clock)
         self.site.on_frame, self.site.on_manifest = self._on_frame, self._on_manifest
         self.loader = Loader(self.site, store.folder, store.private, caller, inline)
+        self.loader.linked = self.linked if bus else None
         self._loop = asyncio.get_running_loop()
         self._supplies: dict[Blueprint, Supply] = {}
         self._logged: dict[str, Blueprint] = {}  # Rebuilt from a log, by the version that it had there.
@@ -150,6 +160,8 @@ class Engine:
             problem = f"The session {session.name} was imported, so the code that it names is not run."
             raise UsageError(f"{problem} Say which agent is to go on with it, as with `-c logos.toml`.")
         spec, version = session.roster.spec, session.state.version
+        if self.worker.is_passive:  # It starts no plugin, and needs only to know the secrets.
+            return Supply(Blueprint.from_log(spec), self.store, self.loader)
         try:
             if version not in self._logged:
                 self._logged[version] = inputs.rebuild(spec)
@@ -229,13 +241,13 @@ class Engine:
             self._spawn(attend())
 
     def committed(self, session: Session, events: list[Event], released: bool) -> None:
-        name = session.name
+        name, is_at_rest = session.name, released or (session.state.waits and session.status == "waiting")
         if name in self.bound and self.bound[name] is self.known.get(session.state.agent):
             del self.bound[name]
         for observer in self.observers.get(name, ()):
-            if released or observer.every_commit:
+            if is_at_rest or observer.every_commit:
                 observer.woken.set()
-        for ancestor in ancestors(name) if released else ():
+        for ancestor in ancestors(name) if is_at_rest else ():
             for observer in self.observers.get(ancestor, ()):
                 observer.woken.set()
         for listener in (*self.listeners, self._spans.committed) if self._spans else self.listeners:
@@ -285,17 +297,38 @@ class Engine:
         self._ticks += 1
         try:
             self.poll(watch=self._ticks % WATCH_TICKS == 0)
+            if self._outage:
+                logger.warning("The log is back.")
+            self._outage = False
+        except Transient as error:
+            if not self._outage:
+                logger.warning("%s Trying again until it is back.", error)
+            self._outage = True
         except LogosError as error:
             for session in list(self.observers):
                 self.failed(session, error)
 
     def poll(self, watch: bool) -> None:
-        if changed := self.store.changed():
+        self.worker.tick()
+        self.site.balance()
+        changed = False
+        try:
+            changed = self.store.changed()
+        finally:  # The bus may be there while the log is not.
+            if self.linked:
+                self.linked.tick(changed)
+        if changed:
             for observers in self.observers.values():
                 for observer in observers:
                     observer.woken.set()
         self._news = changed or self._news
-        self.worker.poll(self.served, self._agents)
+        if changed or time.monotonic() - self._polled >= self.store.poll_seconds:
+            has_more = self.worker.poll(self.served, self._agents, self.store.is_shared and self.site.is_backlogged)
+            self._polled = 0.0 if has_more else time.monotonic()
+        if self.linked and self.linked.remotes and self.linked.remotes.arrivals != self._arrivals:
+            self._arrivals = self.linked.remotes.arrivals
+            for supply in self.known.values():
+                self.resupplied(supply)
         if watch:
             supplies = [supply for supply in self._everyone() if hasattr(supply, "roster")]
             for supply in supplies:
@@ -309,7 +342,6 @@ class Engine:
             if not any(supply.lock.locked() for supply in self._everyone()):
                 offered = {p.version for supply in supplies for p in supply.roster.spec.plugins if not p.missing}
                 self.site.keep({PAGER.version, *offered})
-        self.site.balance()
 
     def notice(self) -> None:
         """Have the next look at the plugins read their log, as it does after another process has written."""
@@ -327,10 +359,8 @@ class Engine:
         return task
 
     def _open_receipts(self) -> set[str]:
-        sessions = map(
-            functools.partial(load, self.store), (row.name for row in self.store.sessions(status="running", inner=True))
-        )
-        return {call.receipt for session in sessions for call in session.in_flight}
+        sessions = map(functools.partial(load, self.store), self.store.in_flight())
+        return {name_of(call.receipt) for session in sessions for call in session.in_flight}
 
     async def close(self) -> None:
         """Stop driving. What is in flight is left for the next owner, exactly as after a crash."""
@@ -342,7 +372,8 @@ class Engine:
             self.failed(session, LogosError("The runtime was closed."))
         try:
             await self.site.stop()
-            self.site.book.sweep(self._open_receipts)
+            with contextlib.suppress(Transient):
+                self.site.book.sweep(self._open_receipts)
         finally:
             self.store.close()
             if self._spans:

@@ -27,6 +27,7 @@ COMMANDS: Final = {
     "answered": "answer",
     "done": "settle",
     "retry": "resume",
+    "dead": "sites dead",
 }
 
 

@@ -6,10 +6,10 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from hashlib import sha256
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
 import msgspec
 from msgspec.structs import replace
@@ -28,6 +28,9 @@ from logos.site.pools import Hosted, StartFailed
 from logos.site.site import Site
 from logos.store.locks import make_private
 
+if TYPE_CHECKING:
+    from logos.site.linked import LinkedSite
+
 BRIDGES: Final = (MCP_BRIDGE, COMMAND_BRIDGE)
 MODELS: Final = ("logos.builtin.local", "logos.builtin.hosted", "logos.builtin.model_file")
 IDLE_SECONDS: Final = 60.0
@@ -35,6 +38,8 @@ LONG_IDLE_SECONDS: Final = 900.0  # Other people's programs often keep state wit
 STALL_SECONDS: Final = 5.0  # A bridge that took longer than this to fail is not waited for in full again.
 STALLED: Final = b"stalled: "
 SHORTEST_SECRET: Final = 6
+
+logger = logging.getLogger("logos")
 
 
 @dataclass
@@ -45,10 +50,11 @@ class Loaded:
     stamps: list[Any]
     hosted: Hosted | InlineHost | None = None
     error: str = ""  # Why its newest code is not the one that serves.
+    has_moved: Callable[[], bool] = bool  # Whether other sites now offer something else under its name.
 
     @property
     def is_edited(self) -> bool:
-        return self.stamps != stamps(self.supplied.manifest.files)
+        return self.stamps != stamps(self.supplied.manifest.files) or self.has_moved()
 
 
 def stamps(files: Iterable[str]) -> list[Any]:
@@ -82,6 +88,8 @@ def secret_values(names: Iterable[str]) -> dict[str, str]:
 
 
 class Loader:
+    linked: "LinkedSite | None" = None  # The site, if it has a bus.
+
     def __init__(
         self, site: Site, folder: str, private: list[str], caller: asyncio.AbstractEventLoop, inline: bool
     ) -> None:
@@ -95,6 +103,8 @@ class Loader:
 
     async def load(self, source: Source, secrets: dict[str, str], restarts: int, again: Loaded | None) -> Loaded:
         recipe = source.recipe
+        if recipe.remote and (self.linked or not recipe.module):
+            return await self._find(source, restarts, again.supplied if again else source.logged)
         if recipe.script and not source.functions:
             assert source.logged, "only a log names a script without its code"
             return Loaded(source, source.logged, restarts, [])
@@ -128,6 +138,24 @@ class Loader:
                 await hosted.load(())
             hosted.manifest = PAGER.manifest
             self.site.plugins.setdefault(PAGER.version, hosted)
+
+    async def _find(self, source: Source, restarts: int, known: Supplied | None) -> Loaded:
+        """A plugin whose sites have all gone keeps its manifest, so that its calls wait for one."""
+        from logos.site.linked import REMOTE, absence
+
+        name, remotes = source.recipe.name, self.linked and self.linked.remotes
+        if not (self.linked and remotes):
+            raise UsageError(
+                f"The plugin {name} is served by other sites, and is not here. Pass --bus or set LOGOS_BUS."
+            )
+        offered = await self.linked.find(name)
+        manifest = (
+            replace(fit(source.recipe, offered), files=[]) if offered else known.manifest if known else Manifest()
+        )
+        supplied = Supplied(source.recipe, manifest, REMOTE + name)
+        if manifest == Manifest():
+            logger.warning("%s", absence(name))
+        return Loaded(source, supplied, restarts, [], has_moved=lambda: remotes.manifest(name) not in (None, offered))
 
     def restore(self, plugin: Loaded) -> str:
         """A plugin's version, installed again if the site let it go while it was not on offer."""

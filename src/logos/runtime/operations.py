@@ -20,6 +20,7 @@ from logos.runtime.results import Result, result
 from logos.runtime.supply import Supply
 from logos.runtime.tree import Tree
 from logos.runtime.worker import load
+from logos.store import Transient
 from logos.store.reading import LAST_SEQ
 from logos.store.writing import digest
 
@@ -33,7 +34,7 @@ class Operations:
     def session(self, name: str, at: int | None = None) -> Session:
         """A session as it is, or as it was just after the event `at`."""
         head = self._store.head(inputs.name(name))
-        if not head:
+        if not head and not self._store.inbox(name):
             names = [row.name for row in self._store.sessions(limit=1000)]
             raise UsageError(f"There is no session named {name!r}. {suggest(name, names)}")
         if at is not None and not (isinstance(at, int) and 1 <= at <= head):
@@ -88,7 +89,7 @@ class Operations:
         supply = await self.engine.supply(agent)
         kind, data, content = inputs.opening(supply.roster, prompt)
         content, given = supply.secrets.redact(content), supply.secrets.redact(given)
-        created = inputs.creation(name, given)
+        created = inputs.creation(name, given, supply.name)
         said = inputs.delivery(name, kind, data, content, key)
         expected = content if once else None, None if vars is None else given
         session = load(self._store, name)
@@ -96,7 +97,7 @@ class Operations:
         self.engine.bound[name] = supply
         if not (once and session.talk.first):
             await self.engine.submit(name, [created, said._replace(key="opened") if once else said])
-            if not session.state.seq and self._store.read(name, 1, 1)[0].data != created.input.data:
+            if not session.state.seq and any(e.data != created.input.data for e in self._store.read(name, 1, 1)):
                 self.must_match(self.session(name), *expected)  # Someone else created it first.
         elif session.status in MOVING or self._store.inbox(name):
             await self._retry(name, [])
@@ -177,6 +178,7 @@ class Operations:
         deliveries = [inputs.outside(name, type, content, key) for content, key in events]
         created = [] if self._store.exists(inputs.name(name)) else [inputs.creation(name, {})]
         if supply := await self._supply_if_any(name, agent, type):
+            created = [inputs.creation(name, {}, supply.name) for _ in created]
             for delivery in deliveries:
                 delivery.input.content = supply.secrets.redact(delivery.input.content)
         await self.engine.submit(name, created + deliveries)
@@ -269,18 +271,17 @@ class Operations:
         """Wait until the session comes to rest, whoever is driving it."""
         with self.observing(name, Observer()) as observer:
             while True:
-                if self._may_be_at_rest(name):
-                    if (found := self.describe(self.session(name))).status != "running":
+                with contextlib.suppress(Transient):
+                    if self._may_be_at_rest(name) and (found := self.describe(self.session(name))).status != "running":
                         return found
-                    self.engine.worker.watched.add(root_of(name))
+                self.engine.worker.watched.add(root_of(name))
                 await observer.wait()
 
     def _may_be_at_rest(self, name: str) -> bool:
         """Without folding anything, since this is asked after every commit in a team."""
         held = self.engine.worker.held
-        if name in held or self._store.inbox(name):
-            return False
-        return not any(other.startswith(name + KIN) for other in held)
+        ours = (held[other].session for other in held if other == name or other.startswith(name + KIN))
+        return all(not s.fresh and s.status == "waiting" for s in ours) and not self._store.inbox(name)
 
     async def next_events(self, name: str, after: int, observer: Observer | None, limit: int = PAGE) -> list[Event]:
         """The next page of events, with any previews in their places. Empty once there will be no more."""

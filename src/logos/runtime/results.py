@@ -29,6 +29,7 @@ class Wait(Struct, omit_defaults=True):
     preview: str | None = None
     assignee: str | None = None
     until: float | None = None
+    site: str | None = None
 
 
 class Spent(Struct):
@@ -60,6 +61,8 @@ def result(tree: Tree, output: Any = None) -> Result:
     session, state, spent = tree.root, tree.root.state, tree.spent
     usage = Spent(int(spent.steps), int(spent.tokens), round(spent.usd, 9))
     found = Result(session.name, tree.status, usage=usage, agent=state.agent, seq=state.seq)
+    if not state.seq:  # No worker has taken it yet.
+        return Result(session.name, "running")
     found.updated = session.read(state.seq).time
     found.waits = [replace(Wait(**waits.describe(owner, wait.seq)), id=id) for id, owner, wait in tree.waits()]
     if found.status == "failed" and session.flows.failure > session.talk.ended:

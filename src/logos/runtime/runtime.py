@@ -58,13 +58,24 @@ class Handle:
 
 
 class Runtime:
-    """Drives sessions in the log at `log`. It also takes up any work that is due for the `agents` it is given."""
+    """Drives sessions in the log at `log`. It also takes up any work that is due for the `agents` it is given.
+
+    `bus` reaches plugins at other sites. Without `drive` it only stores inputs, and other workers act on them.
+    """
 
     _inline = False
     _create = True
     _default: Blueprint | None = None  # The agent for sessions named without one.
 
-    def __init__(self, log: str | os.PathLike[str] | None = None, agents: "Iterable[Runnable]" = ()) -> None:
+    def __init__(
+        self,
+        log: str | os.PathLike[str] | None = None,
+        agents: "Iterable[Runnable]" = (),
+        *,
+        bus: str | None = None,
+        drive: bool = True,
+    ) -> None:
+        self._bus, self._drive = bus or os.environ.get("LOGOS_BUS"), drive
         self._log, self._agents = log, list(agents)
         self._loop: asyncio.AbstractEventLoop | None = None
         self._listeners: list[Listener] = []
@@ -89,9 +100,17 @@ class Runtime:
         return self
 
     async def _open(self) -> None:
-        engine = Engine(open_store(self._log, create=self._create), self._caller, self._now, self._inline)
+        store = open_store(self._log, create=self._create)
+        try:
+            engine = Engine(store, self._caller, self._now, self._inline, None if self._inline else self._bus)
+        except BaseException:
+            store.close()
+            raise
+        engine.worker.is_passive = not self._drive
         self._operations, engine.listeners = Operations(engine), self._listeners
         engine.answer = functools.partial(queries.answer, self._operations)
+        if engine.linked:
+            await engine.linked.open()
         await self._serve(engine)
 
     async def _serve(self, engine: Engine) -> None:

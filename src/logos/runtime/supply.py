@@ -205,6 +205,7 @@ class Supply:
         async with self.lock:
             new = source and await self._loader.load(source, self._secrets, self.changes.restarts[name], None)
             with self._store.transaction():  # Decided and logged at once, so of two claims to a name one loses.
+                self._store.queue_for(self.changes.session)
                 self.changes.catch_up()
                 self.changes.append(now, self._entries(type, name, new.supplied if new else None))
             if new and source and source.env:  # Only this process has those values.

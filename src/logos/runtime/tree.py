@@ -31,7 +31,7 @@ class Tree:
         return [
             id
             for id, owner, wait in self.waits()
-            if wait.kind in (*ASSIGNED, "capability")
+            if wait.kind in (*ASSIGNED, "capability", "site")
             and (wait.of == of if owner is self.root else f"{owner.name}{KIN}".startswith(child))
         ]
 

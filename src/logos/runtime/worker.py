@@ -3,9 +3,12 @@
 It has no thread or event loop of its own, so a simulation can drive the same code as a real runtime does.
 """
 
+import contextlib
 import functools
+import os
+import random
 from collections.abc import Callable, Collection, Sequence
-from typing import Final, Protocol
+from typing import Final, NamedTuple, Protocol
 
 from logos.core import Session
 from logos.events.errors import LogosError
@@ -14,11 +17,13 @@ from logos.kernel import calls, waits
 from logos.kernel.roster import Roster
 from logos.kernel.state import OpenCall
 from logos.runtime.attempts import Attempts, Site
-from logos.store import Delivery, Fenced, Lease, Store, Summary
+from logos.store import Delivery, Fenced, Lease, Store, Summary, Transient
 from logos.store.writing import SNAPSHOT_EVENTS
 
 MAX_TAKEN: Final = 500  # Sessions that a worker holds before it stops looking for more.
 RETRY_SECONDS: Final = 2.0  # Before a session that failed here is taken again.
+OUTAGE_SECONDS: Final = 30.0  # How long an input waits for the store to come back.
+SHARE: Final = 8  # Sessions taken from a shared store at one look, so that other workers get theirs.
 
 
 class Owner(Protocol):
@@ -39,6 +44,15 @@ class Owner(Protocol):
     def failed(self, session: str, error: Exception) -> None: ...
 
 
+class Submission(NamedTuple):
+    session: str
+    deliveries: Sequence[Delivery]
+    done: Callable[[Exception | None], None]
+    since: float
+    key: str  # Stored with them, where a commit's outcome can be unknown.
+    is_retry: bool = False
+
+
 class Held:
     """A session while this worker owns it."""
 
@@ -56,20 +70,22 @@ def load(store: Store, name: str, last: int | None = None) -> Session:
 class Worker:
     def __init__(self, store: Store, site: Site, owner: Owner, clock: Callable[[], float]) -> None:
         self.store, self._site, self._owner, self._clock = store, site, owner, clock
-        self.attempts = Attempts(site, clock, self._ended, owner.preview)
+        self.attempts = Attempts(site, clock, self._ended, owner.preview, self.drop)
         self.held: dict[str, Held] = {}
         self.watched: set[str] = set()  # Roots driven from here and not yet at rest, whatever their agent.
         self.kept: set[str] = set()  # Held even while they wait, so that only this site's processes make their calls.
         self.stalled: dict[str, int] = {}  # Where each stalled session stood when we last tried it.
-        self._submitted: list[tuple[Sequence[Delivery], Callable[[Exception | None], None]]] = []
+        self._submitted: list[Submission] = []
         self._wanted: dict[str, None] = {}
         self._dirty: dict[str, Held] = {}
         self._resting: dict[str, float] = {}
         self._scheduled = self._draining = False
+        self.is_passive = False  # It only stores inputs, for other workers to act on.
 
     def submit(self, name: str, deliveries: Sequence[Delivery], done: Callable[[Exception | None], None]) -> None:
         """Store inputs and drive their session. `done` is called once they are durable."""
-        self._submitted.append((deliveries, done))
+        key = os.urandom(8).hex() if self.store.is_shared and deliveries else ""
+        self._submitted.append(Submission(name, deliveries, done, self._clock(), key))
         self.watched.add(root_of(name))
         self.want(name)
 
@@ -77,24 +93,40 @@ class Worker:
         self._wanted[name] = None
         self._schedule()
 
-    def poll(self, served: Collection[str], known: Collection[str]) -> None:
-        """Look for work: timers, inputs from elsewhere, and the sessions of dead owners."""
-        now, store = self._clock(), self.store
+    def tick(self) -> None:
+        """Everything that time alone brings about, in the sessions that are held."""
+        now = self._clock()
         self.attempts.tick()
-        self._resting = {name: until for name, until in self._resting.items() if until > now}
-        due = [row for row in store.due(now, known) if row.name not in self.held] if known else []
-        for name, agent, _ in due[: max(0, MAX_TAKEN - len(self.held))] + store.unread():
-            is_ours = (
-                agent in served
-                or (not agent and (served or self.watched))
-                or root_of(name) in self.watched
-                or name in self.held
-            )
-            if is_ours and name not in self._resting:
-                self.want(name)
         for name, held in self.held.items():
             if (until := held.session.next_timer) is not None and until <= now:
                 self.want(name)
+        for submission in self._submitted:
+            self.want(submission.session)
+
+    def poll(self, served: Collection[str], known: Collection[str], is_backlogged: bool = False) -> bool:
+        """Look for work: timers, inputs from elsewhere, and the sessions of dead owners. True if there is more."""
+        now, store = self._clock(), self.store
+        self._resting = {name: until for name, until in self._resting.items() if until > now}
+        unread = store.unread()
+        for row in (row for row in unread if row.name in self.held):
+            self.want(row.name)
+        names = [
+            name
+            for name, agent, _ in [*unread, *(store.due(now, known) if known else ())]
+            if agent in served or (not agent and (served or self.watched)) or root_of(name) in self.watched
+        ]
+        new = [name for name in dict.fromkeys(names) if name not in self.held and name not in self._resting]
+        room = MAX_TAKEN - sum(
+            held.lease.summary is None or held.lease.summary.status != "waiting" for held in self.held.values()
+        )
+        if store.is_shared and len(new) > 1:  # Workers that look at the same moment should not reach for the same.
+            new, room = (
+                random.sample(new[: 8 * SHARE], min(len(new), 8 * SHARE)),
+                min(room, 1 if is_backlogged else SHARE),
+            )
+        for name in new[: max(0, room)]:
+            self.want(name)
+        return len(new) > room > 0 and not is_backlogged
 
     def drain(self) -> int:
         """Start nothing more, and let each session go once its calls have ended. Returns how many are open."""
@@ -127,10 +159,9 @@ class Worker:
         posted: list[Delivery] = []
         try:
             with self.store.transaction():
-                for deliveries, _ in submitted:
-                    for delivery in deliveries:
-                        self.store.deliver(delivery)
-                for name in () if self._draining else wanted:
+                for submission in submitted:
+                    self._store(submission)
+                for name in () if self._draining or self.is_passive else wanted:
                     self._guard(name, self._take)
                 for name in () if self._draining else list(self._dirty):
                     self._guard(name, self._decide)
@@ -148,10 +179,21 @@ class Worker:
                 self._guard(name, functools.partial(self._act, events=events))
         self._site.flush()
         for delivery in posted if failure is None else ():
-            self._pass_on(delivery)
+            with contextlib.suppress(Transient):  # It is in an inbox, where the next look finds it.
+                self._pass_on(delivery)
         self._site.discard(settled)
-        for _, done in submitted:
-            done(failure)
+        for submission in submitted:
+            if isinstance(failure, Transient) and self._clock() - submission.since < OUTAGE_SECONDS:
+                self._submitted.append(submission._replace(is_retry=True))
+            else:
+                submission.done(failure)
+
+    def _store(self, submission: Submission) -> None:
+        if not (submission.is_retry and self.store.has_key(submission.session, submission.key)):
+            for delivery in submission.deliveries:
+                self.store.deliver(delivery)
+            if submission.key:
+                self.store.remember(submission.session, submission.key)
 
     def _pass_on(self, delivery: Delivery) -> None:
         name = delivery.session
@@ -176,22 +218,20 @@ class Worker:
         self._dirty.pop(name, None)
         if held := self.held.pop(name, None):
             self.attempts.drop(held.session)
-        if error:
+        if error and not isinstance(error, Transient):
             self._resting[name] = self._clock() + RETRY_SECONDS
             self._owner.failed(name, error)
 
     def _take(self, name: str) -> None:
         held = self.held.get(name)
-        if held is None:
+        if is_new := held is None:
             if (lease := self.store.claim(name)) is None:
                 return
             held = self.held[name] = Held(load(self.store, name), lease)
-            orphans = held.session.in_flight
-        else:
-            orphans = []
+        assert held
         self._dirty[name] = held
         session = held.session
-        session.now, session.issue = self._clock(), self._site.issue
+        session.now, session.issue = self._clock(), functools.partial(self._issue, session)
         inbox = self.store.inbox(name)
         held.taken = [id for id, _ in inbox]
         for _, input in inbox:
@@ -199,7 +239,9 @@ class Worker:
                 self._adopt(session)
             session.accept(input)
         self._adopt(session)
-        for call in orphans:
+        if any(input.data.get("outcome") == "dead" for _, input in inbox):
+            self.attempts.review(session)
+        for call in session.in_flight if is_new else ():
             self.attempts.adopt(session, call)
         if session.state.waits:
             session.resupply(functools.partial(self._can_run, session))
@@ -210,6 +252,10 @@ class Worker:
         elif session.state.parent and not session.state.spec:  # Its agent has been taken out of the team since.
             members = load(self.store, session.state.parent, int(session.name.rpartition(KIN)[2])).roster.spec.members
             session.adopt(Roster(next(spec for spec in members if spec.settings.name == session.state.agent)))
+
+    def _issue(self, session: Session, call: OpenCall) -> str:
+        function = session.function(call)
+        return self._site.issue(session.roster.plugins.get(function.plugin) if function else None)
 
     def _can_run(self, session: Session, call: OpenCall) -> bool:
         function = session.function(call)

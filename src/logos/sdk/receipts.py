@@ -20,15 +20,25 @@ import msgspec
 from logos.bus.frames import Result
 from logos.events.values import decode, encode
 
-NAME: Final = re.compile(r"[0-9a-f]{8}-[0-9a-f]{12}/[0-9]+")  # The boot, the site's random id, a counter.
+NAME: Final = re.compile(r"[0-9a-f]{8}-[0-9a-f]{12}(-lent)?/[0-9]+")  # The boot, the book's random id, a counter.
 
 
 class Finding(NamedTuple):
-    state: Literal["result", "in_doubt", "running", "never_ran", "blank"]
+    state: Literal["result", "in_doubt", "running", "never_ran", "blank", "unknown"]
     result: Result | None = None
     saved: dict[str, Any] = {}
     group: int = 0
     since: float | None = None
+    silence: float = 0.0  # It is unknown while its site has not answered, which is for this many seconds.
+
+
+def site_of(receipt: str) -> str:
+    """A log names a receipt as NAME@SITE, unless it is in the log's own folder."""
+    return receipt.partition("@")[2]
+
+
+def name_of(receipt: str) -> str:
+    return receipt.partition("@")[0]
 
 
 @functools.cache

@@ -1,6 +1,8 @@
 """The site as the worker uses it: send an attempt to its plugin, and hear how it ended."""
 
 import asyncio
+import contextlib
+import math
 import os
 import signal
 import sys
@@ -56,10 +58,12 @@ class Site:
 
     # What the worker asks.
 
-    def issue(self) -> str:
+    def issue(self, plugin: Supplied | None = None) -> str:
         return self.book.issue()
 
     def close(self, receipt: str, *, void: bool, doom: bool) -> receipts.Finding:
+        if receipts.site_of(receipt):  # It was reached over a bus, and this runtime has none.
+            return receipts.Finding("unknown", silence=math.inf)
         return receipts.close(self.book.folder, receipt, void=void, doom=doom)
 
     def discard(self, names: Collection[str]) -> None:
@@ -82,7 +86,7 @@ class Site:
 
     def send(self, plugin: Supplied, shared: bool, order: Order) -> None:
         if why := self.obstacle(plugin, shared):
-            return self.on_frame(Lost(order.id, unavailable=why))
+            return self.tell(Lost(order.id, unavailable=why))
         hosted = self.plugins[plugin.version]
         if isinstance(hosted, InlineHost):
             self._calls[order.id] = hosted
@@ -117,13 +121,17 @@ class Site:
             self._channel.router.send(pack(answer))
             self._channel.router.flush()
 
-    def kill(self, group: int, force: bool) -> None:
-        try:
-            os.killpg(group, signal.SIGKILL if force else signal.SIGTERM)
-        except OSError:
-            return
+    def kill(self, receipt: str, group: int, force: bool) -> None:
+        if group:
+            with contextlib.suppress(OSError):
+                os.killpg(group, signal.SIGKILL if force else signal.SIGTERM)
 
-    def forget(self, id: str) -> None:
+    @property
+    def is_backlogged(self) -> bool:
+        """Whether calls queue for a pool."""
+        return any(len(pool.calls) > max(1, pool.size) and not pool.shared for pool in self._pools.values())
+
+    def forget(self, id: str, receipt: str = "") -> None:
         if isinstance(pool := self._calls.pop(id, None), Pool):
             pool.calls.discard(id)
 
@@ -178,7 +186,7 @@ class Site:
                 self.channel.supervisor.send(pack(control.Retire(pool.key, force=True)))
             if pool.is_broken and not pool.size:
                 for id in list(pool.calls):
-                    self.on_frame(Lost(id, unavailable=pool.fault))
+                    self.tell(Lost(id, unavailable=pool.fault))
             elif len(pool.calls) > pool.size and (not pool.size or not pool.shared):
                 self._balance_soon()
             if plugin.retiring and not pool.calls:
@@ -206,6 +214,9 @@ class Site:
 
     # What the processes say.
 
+    def tell(self, frame: Frame) -> None:
+        self.on_frame(frame)
+
     def receive(self, line: bytes) -> None:
         frame = unpack(line)
         if type(frame) is Result and isinstance(pool := self._calls.get(frame.id), Pool):
@@ -214,7 +225,7 @@ class Site:
             if frame.pid not in self._deaths and any(frame.pid in pool.ready for pool in self._pools.values()):
                 return self._bereaved.setdefault(frame.pid, []).append(frame.id)
             frame.crash = self._deaths.get(frame.pid, "")
-        return self.on_frame(frame)
+        return self.tell(frame)
 
     def _control(self, frame: Frame) -> None:
         pool = self._pools.get(getattr(frame, "pool", ""))
@@ -247,13 +258,13 @@ class Site:
                 else:
                     loading.set_exception((UsageError if frame.code == MISUSED else StartFailed)(story.strip()))
             for id in self._bereaved.pop(frame.pid, ()):
-                self.on_frame(Lost(id, crash=crash))
+                self.tell(Lost(id, crash=crash))
             self.balance()
 
     def _router_died(self) -> None:
         self._bereaved.clear()
         for id in [id for id, where in self._calls.items() if isinstance(where, Pool)]:
-            self.on_frame(Lost(id))
+            self.tell(Lost(id))
 
     def _supervisor_died(self) -> None:
         """Its hosts finish their effects and leave, so we start again from none."""

@@ -4,18 +4,24 @@ import os
 
 from logos.events.errors import UsageError
 from logos.events.event import Delivery
-from logos.store.base import Fenced, Lease, Row, Sealed, StoreError, Summary
+from logos.store.base import Fenced, Lease, Row, Sealed, StoreError, Summary, Transient
 from logos.store.keeping import Store
 from logos.store.sqlite import SqliteStore
 
-__all__ = ["Delivery", "Fenced", "Lease", "Row", "Sealed", "Store", "StoreError", "Summary", "open_store"]
+__all__ = ["Delivery", "Fenced", "Lease", "Row", "Sealed", "Store", "StoreError", "Summary", "Transient", "open_store"]
 
 DEFAULT_LOG = os.path.join(".logos", "log.db")
 
 
 def open_store(log: str | os.PathLike[str] | None = None, *, create: bool = True) -> Store:
-    """Open the log at this path, at `LOGOS_LOG`, or at the default path. `:memory:` keeps nothing."""
+    """Open the log at this path or address, at `LOGOS_LOG`, or at the default path. `:memory:` keeps nothing."""
     path = os.fspath(log or os.environ.get("LOGOS_LOG") or DEFAULT_LOG)
+    if path.startswith(("postgresql://", "postgres://")):
+        try:
+            from logos.store.postgres import PostgresStore
+        except ImportError:
+            raise UsageError("This log needs the `postgres` extra: pip install 'logos-harness[postgres]'.") from None
+        return PostgresStore(path, create=create)
     if "://" in path:
-        raise UsageError(f"A log is a file, and {path.split('://')[0]}:// names none. Pass a path.")
+        raise UsageError(f"A log is a file or a postgresql:// address, and {path.split('://')[0]}:// is neither.")
     return SqliteStore(path, create=create)

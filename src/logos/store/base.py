@@ -1,14 +1,20 @@
 """What a store is given and gives back."""
 
+import os
+import re
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from logos.events.errors import LogosError
+from logos.events.errors import LogosError, UsageError
 
 
 class StoreError(LogosError):
     """The store could not be read or written. Nothing of the transaction was kept."""
+
+
+class Transient(StoreError):
+    """The store was out of reach, or the transaction collided with another. A commit may or may not have been made."""
 
 
 class Fenced(LogosError):
@@ -57,3 +63,15 @@ class Sealed(NamedTuple):
     salt: bytes | None
     content: bytes | None
     damage: str = ""
+
+
+def without_password(log: str) -> str:
+    return re.sub(r"(?<=[?&])(ssl)?password=[^&]*&?", "", re.sub(r"^(\w+://[^:/@]*):.*@", r"\1@", log)).rstrip("?&")
+
+
+def lease_seconds() -> float:
+    """How long a worker or a site may be silent before it is given up."""
+    given = os.environ.get("LOGOS_LEASE") or "10"
+    if not (re.fullmatch(r"[0-9]{1,4}(\.[0-9]+)?", given) and float(given) >= 1):
+        raise UsageError(f"LOGOS_LEASE must be from 1 to 9999 seconds, and {given!r:.20} is not.")
+    return float(given)

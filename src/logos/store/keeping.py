@@ -152,9 +152,12 @@ class Store(Writing):
             self.queue_for("logos:words")
             self._forget_words()
             self._query("UPDATE sessions SET indexed = 0 WHERE indexed > 0")
+        self._drop_caches()
+        return self._compact()
+
+    def _drop_caches(self) -> None:
         for cache in CACHES:
             shutil.rmtree(os.path.join(self.folder, cache), ignore_errors=True)
-        return self._compact()
 
     def search(self, text: str, session: str | None = None, limit: int = 20) -> list[Event]:
         """The events that hold every word, best first. The index catches up here, so steps never pay for it."""

@@ -157,6 +157,10 @@ class Reading(ABC):
         sql = "SELECT name, agent, status FROM sessions WHERE id IN (SELECT session FROM inbox)"
         return [Row(*row) for row in self._query(sql)]
 
+    def in_flight(self) -> list[str]:
+        """The sessions that may have an attempt open."""
+        return [name for (name,) in self._query("SELECT name FROM sessions WHERE wake_at <= 0")]
+
     def agents_due(self, now: float) -> set[str]:
         return {agent for (agent,) in self._query("SELECT DISTINCT agent FROM sessions WHERE wake_at <= ?", now)}
 

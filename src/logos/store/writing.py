@@ -19,6 +19,12 @@ SNAPSHOT_EVENTS: Final = 256  # One snapshot is kept for each stretch this long,
 
 
 class Writing(Reading):
+    is_shared = False
+    """Whether workers at several sites may use it."""
+
+    poll_seconds = 0.0
+    """How often to look for due work while nothing is known to have changed."""
+
     @abstractmethod
     def transaction(self) -> AbstractContextManager[None]:
         """All or nothing, and durable once it ends."""
@@ -45,6 +51,13 @@ class Writing(Reading):
     def queue_for(self, session: str) -> None:
         """Wait for other transactions that have done the same. SQLite's run one at a time anyway."""
 
+    def post(self, address: str, about: str, body: bytes) -> None:
+        """In a shared store, leave a letter, in place of an unread one about the same thing."""
+        raise NotImplementedError
+
+    def collect(self, addresses: Collection[str]) -> list[bytes]:
+        raise NotImplementedError
+
     def _id(self, session: str, agent: str = "") -> int:
         if not self._lineage(session):
             self._query("INSERT INTO sessions (name, agent) VALUES (?, ?) ON CONFLICT DO NOTHING", session, agent)
@@ -59,6 +72,10 @@ class Writing(Reading):
             return False
         self._insert("inbox (session, input)", [(id, encode(input))])
         return True
+
+    def remember(self, session: str, key: str) -> None:
+        """Keep a new key with this transaction, so that `has_key` can tell later whether it was committed."""
+        self._insert("keys", [(self._id(session), digest(key))])
 
     def has_key(self, session: str, key: str) -> bool:
         sql = "SELECT 1 FROM keys JOIN sessions ON session = id WHERE name = ? AND key = ?"

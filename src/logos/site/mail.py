@@ -1,0 +1,28 @@
+"""Letters between sites through a shared store, so that receipts can be closed with no bus."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+
+from logos.bus.letters import Close, Closed, Letter, Receiver, unseal
+from logos.events.values import encode
+from logos.store import Store, Transient
+
+
+class MailLink:
+    def __init__(self, store: Store, addresses: Sequence[str], receive: Receiver) -> None:
+        self._store, self._addresses, self._receive = store, addresses, receive
+        self._outbox: dict[tuple[str, str], Letter] = {}
+
+    def send(self, address: str, letter: Letter) -> None:
+        about = letter.receipt if isinstance(letter, Close | Closed) else os.urandom(8).hex()
+        self._outbox[address, about] = letter
+
+    def exchange(self, may_have_mail: bool) -> None:
+        """Call it outside a transaction."""
+        with contextlib.suppress(Transient):
+            for body in self._store.collect(self._addresses) if may_have_mail else ():
+                self._receive(unseal(body), self)
+            outbox, self._outbox = self._outbox, {}
+            for (address, about), letter in outbox.items():
+                self._store.post(address, about, encode(letter))

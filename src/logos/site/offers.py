@@ -1,0 +1,85 @@
+"""Plugins that this node serves to workers at other sites."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterable
+from typing import Final
+
+from msgspec import Raw
+
+from logos.bus.frames import Answer, Cancel, Delta, Frame, Lost, Order, Publish, Query, Result, pack, unpack
+from logos.bus.letters import EVERYONE, Here, Issue, Issued, Link, Relay
+from logos.events.spec import Supplied
+from logos.site.book import Book
+from logos.site.site import Site
+
+BEAT_SECONDS: Final = 1.0
+MAX_ISSUED: Final = 1024  # At a time.
+
+
+class Offers:
+    def __init__(self, site: Site, node: str, link: Link, plugins: Callable[[], Iterable[Supplied]]) -> None:
+        self._site, self._node, self._link, self._plugins = site, node, link, plugins
+        self._book, self._id = Book(site.book.folder, lends=True), site.book.site
+        self.callers: dict[str, str] = {}  # The node that sent each open call.
+        self.links, self._beat, self.is_leaving = 0, 0.0, False
+
+    def _served(self) -> dict[str, Supplied]:
+        return {plugin.recipe.name: plugin for plugin in self._plugins() if not plugin.missing}
+
+    def _versions(self) -> dict[str, str]:
+        return {} if self.is_leaving else {name: plugin.version for name, plugin in self._served().items()}
+
+    def announce(self) -> None:
+        self._beat = time.monotonic()
+        self._link.send(EVERYONE, Here(self._node, self.links, self._versions()))
+
+    def tick(self) -> None:
+        if time.monotonic() - self._beat > BEAT_SECONDS:
+            self.announce()
+
+    def issue(self, asked: Issue) -> None:
+        receipts, versions = [], self._versions()
+        with contextlib.suppress(OSError):  # With a full disk it gets no calls.
+            for _ in range(min(asked.count, MAX_ISSUED)):
+                receipts.append(f"{self._book.issue()}@{self._id}")
+        manifests = {name: plugin.manifest for name, plugin in self._served().items() if name in versions}
+        self._link.send(asked.node, Issued(self._node, versions, manifests, receipts))
+
+    def take(self, relay: Relay) -> None:
+        frame = unpack(relay.frame)
+        if isinstance(frame, Order):
+            self.callers[frame.id] = relay.node
+            if plugin := self._served().get(relay.plugin):
+                self._site.send(plugin, relay.shared, frame)
+            else:
+                self.give(Lost(frame.id))
+        elif isinstance(frame, Cancel):
+            self._site.cancel(frame.id)
+            self._end(frame.id)  # Its caller now goes by the receipt.
+        elif isinstance(frame, Answer):
+            self._site.answer(frame)
+        self._site.flush()
+
+    def give(self, frame: Frame) -> bool:
+        """Pass on what a host says. False if it is not about a call from elsewhere."""
+        if isinstance(frame, Publish):  # Every worker hears it, so it needs a key to be stored once.
+            frame.key = frame.key or os.urandom(8).hex()
+            self._link.send(EVERYONE, Relay(self._node, Raw(pack(frame))))
+            return True
+        if not isinstance(frame, Result | Delta | Lost | Query) or frame.id not in self.callers:
+            return False
+        self._link.send(self.callers[frame.id], Relay(self._node, Raw(pack(frame))))
+        if isinstance(frame, Result | Lost):
+            self._end(frame.id)
+        return True
+
+    def _end(self, id: str) -> None:
+        self.callers.pop(id, None)
+        self._site.forget(id)
+
+    def close(self) -> None:
+        self.is_leaving = True
+        self.announce()
+        self._book.close()
