@@ -264,6 +264,7 @@ class World:
                 self.frames.remove(frame := self.rng.choice(mine))
                 node.worker.attempts.receive(unpack(frame[1]))
             elif self.rng.random() < 0.4:
+                node.worker.tick()
                 node.worker.poll({"agent"}, {"agent"})
             if self.inputs and self.rng.random() < 0.5:
                 sent = [delivery for delivery in self.inputs if delivery.session == self.inputs[0].session]

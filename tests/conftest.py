@@ -1,3 +1,4 @@
+import contextlib
 import os
 
 import psutil
@@ -6,6 +7,10 @@ from support import CommandLine, Ledger, Scripts
 
 # Every test starts Python processes, which would otherwise compile the whole package each time.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--postgres", action="store_true", help="Make each test's default log a PostgreSQL database.")
 
 
 def pytest_xdist_auto_num_workers(config):
@@ -20,10 +25,47 @@ def anyio_backend():
 
 
 @pytest.fixture(autouse=True)
-def own_folder(tmp_path, monkeypatch):
+def own_folder(tmp_path, monkeypatch, request):
     """Each test has a working directory, and so a default log, of its own."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("LOGOS_LOG", raising=False)
+    monkeypatch.setenv("LOGOS_SITE", str(tmp_path / "site"))
+    for name in ("LOGOS_LOG", "LOGOS_BUS", "LOGOS_LEASE", "LOGOS_NO_DRIVE"):
+        monkeypatch.delenv(name, raising=False)
+    if request.config.getoption("postgres"):
+        monkeypatch.setenv("LOGOS_LOG", request.getfixturevalue("database"))
+
+
+def server(kind, program, package):
+    from bench.cluster import servers
+
+    if not servers.find(program):
+        pytest.skip(f"It needs a real server. Install Debian's `{package}`, or put `{program}` on the path.")
+    return contextlib.closing(getattr(servers, kind)())
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with server("Postgres", "initdb", "postgresql") as running:
+        yield running
+
+
+@pytest.fixture
+def database(postgres):
+    return postgres.database()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def any_log(request, monkeypatch, own_folder):
+    """Runs a test on each store, as the default log."""
+    log = request.getfixturevalue("database") if request.param == "postgres" else ".logos/log.db"
+    monkeypatch.setenv("LOGOS_LOG", log)
+    return log
+
+
+@pytest.fixture
+def nats():
+    with server("Nats", "nats-server", "nats-server") as running:
+        yield running
 
 
 @pytest.fixture

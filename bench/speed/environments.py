@@ -36,8 +36,10 @@ class BenchError(Exception):
 def python(contender):
     """The interpreter of a contender's environment. That of Logos runs this checkout as it is now."""
     if contender == "logos":
-        pins = repr(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]) + str(ROOT)
-        wanted = ["--editable", ROOT]
+        pins = (
+            repr(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]) + f"{ROOT}[postgres]"
+        )
+        wanted = ["--editable", f"{ROOT}[postgres]"]
         for folder in (ROOT / "src", HERE / "trials"):
             compileall.compile_dir(folder, quiet=2)
     else:

@@ -37,14 +37,15 @@ def main():
     path = f"{trial.store}/dbos.db"
     with closing(sqlite3.connect(path)) as db:
         db.execute("PRAGMA journal_mode = WAL")
-    dbos = DBOS(config={"name": "loop", "system_database_url": f"sqlite:///{path}", "enable_otlp": False})
+    dbos = DBOS(config={"name": "loop", "system_database_url": trial.url or f"sqlite:///{path}", "enable_otlp": False})
     DBOS.launch()  # This also begins to recover unfinished workflows.
     workload.stamp("ready")
     handles = list(map(DBOS.retrieve_workflow if trial.mode == "resume" else start, workload.SESSIONS))
     answers = [handle.get_result(polling_interval_sec=0.05) for handle in handles]
     workload.stamp("ended")
-    with dbos._sys_db.engine.connect() as db:
-        workload.assert_durable(lambda name: db.exec_driver_sql(f"PRAGMA {name}").scalar())
+    if not trial.url:
+        with dbos._sys_db.engine.connect() as db:
+            workload.assert_durable(lambda name: db.exec_driver_sql(f"PRAGMA {name}").scalar())
     DBOS.destroy()
     workload.report(answers=answers)
 

@@ -7,7 +7,7 @@ from workload import trial
 
 from logos import Agent, Budget, Reply, Runtime, ToolCall, model, tool
 
-LOG = f"{trial.store}/log.db"
+LOG = trial.url or f"{trial.store}/log.db"
 
 
 @model
@@ -41,7 +41,8 @@ async def main():
         workload.stamp("ready")
         results = await asyncio.gather(*(rt.run(agent, name, session=name) for name in workload.SESSIONS))
         workload.stamp("ended")
-        await rt._do(check_store)
+        if not trial.url:  # A server's own settings hold for every contender.
+            await rt._do(check_store)
     workload.report(answers=[result.output or result.error for result in results])
 
 

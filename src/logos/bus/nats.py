@@ -51,7 +51,7 @@ class NatsLink:
 
     async def _connect(self) -> None:
         async def failed(error: Exception) -> None:
-            self._error = error
+            self._error = self._error or error
 
         # The client's own reconnection gives up on some errors, and would send stale letters later.
         once: dict[str, Any] = {"allow_reconnect": False, "max_reconnect_attempts": 1, "reconnect_time_wait": 0}

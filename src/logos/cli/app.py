@@ -45,6 +45,8 @@ COMMANDS: Final = {
         "serve:serve": "Run agents behind an HTTP API, with a console for the browser.",
         "worker:worker": "Keep timers, schedules, sensors and unfinished sessions going.",
         "mcp:mcp": "Serve tools and agents to an MCP host, through the log and the gate.",
+        "sites:sites": "Serve plugins to other machines, or give up one that has gone.",
+        "migrate:migrate": "Copy the log to PostgreSQL, and verify the copy.",
         "doctor:doctor": "Check the configuration, keys, plugins, log and sessions.",
     },
 }

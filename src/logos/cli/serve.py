@@ -18,7 +18,6 @@ from logos.cli.options import COMMON, Choice, Common, person
 from logos.cli.screen import Screen, output, styled
 from logos.cli.text import write_json
 from logos.events.errors import UsageError
-from logos.runtime.runtime import Runtime
 from logos.server import access
 from logos.server.app import http_app
 
@@ -60,7 +59,7 @@ async def serve(
     origins = [access.origin(origin) for origin in allow_origin]
     agents = [Choice(config=path, model=[*model], tools=[*tools]).agent() for path in config or [None]]
     with listen(host, port) as listener:
-        async with Runtime(common.log, agents) as rt:
+        async with common.serving(agents) as rt:
             secret = None if tokens else own_secret(await rt._do(lambda ops: ops.engine.store.folder))
             app = http_app(
                 rt, tokens=tokens or [f"{person()}:admin:{secret}"], hosts=[host, *allow_host], origins=origins

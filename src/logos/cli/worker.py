@@ -14,7 +14,6 @@ from logos.config import loading, toml
 from logos.events.errors import LogosError
 from logos.events.event import root_of
 from logos.runtime.operations import Operations
-from logos.runtime.runtime import Runtime
 
 LOOK_SECONDS: Final = 0.25
 
@@ -35,7 +34,7 @@ async def worker(
     agents = [Choice(config=path).agent() for file in files for path in loading.each_agent(file)]
     names, refused = [agent.name for agent in agents], dict[str, int]()
     with Screen().capturing() as screen:
-        async with Runtime(common.log, agents) as rt:
+        async with common.serving(agents) as rt:
             if common.json:
                 write_json({"agents": names, "pid": os.getpid()})
             whom = ", ".join(names if config else [*names, "any session that is due"])

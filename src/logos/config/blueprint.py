@@ -71,6 +71,7 @@ class Blueprint:
     origin: Origin | None = None
     output: Any = None  # The type of the answer, where this process has it.
     members: "list[Blueprint]" = field(default_factory=list)
+    is_agent: bool = True  # Else it is only plugins, for other sites' agents.
 
     @classmethod
     def from_log(cls, spec: Spec) -> "Blueprint":
@@ -80,6 +81,9 @@ class Blueprint:
         settings = replace(spec.settings, name=spec.settings.name.rpartition("/")[2], critics=critics, on_wait=on_wait)
         sources = [Source(plugin.recipe, logged=plugin) for plugin in spec.plugins if not plugin.recipe.inherited]
         return cls(settings, sources, spec.origin, members=[cls.from_log(member) for member in spec.members])
+
+    def team(self) -> "list[Blueprint]":
+        return [self, *(one for member in self.members for one in member.team())]
 
     @property
     def depth(self) -> int:

@@ -272,16 +272,19 @@ class Operations:
         with self.observing(name, Observer()) as observer:
             while True:
                 with contextlib.suppress(Transient):
-                    if self._may_be_at_rest(name) and (found := self.describe(self.session(name))).status != "running":
+                    if found := self._at_rest(name):
                         return found
                 self.engine.worker.watched.add(root_of(name))
                 await observer.wait()
 
-    def _may_be_at_rest(self, name: str) -> bool:
-        """Without folding anything, since this is asked after every commit in a team."""
-        held = self.engine.worker.held
+    def _at_rest(self, name: str) -> Result | None:
+        held, linked = self.engine.worker.held, self.engine.linked
         ours = (held[other].session for other in held if other == name or other.startswith(name + KIN))
-        return all(not s.fresh and s.status == "waiting" for s in ours) and not self._store.inbox(name)
+        if any(session.fresh or session.status != "waiting" for session in ours) or self._store.inbox(name):
+            return None  # Known without folding anything, which matters after each of a team's commits.
+        found = self.describe(self.session(name))
+        awaits_us = linked and any(wait.site == linked.id for wait in found.waits)
+        return None if found.status == "running" or awaits_us else found
 
     async def next_events(self, name: str, after: int, observer: Observer | None, limit: int = PAGE) -> list[Event]:
         """The next page of events, with any previews in their places. Empty once there will be no more."""

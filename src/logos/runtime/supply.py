@@ -95,7 +95,7 @@ class Supply:
             except UsageError:
                 self._publish(self._without_clashes(loaded, first))
             for supply in self.team() if first and self.root is self else ():
-                if not any(source.logged for source in supply.blueprint.sources):
+                if supply.blueprint.is_agent and not any(source.logged for source in supply.blueprint.sources):
                     verify(supply.roster)
             self._applied = applied
 

@@ -175,7 +175,7 @@ class LinkedSite(Site):
         if self.remotes:
             self._closings.discard(self.remotes.unused())
         if self._mail:
-            self._mail.exchange(False)
+            self._mail.exchange(True)
         await super().stop()
         if self._bus:
             await self._bus.close()

@@ -21,15 +21,15 @@ MAX_ISSUED: Final = 1024  # At a time.
 class Offers:
     def __init__(self, site: Site, node: str, link: Link, plugins: Callable[[], Iterable[Supplied]]) -> None:
         self._site, self._node, self._link, self._plugins = site, node, link, plugins
-        self._book, self._id = Book(site.book.folder, lends=True), site.book.site
+        self._book, self.site = Book(site.book.folder, lends=True), site.book.site
         self.callers: dict[str, str] = {}  # The node that sent each open call.
-        self.links, self._beat, self.is_leaving = 0, 0.0, False
+        self.links, self._beat, self._is_leaving = 0, 0.0, False
 
     def _served(self) -> dict[str, Supplied]:
         return {plugin.recipe.name: plugin for plugin in self._plugins() if not plugin.missing}
 
     def _versions(self) -> dict[str, str]:
-        return {} if self.is_leaving else {name: plugin.version for name, plugin in self._served().items()}
+        return {} if self._is_leaving else {name: plugin.version for name, plugin in self._served().items()}
 
     def announce(self) -> None:
         self._beat = time.monotonic()
@@ -43,7 +43,7 @@ class Offers:
         receipts, versions = [], self._versions()
         with contextlib.suppress(OSError):  # With a full disk it gets no calls.
             for _ in range(min(asked.count, MAX_ISSUED)):
-                receipts.append(f"{self._book.issue()}@{self._id}")
+                receipts.append(f"{self._book.issue()}@{self.site}")
         manifests = {name: plugin.manifest for name, plugin in self._served().items() if name in versions}
         self._link.send(asked.node, Issued(self._node, versions, manifests, receipts))
 
@@ -79,7 +79,11 @@ class Offers:
         self.callers.pop(id, None)
         self._site.forget(id)
 
-    def close(self) -> None:
-        self.is_leaving = True
+    def leave(self) -> None:
+        """Have workers send no more calls."""
+        self._is_leaving = True
         self.announce()
+
+    def close(self) -> None:
+        self.leave()
         self._book.close()

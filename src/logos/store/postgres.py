@@ -22,6 +22,7 @@ from logos.store.keeping import Store
 from logos.store.reading import AMONG, among
 
 RECONNECT_SECONDS: Final = 0.25
+MAX_ROWS_DUE: Final = 2000  # Rows wait for the commit, so that all sessions share a round trip.
 MAX_VECTOR_CHARS: Final = 200_000  # A tsvector holds 1 MB.
 MAX_REWRITTEN_BYTES: Final = 2**30  # Rewriting a table stops everyone who uses it.
 WITH_CONTENT: Final = ("events", "blobs", "inbox", "words", "mail")
@@ -105,7 +106,7 @@ class PostgresStore(Store):
         for is_last in (self._is_writing, True):  # An idle connection may have been lost long ago.
             self._connection()
             try:
-                cursor = self._cursor.execute(translate(sql), parameters or None)
+                cursor = self._cursor.execute(translate(sql), parameters or None, prepare=None if parameters else False)
                 return cursor.fetchall() if cursor.rownumber is not None else []
             except psycopg.Error as error:
                 failure = self._failure(error)
@@ -116,6 +117,8 @@ class PostgresStore(Store):
     def _insert(self, table: str, rows: list[tuple[Any, ...]]) -> None:
         if rows:
             self._rows_due[table] += rows
+            if len(self._rows_due[table]) > MAX_ROWS_DUE:
+                self._write(table)
 
     def _write(self, table: str) -> None:
         rows = self._rows_due.pop(table)
@@ -251,8 +254,8 @@ class PostgresStore(Store):
     # Mail between sites.
 
     def post(self, address: str, about: str, body: bytes) -> None:
-        sql = "INSERT INTO mail VALUES (?, ?, ?, now()) ON CONFLICT (address, about) DO UPDATE SET body = ?, posted = now()"
-        self._query(sql, address, about, body, body)
+        replace = "ON CONFLICT (address, about) DO UPDATE SET body = excluded.body, posted = now()"
+        self._query(f"INSERT INTO mail VALUES (?, ?, ?, now()) {replace}", address, about, body)
         self._has_written = True
 
     def collect(self, addresses: Collection[str]) -> list[bytes]:
@@ -267,7 +270,7 @@ class PostgresStore(Store):
 
     def _index(self, rows: list[tuple[int, str]]) -> None:
         texts = [" ".join(re.findall(r"[^\W_]{1,200}", text[:MAX_VECTOR_CHARS])) for _, text in rows]
-        sql = "INSERT INTO words SELECT id, to_tsvector('stemmed', t) FROM unnest(?::bigint[], ?::text[]) AS given (id, t)"
+        sql = "INSERT INTO words SELECT id, to_tsvector('stemmed', t) FROM unnest(?::int8[], ?::text[]) AS _ (id, t)"
         self._query(sql, [id for id, _ in rows], texts)
 
     def _matching(self, text: str, first: int, last: int, limit: int) -> list[int]:

@@ -1,0 +1,1 @@
+"""Many workers on real PostgreSQL and NATS servers."""

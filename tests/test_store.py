@@ -1,0 +1,138 @@
+"""One suite for both stores."""
+
+import contextlib
+import threading
+
+import psycopg
+import pytest
+from support import until
+
+from logos import Event, UsageError
+from logos.events.event import Delivery, Input, is_erased
+from logos.store import Summary, open_store
+
+DONE = Summary("agent", "done")
+
+
+@pytest.fixture
+def connect(any_log):
+    with contextlib.ExitStack() as stack:
+        yield lambda: stack.enter_context(contextlib.closing(open_store(any_log)))
+
+
+def append(store, name, *contents, summary=DONE, release=True, **options):
+    with store.transaction():
+        lease = store.claim(name)
+        events = [Event(name, lease.seq + n, "noted", 1.5, None, {"n": n}, c) for n, c in enumerate(contents, 1)]
+        store.commit(lease, events, summary, release=release, **options)
+    return events
+
+
+def test_whatever_is_committed_reads_back(connect):
+    store, name = connect(), "ünï %s ? '\\"
+    events = append(store, name, None, {"text": "nul \0 and 💥"}, {"value": "large " * 50_000}, 0, [], *range(20))
+    assert connect().read(name) == events
+    assert (store.read(name, 2, 3), store.read(name, types={"other"}), store.head(name)) == (events[1:3], [], 25)
+
+
+def test_a_transaction_that_fails_keeps_nothing(connect):
+    store = connect()
+    with pytest.raises(ZeroDivisionError), store.transaction():
+        store.deliver(Delivery("s", Input("noted"), "key"))
+        _ = 1 / 0
+    assert not store.exists("s") and not store.has_key("s", "key")
+
+
+def test_an_input_with_a_key_is_stored_once_and_leaves_the_inbox_with_its_commit(connect):
+    store = connect()
+    with store.transaction():
+        stored = [
+            store.deliver(Delivery("s", Input("noted", {}, n), key)) for n, key in enumerate(["a", "a", None, None])
+        ]
+    inbox = store.inbox("s")
+    assert (stored, [input.content for _, input in inbox]) == ([True, False, True, True], [0, 2, 3])
+    assert [row.name for row in store.unread()] == ["s"]
+    append(store, "s", taken=[id for id, _ in inbox])
+    assert store.unread() == []
+
+
+def test_a_session_has_one_owner_until_it_lets_go_or_is_gone(connect):
+    first, second = connect(), connect()
+    append(first, "s", 1, summary=Summary("agent", "running", 0.0), release=False)
+    with second.transaction():
+        assert second.claim("s") is None
+    assert second.due(1, ["agent"]) == []
+    first.close()
+    assert [row.name for row in second.due(1, ["agent"])] == ["s"]
+    assert append(second, "s", 2)[0].seq == 2
+
+
+def test_work_is_found_by_agent_time_and_status(connect):
+    store = connect()
+    for name, summary in {
+        "a": Summary("x", "waiting", 5.0),
+        "a~1": DONE,
+        "b": Summary("y", "waiting", 1.0, True),
+    }.items():
+        append(store, name, 1, summary=summary)
+    assert [[row.name for row in store.due(now, ["x"])] for now in (4, 5)] == [[], ["a"]]
+    assert [row.name for row in store.sessions(status="waiting")] == ["b", "a"]
+    assert [row.name for row in store.sessions(status=["done"], inner=True)] == ["a~1"]
+    assert ([row.name for row in store.kin("a")], store.stalled(["y"])) == (["a~1"], {"b": 1})
+
+
+def test_another_connections_write_is_noticed(connect):
+    watcher, writer = connect(), connect()
+    watcher.changed()
+    append(writer, "s", 1)
+    writer.changed()
+    until(watcher.changed)
+
+
+def test_a_fork_shares_its_parents_past_and_keeps_it_from_being_deleted(connect):
+    store = connect()
+    append(store, "s", "a", "b", "c", snapshot=b"late")
+    with store.transaction():
+        store.fork("s", 2, "f", "agent")
+    append(store, "f", "d")
+    assert [event.content for event in store.read("f")] == ["a", "b", "d"]
+    assert (store.snapshot("s"), store.snapshot("f"), store.lineage("f")) == (b"late", None, ("s", 2))
+    with pytest.raises(UsageError, match="its fork f"), store.transaction():
+        store.delete("s")
+
+
+def test_search_finds_stems_and_phrases_and_forgets_what_is_erased(connect):
+    store = connect()
+    append(store, "s", {"text": "The refunds went to ada@example.org"}, {"text": "org ada example " + "pad " * 9000})
+    assert [[e.seq for e in store.search(text)] for text in ("the refund", "ada@example.org", "'&| (")] == [
+        [1],
+        [1],
+        [],
+    ]
+    with store.transaction():
+        store.erase("s", [1, 2])
+    store.scrub()
+    assert store.search("ada") == [] and all(map(is_erased, store.read("s")))
+
+
+def test_many_may_create_the_log_at_once(any_log):
+    start, opened = threading.Barrier(8), []
+
+    def create():
+        start.wait()
+        with contextlib.closing(open_store(any_log)) as store:
+            opened.append(append(store, threading.current_thread().name, 1))
+
+    threads = [threading.Thread(target=create) for _ in range(8)]
+    for step in ("start", "join"):
+        for thread in threads:
+            getattr(thread, step)()
+    assert len(opened) == 8
+
+
+def test_a_newer_format_is_refused_by_name(database):
+    open_store(database).close()
+    with psycopg.connect(database) as db:
+        db.execute("UPDATE logos.log SET format = 99")
+    with pytest.raises(UsageError, match="format 99"):
+        open_store(database)
