@@ -13,12 +13,11 @@ from logos.agent.team import Team
 from logos.agent.transcript import Lens
 from logos.events.event import Event, Input, Type, is_users
 from logos.events.messages import Message, Request
-from logos.events.spec import CheckSpec, FlowSpec, ModelSpec, Spec, ToolSpec
+from logos.events.spec import CheckSpec, FlowSpec, ModelSpec, ToolSpec
 from logos.graph import patches, steps
 from logos.graph.flows import Flows
 from logos.kernel import budget, calls, forks, gate, natives, signals, undo, waits
 from logos.kernel.journal import Journal, Reader
-from logos.kernel.roster import Roster
 from logos.kernel.state import MODEL_KINDS, OpenCall, State
 
 FOLD_VERSION: Final = 2  # Raise it when a fold changes. Snapshots of another version are ignored.
@@ -130,6 +129,8 @@ class Session(Journal):
             if event.type == Type.SESSION_FORKED:
                 self._recording = None
                 forks.inherit(self, event, lambda: self.recording)
+            elif event.type == Type.SESSION_ERASED:
+                calls.drop_erased(self, event)
             elif state.waits and is_users(event.type):
                 signals.announce(self, event)
         return None
@@ -308,7 +309,7 @@ class Session(Journal):
         """Exactly what a model is sent for the request `seq`, given the session as folded to that point or after."""
         asked, roster = self.read(seq), self.roster
         if self.state.spec > seq:  # The agent has changed since, and a retry must not.
-            roster = Roster(msgspec.convert(self.between(1, seq, {Type.AGENT_SET})[-1].content, Spec))
+            roster = self.roster_of(self.between(1, seq, {Type.AGENT_SET})[-1])
         hidden = [span for span in self.talk.hidden if span[1] < seq]
         if asked.data["kind"] == "critic":  # It is shown what is paged out too, but no notes about that.
             lens = Lens(hidden, frozenset(self.talk.window.excluded), evicted=seq)

@@ -88,7 +88,7 @@ class Common:
             if not (await rt.get(session)).agent:
                 raise UsageError(f"The session {session} has no agent yet. Start it with `run`.")
             agent = Agent.__new__(Agent)
-            agent._blueprint = inputs.rebuild(await rt._do(lambda ops: ops.session(session).roster.spec))
+            agent._blueprint = inputs.rebuild(await rt._do(lambda ops: ops.engine.logged(ops.session(session))))
         return agent
 
     def command(self, verb: str, *names: str, options: Sequence[str] = ()) -> str:

@@ -43,6 +43,7 @@ def _finished(seq: int, data: dict[str, Any]) -> Sequence[str]:
 
 _MARKS: Final[dict[str, Callable[[int, dict[str, Any]], Sequence[str]]]] = {
     Type.AGENT_SET: lambda seq, data: ["agent"],
+    Type.SESSION_ERASED: lambda seq, data: ["erased"],
     Type.CALL_REQUESTED: _requested,
     Type.CALL_FINISHED: _finished,
     Type.GATE_REVIEWED: lambda seq, data: () if data["action"] == "allow" else [mark("review", data["of"])],

@@ -2,12 +2,12 @@
 
 from typing import Any, Final
 
-from logos.events.event import Type
+from logos.events.event import Event, Type, is_erased
 from logos.events.spec import ModelSpec, ToolSpec
 from logos.events.values import encode
 from logos.kernel import budget, gate, waits
 from logos.kernel.journal import Journal
-from logos.kernel.state import MODEL_KINDS, OpenCall
+from logos.kernel.state import MODEL_KINDS, Case, OpenCall
 
 MAX_FAILURES: Final = 5  # Attempts that died with their process.
 MAX_INTERRUPTIONS: Final = 25  # Attempts cut off by the runtime's own restarts.
@@ -64,6 +64,16 @@ def drop(log: Journal, call: OpenCall, status: str, why: str, cause: int) -> Non
         if case.wait:
             waits.close(log, log.state.waits[case.wait], "withdrawn", cause)
         log.refuse(call, status, why, cause)
+
+
+def drop_erased(log: Journal, erasure: Event) -> None:
+    """Give up the calls whose arguments have gone, so that approving one never runs it without them."""
+    for call in reversed(list(log.state.calls.values())):
+        wait = log.state.waits.get(log.state.cases.get(call.seq, Case()).wait)
+        needs = [call.args or call.seq, *filter(None, [call.of, call.of and log.read(call.of).data.get("call")])]
+        if not (wait and wait.kind == "child") and any(is_erased(log.read(seq)) for seq in needs):
+            status = "superseded" if call.kind == "model" else "cancelled"  # The model is asked afresh.
+            drop(log, call, status, "The call was dropped, because it was erased.", erasure.seq)
 
 
 def gone(call: OpenCall) -> str:

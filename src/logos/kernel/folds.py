@@ -20,6 +20,7 @@ def session_forked(state: State, event: Event) -> None:
     state.id, state.forked, state.rehearsal = event.data["id"], event.seq, not event.data["live"]
     state.waits, state.cases, state.closed, state.children = {}, {}, {}, {}
     state.cancel, state.undo, state.parent = 0, None, ""
+    state.version = "" if "renew" in event.data else state.version  # Its agent was erased, and is logged again.
     for call in state.calls.values():
         call.started, call.receipt, call.lost, call.tokens, call.usd = 0, "", 0, 0, 0.0
         call.served &= call.effect != "read"

@@ -6,7 +6,7 @@ from typing import Any, Final, Protocol
 import msgspec
 
 from logos.events.errors import suggest
-from logos.events.event import Delivery, Event, Input, Type
+from logos.events.event import Delivery, Event, Input, Type, is_erased
 from logos.events.marks import marks
 from logos.events.spec import Spec
 from logos.events.values import clip
@@ -108,8 +108,14 @@ class Journal:
         roster = self._roster
         if roster is None or self._roster_at != self.state.spec:
             self._roster_at = self.state.spec
-            roster = self._roster = Roster(msgspec.convert(self.read(self.state.spec).content, Spec))
+            roster = self._roster = self.roster_of(self.read(self.state.spec))
         return roster
+
+    def roster_of(self, event: Event) -> Roster:
+        """The agent that an event set. An erasure logs a successor, which stands in for it."""
+        if is_erased(event):
+            event = self.read(self.reader.latest(self.name, "agent", 2**31))
+        return Roster(msgspec.convert(event.content, Spec))
 
     def adopt(self, roster: Roster) -> bool:
         """Go on with this agent, logging it if it is not the one that the session has."""

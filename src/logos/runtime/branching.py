@@ -11,10 +11,11 @@ from logos.config.blueprint import Blueprint, Draft, ModelChoice, listed
 from logos.config.plugins import gather
 from logos.core import Session
 from logos.events.errors import UsageError
-from logos.events.event import Type
+from logos.events.event import KIN, Delivery, Type, is_erased, root_of
 from logos.graph.items import Change, Conflict
 from logos.graph.merge import promotion
 from logos.graph.patches import Logged
+from logos.history import erasing
 from logos.runtime import inputs
 from logos.runtime.inputs import Prompt
 from logos.runtime.operations import Operations
@@ -38,12 +39,19 @@ class Fork:
 async def fork(ops: Operations, source: str, name: str | None, how: Fork) -> str:
     engine, name = ops.engine, inputs.new_name(name)
     past = ops.session(source, how.at)
+    if KIN in source:  # Alone, it would be out from under its ancestors' rules and budgets.
+        raise UsageError(f"{source} is part of a team. Fork {root_of(source)} instead.")
     at, data, content = past.state.seq, {"id": os.urandom(12).hex(), "parent": source, "live": how.live}, None
     if how.result is not UNCHANGED:
         data["call"], at = replaced_call(past)
         content = {"value": inputs.value(how.result, "The result")}
     elif how.message is not None and past.read(at).type == Type.MESSAGE_RECEIVED:
         at -= 1
+    if at != past.state.seq:
+        past = ops.session(source, at)
+    if past.state.spec and is_erased(past.read(past.state.spec)):
+        data["renew"] = True
+    erased = erasing.inheritance(past, engine.store)
     said = [] if how.message is None else [inputs.message(how.message)]
     supply = None
     if how.agent or ops.session(source).state.spec:
@@ -53,6 +61,8 @@ async def fork(ops: Operations, source: str, name: str | None, how: Fork) -> str
     with engine.store.transaction():
         engine.store.fork(source, at, name, supply.name if supply else "")
         engine.store.deliver(inputs.delivery(name, Type.SESSION_FORKED, data, content))
+        if erased:
+            engine.store.deliver(Delivery(name, erased))
         for message in said:
             engine.store.deliver(inputs.delivery(name, Type.MESSAGE_RECEIVED, {}, message))
     if supply:

@@ -14,7 +14,7 @@ from logos.config.blueprint import Blueprint
 from logos.core import Session
 from logos.events.errors import LogosError, UsageError
 from logos.events.event import KIN, Event, Type, root_of
-from logos.events.spec import Manifest
+from logos.events.spec import Manifest, Spec
 from logos.graph.triggers import selects
 from logos.kernel.natives import PAGER
 from logos.kernel.roster import OUTPUT_CHECK, Roster
@@ -91,10 +91,11 @@ class Engine:
         self.listeners: Sequence[Listener] = ()
         self._spans = tracing.configured(store)
         self._tasks: set[asyncio.Task[Any]] = set()
+        self.taps: dict[str, Callable[[Frame], None]] = {}  # By the id of a call that is no session's attempt.
         self._ticks = 0
         self._closed, self._news = False, True
         self._timer = self._loop.call_later(TICK_SECONDS, self._tick)
-        self.site.book.sweep(self._open_receipts)
+        self.sweep()
 
     # Agents.
 
@@ -107,6 +108,10 @@ class Engine:
         if known:
             self.known.setdefault(supply.name, supply)
         return supply
+
+    def forget(self, blueprint: Blueprint) -> None:
+        """Let the plugins go of an agent that drives no session."""
+        self._supplies.pop(blueprint, None)
 
     async def serve(self, blueprint: Blueprint) -> None:
         """Take up any work that is due for this agent, its schedules included."""
@@ -156,10 +161,7 @@ class Engine:
         if supply := self.find(session.name, session.state.agent):
             await self.renew(supply)
             return supply
-        if session.state.spec <= self.store.imported(session.name):
-            problem = f"The session {session.name} was imported, so the code that it names is not run."
-            raise UsageError(f"{problem} Say which agent is to go on with it, as with `-c logos.toml`.")
-        spec, version = session.roster.spec, session.state.version
+        spec, version = self.logged(session), session.state.version
         if self.worker.is_passive:  # It starts no plugin, and needs only to know the secrets.
             return Supply(Blueprint.from_log(spec), self.store, self.loader)
         try:
@@ -172,6 +174,13 @@ class Engine:
             supply = await self.supply(Blueprint.from_log(spec), known=False)
         self.bound[session.name] = supply
         return supply
+
+    def logged(self, session: Session) -> Spec:
+        """The agent that a session names, if its code may be run."""
+        if session.state.spec <= self.store.imported(session.name):
+            problem = f"The session {session.name} was imported, so the code that it names is not run."
+            raise UsageError(f"{problem} Say which agent is to go on with it, as with `-c logos.toml`.")
+        return session.roster.spec
 
     def find(self, session: str, agent: str) -> Supply | None:
         root = root_of(session)
@@ -201,7 +210,9 @@ class Engine:
             raise error
 
     def _on_frame(self, frame: Frame) -> None:
-        if isinstance(frame, Publish):
+        if self.taps and (tap := self.taps.get(getattr(frame, "id", ""))):
+            tap(frame)
+        elif isinstance(frame, Publish):
             self._spawn(self._publish(frame))
         elif isinstance(frame, Query):
             self._spawn(self.answer(frame))
@@ -358,6 +369,9 @@ class Engine:
         task.add_done_callback(done)
         return task
 
+    def sweep(self) -> None:
+        self.site.book.sweep(self._open_receipts)
+
     def _open_receipts(self) -> set[str]:
         sessions = map(functools.partial(load, self.store), self.store.in_flight())
         return {name_of(call.receipt) for session in sessions for call in session.in_flight}
@@ -373,7 +387,7 @@ class Engine:
         try:
             await self.site.stop()
             with contextlib.suppress(Transient):
-                self.site.book.sweep(self._open_receipts)
+                self.sweep()
         finally:
             self.store.close()
             if self._spans:

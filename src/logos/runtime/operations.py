@@ -115,7 +115,7 @@ class Operations:
         if first and first.content != opening and not is_erased(first):
             problem = f"The session {session.name} began with another prompt."
             raise UsageError(f"{problem} Use `send` to add a turn to it, or choose another name.")
-        if vars is not None and session.state.seq and vars != session.vars:
+        if vars is not None and session.state.seq and vars != session.vars and not is_erased(session.read(1)):
             raise UsageError(f"The session {session.name} has other vars, which never change. Choose another name.")
 
     async def send(self, name: str, prompt: Prompt, key: str | None, agent: Blueprint | None) -> str:

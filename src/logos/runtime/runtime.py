@@ -36,6 +36,7 @@ from logos.store import open_store
 
 if TYPE_CHECKING:
     from logos.runtime.agent import Agent
+    from logos.runtime.history import History
     from logos.sdk.flows import Workflow
 
     Runnable = Agent | Workflow[..., Any]
@@ -79,6 +80,13 @@ class Runtime:
         self._log, self._agents = log, list(agents)
         self._loop: asyncio.AbstractEventLoop | None = None
         self._listeners: list[Listener] = []
+
+    @property
+    def history(self) -> "History":
+        """Replay, explain, compare, search, verify, erase, export and import."""
+        from logos.runtime.history import History
+
+        return History(self)
 
     def _now(self) -> float:
         return time.time()

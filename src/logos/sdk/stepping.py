@@ -239,7 +239,7 @@ class Stepper:
         for opening in order["starts"]:
             run = Run(self._flow(opening["name"]), opening, call, source)
             run.turn(order, source, [])
-            outcomes.append(outcome := self._leave(opening["id"], run, 1))
+            outcomes.append(outcome := self._leave(order.get("lane", "") + opening["id"], run, 1))
             end = outcome.get("end")
             if end is None or outcome.get("calls") or "error" in end or time.monotonic() > deadline:
                 break
@@ -250,7 +250,8 @@ class Stepper:
         return outcomes
 
     def _resume(self, order: dict[str, Any], call: Call, graph: Callable[[int], Remote]) -> dict[str, Any]:
-        run, late = self._live.pop(order["id"], None), []
+        id = order.get("lane", "") + order["id"]  # A replay has a lane of its own.
+        run, late = self._live.pop(id, None), []
         if run is None or run.steps != order["count"]:
             if run:
                 run.drop()
@@ -262,7 +263,7 @@ class Stepper:
             for turn in story["turns"]:
                 run.turn(turn, graph(turn["at"]), turn["results"])
         run.turn(order, graph(order["at"]), late + order["results"])
-        return self._leave(order["id"], run, order["count"] + 1)
+        return self._leave(id, run, order["count"] + 1)
 
     def _leave(self, id: str, run: Run, steps: int) -> dict[str, Any]:
         outcome, run.steps = run.outcome(), steps

@@ -72,6 +72,10 @@ class Store(Writing):
         found = ((self._query("SELECT imported FROM sessions WHERE id = ?", id)[0][0], end) for id, _, end in spans)
         return max((min(last, end) for last, end in found), default=0)
 
+    def distrust(self, session: str) -> None:
+        """Count all that a session has logged so far as having come from a file."""
+        self._query("UPDATE sessions SET imported = ? WHERE name = ?", self.head(session), session)
+
     def sealed(self, session: str, first: int = 1, last: int | None = None) -> list[Sealed]:
         found = []
         for id, *header, references, content in self._rows(

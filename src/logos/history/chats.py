@@ -1,0 +1,170 @@
+"""Conversations as OpenAI and Anthropic write them, read into one form."""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, Final
+
+from msgspec import Struct
+
+from logos.events.values import as_text, normalise
+from logos.history.files import Broken
+
+LISTS: Final = ("messages", "traj", "history")  # Where an object keeps its messages.
+ALIASES: Final = {"developer": "system", "function": "tool"}
+ROLES: Final = {role: role for role in ("system", "user", "assistant", "tool")} | ALIASES
+UNSHOWN: Final = ("thinking", "redacted_thinking", "reasoning")
+DATA_URL: Final = re.compile(r"data:(image/[\w.+-]+);base64,(.*)", re.DOTALL)
+TOOL_NAME: Final = re.compile(r"\S{1,128}")
+
+
+class Asked(Struct):
+    id: Any
+    name: str
+    args: dict[str, Any]
+
+
+class Said(Struct):
+    """A message. One with the role `tool` is the result of the call `id`."""
+
+    line: int
+    number: int
+    role: str
+    text: str = ""
+    images: list[dict[str, str]] = []
+    calls: list[Asked] = []
+    id: Any = None
+    error: bool = False
+
+
+class Chat(Struct):
+    line: int
+    said: list[Said]
+    model: str = ""
+
+
+def chats(source: str, group: list[tuple[int, Any]]) -> Iterator[Chat]:
+    """The conversations in a list of messages, or in a list of whole conversations."""
+    if not is_conversation(group[0][1]):
+        yield Chat(group[0][0], list(messages(source, group)))
+        return
+    for line, value in group:
+        if not is_conversation(value):
+            raise Broken(source, line, f"Expected a conversation: a list of messages, or an object with `{LISTS[0]}`.")
+        outer = value if isinstance(value, dict) else {LISTS[0]: value}
+        listed = next(outer[key] for key in LISTS if isinstance(outer.get(key), list))
+        if not listed:
+            raise Broken(source, line, "This conversation has no messages.")
+        system = [{"role": "system", "content": outer["system"]}] if outer.get("system") else []
+        said = messages(source, [(line, message) for message in system + listed], 1 - len(system))
+        yield Chat(line, list(said), outer["model"] if isinstance(outer.get("model"), str) else "")
+
+
+def is_conversation(value: Any) -> bool:
+    if isinstance(value, dict):
+        return "role" not in value and any(isinstance(value.get(key), list) for key in LISTS)
+    return isinstance(value, list)
+
+
+def messages(source: str, listed: list[tuple[int, Any]], first: int = 1) -> Iterator[Said]:
+    for number, (line, message) in enumerate(listed, first):
+        try:
+            yield from read(Said(line, number, ""), message)
+        except ValueError as error:
+            raise Broken(source, line, f"Message {number} {error}.") from None
+
+
+def read(said: Said, message: Any) -> Iterator[Said]:
+    if not isinstance(message, dict):
+        raise ValueError("is not an object. Logos reads its own exports, and OpenAI and Anthropic messages")
+    if "role" not in message:
+        yield from item(said, message)
+        return
+    if not isinstance(role := message["role"], str) or role not in ROLES:
+        raise ValueError(f"has the role {role!r:.40}, which is none of {', '.join(ROLES)}")
+    if not message.keys() & {"content", "tool_calls", "function_call"}:
+        raise ValueError("has no `content`")
+    said.role, said.id = ROLES[role], message.get("tool_call_id")
+    yield from fill(said, message.get("content") or message.get("refusal") or message.get("content"))
+    calls = message.get("tool_calls") or (
+        [{"function": message["function_call"]}] if message.get("function_call") else []
+    )
+    if not isinstance(calls, list) or not all(isinstance(call, dict) for call in calls):
+        raise ValueError("has `tool_calls` that are not a list of objects")
+    for call in calls:
+        function = call.get("function") or call.get("custom") or call
+        if not isinstance(function, dict):
+            raise ValueError("has a tool call whose `function` is not an object")
+        said.calls.append(asked(call.get("id"), function.get("name"), function.get("arguments", function.get("input"))))
+    if said.calls and said.role != "assistant":
+        raise ValueError("has tool calls, which only the assistant makes")
+    name = message.get("name")
+    if name and said.role in ("user", "assistant") and said.text and not said.text.startswith(f"{name}:"):
+        said.text = f"{name}: {said.text}"
+    if said.text or said.images or said.calls or said.role == "tool":
+        yield said
+
+
+def item(said: Said, message: dict[str, Any]) -> Iterator[Said]:
+    """OpenAI's Responses API lists calls and their results beside the messages."""
+    kind = message.get("type")
+    if kind == "function_call":
+        said.role, said.calls = "call", [asked(message.get("call_id"), message.get("name"), message.get("arguments"))]
+    elif kind == "function_call_output":
+        said.role, said.id = "tool", message.get("call_id")
+        yield from fill(said, message.get("output"))
+    elif kind not in UNSHOWN:
+        raise ValueError("has no `role`. Logos reads its own exports, and OpenAI and Anthropic messages")
+    if said.role:
+        yield said
+
+
+def fill(said: Said, content: Any) -> Iterator[Said]:
+    """Put content in a message. Yields the results that Anthropic keeps inside the user's."""
+    typed = isinstance(content, list) and all(isinstance(b, dict) and "type" in b for b in content)
+    if said.role == "tool" and not (typed and content):  # Some frameworks keep a result as it was returned.
+        content = "" if content is None else as_text(content)
+    if not isinstance(content, str | list | None):
+        raise ValueError("has content that is neither text nor a list of parts")
+    texts = []
+    for block in content if isinstance(content, list) else [content or ""]:
+        block = {"type": "text", "text": block} if isinstance(block, str) else block
+        if not isinstance(block, dict) or not isinstance(kind := block.get("type"), str):
+            raise ValueError("has a part without a `type`")
+        if kind in ("text", "input_text", "output_text", "refusal"):
+            if not isinstance(text := block.get("text", block.get("refusal")), str):
+                raise ValueError("has a text part without its `text`")
+            texts.append(text)
+        elif kind == "tool_use":
+            said.calls.append(asked(block.get("id"), block.get("name"), block.get("input")))
+        elif kind == "tool_result":
+            result = Said(
+                said.line, said.number, "tool", id=block.get("tool_use_id"), error=bool(block.get("is_error"))
+            )
+            yield from fill(result, block.get("content"))
+            yield result
+        elif picture := image(block):
+            said.images.append(picture)
+        elif kind not in UNSHOWN:  # Kept as text, so that it can at least be found.
+            texts.append(as_text(block))
+    said.text = "\n".join(texts)
+
+
+def image(block: dict[str, Any]) -> dict[str, str] | None:
+    source, url = block.get("source"), block.get("image_url")
+    url = url.get("url") if isinstance(url, dict) else url
+    if isinstance(url, str) and (match := DATA_URL.fullmatch(url)):
+        return {"type": "image", "media_type": match[1], "data": match[2]}
+    if block["type"] == "image" and isinstance(source, dict) and source.get("type") == "base64":
+        return {"type": "image", "media_type": str(source.get("media_type")), "data": str(source.get("data"))}
+    return None
+
+
+def asked(id: Any, name: Any, args: Any) -> Asked:
+    if not (isinstance(name, str) and TOOL_NAME.fullmatch(name) and name.isprintable()):
+        raise ValueError(f"has a tool call whose name is {name!r:.60}")
+    if isinstance(args, str) and args.strip():
+        with contextlib.suppress(ValueError, RecursionError):  # Models do send broken arguments. They are kept.
+            args = normalise(json.loads(args))
+    return Asked(id, name, args if isinstance(args, dict) else {"input": args} if args else {})

@@ -1,0 +1,212 @@
+"""Erasure: content goes, its digest stays in the chain, and an event says which."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from logos.core import Session
+from logos.events.errors import LogosError, UsageError
+from logos.events.event import KIN, Event, Input, Type, is_erased, root_of
+from logos.events.spec import Spec
+from logos.history import reading
+from logos.history.needles import Needle, censored
+from logos.kernel.roster import Roster
+from logos.store import Store, Summary
+
+
+class Erased(Struct):
+    """`events` counts what was erased in each session. `remaining` says where a copy could not be reached."""
+
+    events: dict[str, int] = {}
+    remaining: list[str] = []
+    notes: list[str] = []
+    dry_run: bool = False
+
+
+def erase(store: Store, name: str | None, text: str | None, by: str | None, now: float, dry_run: bool) -> Erased:
+    if name is None and text is None:
+        raise UsageError("Say what to erase: a session, a text, or a text in a session.")
+    if name is not None:
+        reading.head(store, name)
+    erasure = Erasure(store, None if text is None else Needle(text))
+    erasure.found.dry_run = dry_run
+    # Looking is slow and needs no lock. Only what has been logged since is looked at under one.
+    erasure.look(name)
+    if not dry_run:
+        with store.transaction():
+            erasure.look(name)
+            erasure.commit(by, now)
+        erasure.found.remaining += store.scrub()
+    return erasure.report()
+
+
+def relatives(store: Store, name: str) -> list[str]:
+    """A session, its children and its board, every fork of these, and so on."""
+    forks = defaultdict(list)
+    for other in reading.everything(store):
+        for parent in reading.parents(store, other):
+            forks[parent].append(other)
+    found = reading.family(store, name)
+    for member in found:
+        found += [kin for fork in forks.pop(member, ()) for kin in reading.family(store, fork) if kin not in found]
+    return found
+
+
+class Erasure:
+    def __init__(self, store: Store, needle: Needle | None) -> None:
+        self._store, self._needle, self.found = store, needle, Erased()
+        self._doomed: dict[str, set[int]] = defaultdict(set)  # By the session that holds them.
+        self._looked: dict[str, int] = {}
+        self._scope: set[str] = set()
+        self._elsewhere: dict[str, None] = {}
+
+    def look(self, name: str | None) -> None:
+        store = self._store
+        names = reading.everything(store)
+        self._scope = scope = set(names if name is None else relatives(store, name))
+        # Boards and memories have no agent, and hold what members and turns gave them.
+        shared = {row.name for row in store.sessions(inner=True) if not row.agent}
+        if self._needle:  # What a fork has inherited can only be erased where it is held.
+            scope |= shared | {ancestor for member in scope for ancestor, _ in self._ancestors(member)}
+        for other in names:
+            if self._needle or other in scope or other in shared:
+                first = max(self._looked.get(other, 0), reading.inherited(store, other)) + 1
+                for event in reading.walk(store, other, first):
+                    self._looked[other] = event.seq
+                    self._consider(event)
+        if name and not self._needle and (lineage := store.lineage(name)):
+            self._note(f"Events 1 to {lineage[1]} are those of {lineage[0]}. Erase that session to remove them.")
+        if name and not self._needle and KIN in name:
+            self._note(f"Its task and its result are also in {name.rpartition(KIN)[0]}.")
+
+    def _ancestors(self, name: str) -> Iterable[tuple[str, int]]:
+        while lineage := self._store.lineage(name):
+            yield lineage
+            name = lineage[0]
+
+    def _note(self, note: str) -> None:
+        self.found.notes += [note] if note not in self.found.notes else []
+
+    def _consider(self, event: Event) -> None:
+        name, needle, doomed = event.session, self._needle, self._doomed[event.session]
+        has_content = event.content is not None and not is_erased(event)
+        if needle is None:
+            # What a shared session was given by one of ours goes, with all that it made of that.
+            if name in self._scope or event.data.get("from") in self._scope or event.cause in doomed:
+                is_plain_agent = event.type == Type.AGENT_SET and censored(event.content, None) == event.content
+                if (has_content and not is_plain_agent) or name not in self._scope:
+                    doomed.add(event.seq)
+            return
+        if needle.is_in(event.data):
+            self._elsewhere[f"Event {event.seq} of {name} has it in an id or a name, which the chain fixes."] = None
+        if has_content and needle.is_in_content(event):
+            if name in self._scope and not name.startswith(reading.PLUGINS):
+                doomed.add(event.seq)
+            elif name in self._scope:
+                self._elsewhere[f"A plugin was added with it, in {name}."] = None
+            else:
+                self._elsewhere[f"The session {name} has it too. Erase it there, or everywhere."] = None
+
+    def _plan(self) -> dict[str, list[int]]:
+        """What each session loses, its inherited events included."""
+        plan = {}
+        for name in reading.everything(self._store):
+            seqs, last = set(self._doomed.get(name, ())), self._store.head(name)
+            for ancestor, at in self._ancestors(name):
+                last = min(last, at)
+                seqs |= {seq for seq in self._doomed.get(ancestor, ()) if seq <= last}
+            if seqs:  # A request's hash covers all that came before it, and could confirm a guess.
+                later = reading.walk(self._store, name, min(seqs))
+                lost = (e for e in later if e.content is not None and (e.seq in seqs or is_request(e)))
+                plan[name] = [event.seq for event in lost if not is_erased(event)]
+        return {name: seqs for name, seqs in plan.items() if seqs}
+
+    def commit(self, by: str | None, now: float) -> None:
+        store, plan = self._store, self._plan()
+        for name in {*plan, *self._scope}:
+            waiting = (input.content for _, input in store.inbox(name) if input.content is not None)
+            if any(self._needle is None or self._needle.is_in(content) for content in waiting):
+                raise busy(name)
+        sessions = {name: reading.folded(store, name) for name in plan}
+        agents = {name: s.read(s.state.spec).content for name, s in sessions.items() if s.state.spec in plan[name]}
+        for name, seqs in plan.items():
+            store.erase(name, seqs)
+        for name, seqs in plan.items():
+            self._record(name, seqs, agents.get(name), by, now)
+        self.found.events = {name: len(seqs) for name, seqs in plan.items()}
+
+    def _record(self, name: str, seqs: list[int], agent: Any, by: str | None, now: float) -> None:
+        store = self._store
+        session = reading.folded(store, name)
+        if session.in_flight or store.inbox(name) or not (lease := store.claim(name)):
+            raise busy(name)
+        session.now, was_due = now, session.wake_at
+        content = {"by": by} if by and not (self._needle and self._needle.is_in(by)) else None
+        before, is_foreign = len(session.state.calls), 0 < session.state.spec <= store.imported(name)
+        if agent:
+            session.adopt(self._successor(name, agent))
+        session.accept(Input(Type.SESSION_ERASED, {"events": spans(seqs)}, content))
+        if dropped := before - len(session.state.calls):
+            self._note(f"{name} had {dropped} waiting call(s) that depended on it. They were dropped: resume it.")
+        if seqs[0] == 1:
+            self._note(f"The vars of {name} are gone, so a tool or a rule that needs them will refuse.")
+        stalled = any(wait.kind == "capability" for wait in session.state.waits.values())
+        wake_at = None if is_foreign else now if dropped else was_due
+        summary = Summary(session.state.agent, session.status, wake_at, stalled)
+        store.commit(lease, session.fresh, summary, snapshot=session.snapshot(), release=True)
+        for delivery in session.outbox:
+            store.deliver(delivery)
+        if is_foreign:
+            store.distrust(name)
+
+    def _successor(self, name: str, agent: Any) -> Roster:
+        """A session cannot go on without its agent, so that is logged again without the text."""
+        try:
+            roster = Roster(msgspec.convert(censored(agent, self._needle), Spec))
+        except msgspec.ValidationError:
+            problem = f"The text is part of how the agent of {name} is defined, and it could not go on without."
+            raise UsageError(f"{problem} Give a longer text. Nothing was erased.") from None
+        self._note("An agent's definition was erased too. If your own file still has it, the next turn logs it again.")
+        return roster
+
+    def report(self) -> Erased:
+        found, needle = self.found, self._needle
+        if found.dry_run:
+            found.events = {name: len(seqs) for name, seqs in self._plan().items()}
+        found.remaining += self._elsewhere
+        if needle:
+            named = (name for name in reading.everything(self._store) if needle.is_in(name))
+            found.remaining += [f"The name of the session {name} has it. Only `prune` removes that." for name in named]
+        else:
+            shared = (name for name in found.events if root_of(name) not in self._scope and name not in self._scope)
+            for name in shared:
+                self._note(f"What others read from {name} is still in their sessions. Erase it there by its text.")
+        return found
+
+
+def is_request(event: Event) -> bool:
+    return event.type == Type.CALL_REQUESTED and event.data["kind"] == "model"
+
+
+def busy(name: str) -> LogosError:
+    return LogosError(f"{name} is at work. Let it finish, or resume or cancel it, and try again. Nothing was erased.")
+
+
+def spans(seqs: list[int]) -> list[list[int]]:
+    """Runs of consecutive numbers, each as its first and its last."""
+    runs = (list(run) for _, run in itertools.groupby(enumerate(seqs), lambda pair: pair[1] - pair[0]))
+    return [[run[0][1], run[-1][1]] for run in runs]
+
+
+def inheritance(past: Session, store: Store) -> Input | None:
+    """The erasures that a fork from here has to own up to, because its parent logged them later."""
+    at, seq, found = past.state.seq, store.head(past.name), []
+    while (seq := store.latest(past.name, "erased", seq)) > at:
+        found += store.read(past.name, seq, seq)[0].data["events"]
+        seq -= 1
+    lost = sorted([first, min(last, at)] for first, last in found if first <= at)
+    return Input(Type.SESSION_ERASED, {"events": lost}) if lost else None

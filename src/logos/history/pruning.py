@@ -1,0 +1,57 @@
+"""Retention: whole sessions go once they are old and nothing needs them."""
+
+from collections import defaultdict
+
+from msgspec import Struct
+
+from logos.events.event import root_of
+from logos.history import reading
+from logos.store import Store
+
+
+class Pruned(Struct):
+    """`kept` says why each old session that stays does."""
+
+    removed: list[str] = []
+    events: int = 0
+    kept: dict[str, str] = {}
+    remaining: list[str] = []
+    dry_run: bool = False
+
+
+def prune(store: Store, before: float, dry_run: bool) -> Pruned:
+    found = Pruned(dry_run=dry_run)
+    with store.transaction():
+        families = defaultdict(list)
+        for name in reading.everything(store):
+            families[root_of(name)].append(name)
+        needed: dict[str, str] = {}
+        for root, names in reversed(families.items()):  # A fork is newer than what it needs.
+            if not root.startswith("logos:") and all(updated(store, name) < before for name in names):
+                if not (why := needed.get(root) or next(filter(None, (use(store, name) for name in names)), "")):
+                    found.removed.insert(0, root)
+                    found.events += sum(store.head(name) - reading.inherited(store, name) for name in names)
+                    for name in () if dry_run else reversed(names):
+                        store.delete(name)
+                    continue
+                found.kept[root] = why
+            for name in names:
+                needed |= {root_of(parent): f"its fork {root} needs it" for parent in reading.parents(store, name)}
+    if found.removed and not dry_run:
+        found.remaining = store.scrub()
+    return found
+
+
+def updated(store: Store, name: str) -> float:
+    last = store.head(name)
+    return store.read(name, last, last)[0].time if last else 0.0
+
+
+def use(store: Store, name: str) -> str:
+    """Why a session is still in use, if it is."""
+    session = reading.folded(store, name)
+    if store.inbox(name) or session.status in ("running", "waiting"):
+        return "it is not finished"
+    if session.wake_at is not None:
+        return "it has a timer"
+    return "" if session.state.agent or root_of(name) != name else "it has no agent, and may be a shared board or graph"

@@ -1,0 +1,85 @@
+"""Choosing sessions, and reading them in bounded memory."""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import Final
+
+from logos.core import PAGE, Session
+from logos.events.errors import UsageError, suggest
+from logos.events.event import Event, Type
+from logos.store import Store
+
+Names = str | Iterable[str] | None
+PLUGINS: Final = "logos:plugins:"  # These logs tell a runtime what code to start, so they never travel.
+
+
+class Nothing:
+    """The reader of a session that is held in memory from its first event."""
+
+    def read(
+        self, session: str, first: int = 1, last: int | None = None, types: Collection[str] | None = None
+    ) -> list[Event]:
+        return []
+
+    def latest(self, session: str, key: str, at: int) -> int:
+        return 0
+
+    def keys(self, session: str, prefix: str, at: int) -> list[str]:
+        return []
+
+
+def head(store: Store, name: str, at: int | None = None) -> int:
+    """The seq of the last event of a session that has to exist, and to have the event `at`."""
+    if not isinstance(name, str) or not name.isprintable():
+        raise UsageError(f"A session's name is printable text, and {name!r:.60} is not.")
+    if not (last := store.head(name)):
+        names = [row.name for row in store.sessions(limit=1000)]
+        raise UsageError(f"There is no session named {name!r}. {suggest(name, names)}")
+    if at is not None and not (type(at) is int and 1 <= at <= last):
+        raise UsageError(f"{name} has events 1 to {last}, so it has no event {at!r}.")
+    return last
+
+
+def everything(store: Store) -> list[str]:
+    """Oldest first, so a fork follows its parent."""
+    return [row.name for row in reversed(store.sessions(inner=True))]
+
+
+def family(store: Store, name: str) -> list[str]:
+    return [name, *(row.name for row in store.kin(name) if store.head(row.name))]
+
+
+def chosen(store: Store, names: Names) -> list[str]:
+    """These sessions with their children and boards, or else all."""
+    if names is None:
+        return [name for name in everything(store) if store.head(name) and not name.startswith(PLUGINS)]
+    given = [names] if isinstance(names, str) else names
+    return list(dict.fromkeys(member for name in given if head(store, name) for member in family(store, name)))
+
+
+def inherited(store: Store, name: str) -> int:
+    """How many of a session's events are another's."""
+    return (store.lineage(name) or ("", 0))[1]
+
+
+def parents(store: Store, name: str) -> set[str]:
+    """The session that holds a fork's past, and the one whose recording answers it."""
+    if not (lineage := store.lineage(name)):
+        return set()
+    own = store.read(name, lineage[1] + 1, lineage[1] + 1, {Type.SESSION_FORKED})
+    return {lineage[0], *(event.data["parent"] for event in own)}
+
+
+def walk(store: Store, name: str, first: int = 1, types: Collection[str] | None = None) -> Iterator[Event]:
+    """The events that a session has now, however many it gains meanwhile."""
+    last, page = store.head(name), PAGE // 10  # Any event may hold a picture.
+    for start in range(first, last + 1, page):
+        yield from store.read(name, start, min(start + page - 1, last), types)
+
+
+def folded(store: Store, name: str, last: int | None = None) -> Session:
+    return Session.load(name, store, store.snapshot(name, last), last)
+
+
+def is_input(event: Event) -> bool:
+    """Whether an event came from outside. Every other one was decided."""
+    return event.cause is None or (event.type in (Type.CALL_FINISHED, Type.CALL_LOST) and "attempt" in event.data)

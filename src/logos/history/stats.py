@@ -1,0 +1,192 @@
+"""What sessions cost, where their time went, and what went wrong."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from hashlib import sha256
+from typing import Any
+
+from msgspec import Struct, field
+
+from logos.events.event import KIN, Event, Type, is_erased
+from logos.history import reading
+from logos.history.diff import canonical
+from logos.kernel.budget import CHARS_PER_TOKEN
+from logos.kernel.state import MODEL_KINDS
+from logos.store import Store
+
+
+class Spread(Struct):
+    """Of `count` durations, in seconds."""
+
+    count: int = 0
+    total: float = 0.0
+    p50: float | None = None
+    p99: float | None = None
+
+
+class Use(Struct):
+    """Of one tool or model. A repeat got the same result for the same arguments as an earlier call in its session."""
+
+    calls: int = 0
+    errors: int = 0
+    denied: int = 0
+    retries: int = 0
+    repeats: int = 0
+    input: int = 0
+    output: int = 0
+    cached: int = 0
+    usd: float = 0.0
+    seconds: Spread = field(default_factory=Spread)
+
+
+class Team(Struct):
+    """`stability` is the share of `measured` steps at which a member's drift was under its board's limit.
+
+    `pulses` counts them by reason. They cost `sync_tokens` of the members' context, at four characters a token.
+    """
+
+    children: int = 0
+    measured: int = 0
+    drift_mean: float | None = None
+    drift_max: float | None = None
+    stability: float | None = None
+    pulses: dict[str, int] = {}
+    sync_tokens: int = 0
+    conflicts: int = 0
+
+
+class Stats(Struct):
+    """`latency` is the runtime's own share of each step: see docs/history.md. `estimated` counts steps."""
+
+    sessions: int
+    statuses: dict[str, int]
+    events: int
+    steps: int
+    calls: int
+    tokens: int
+    estimated: int
+    usd: float
+    errors: int
+    retries: int
+    repeats: int
+    models: dict[str, Use]
+    tools: dict[str, Use]
+    latency: Spread
+    team: Team | None
+
+
+class Call(Struct):
+    name: str
+    group: str
+    args: bytes
+    started: float = 0.0
+    decided_in: float | None = None
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.uses: dict[tuple[str, str], Use] = defaultdict(Use)
+        self.seconds: dict[tuple[str, str], list[float]] = defaultdict(list)
+        self.latencies: list[float] = []
+        self.events = self.estimated = 0
+        self.team, self.measures = Team(), list[dict[str, Any]]()
+
+    def add(self, events: Iterable[Event]) -> None:
+        calls: dict[int, Call] = {}
+        seen: set[bytes] = set()
+        prompted: float | None = None  # When the input came that nothing has yet been done about.
+        for event in events:
+            self.events += 1
+            data, call = event.data, calls.get(event.data.get("call", 0))
+            if event.type.startswith(("board.", "child.")):
+                self._teamwork(event)
+            if reading.is_input(event) or event.type == Type.WAIT_CLOSED:
+                prompted = event.time
+            if event.type == Type.CALL_REQUESTED and data["kind"] != "own":
+                group = "models" if data["kind"] in MODEL_KINDS else "tools"
+                name = data["name"] if data["kind"] in ("tool", *MODEL_KINDS) else f"{data['name']} ({data['kind']})"
+                calls[event.seq] = Call(name, group, canonical(event.content) if data["kind"] == "tool" else b"")
+            elif call is None:
+                continue
+            elif event.type == Type.CALL_STARTED:
+                call.name, call.started = data.get("model", call.name), event.time
+                call.decided_in, prompted = None if prompted is None else event.time - prompted, None
+            elif event.type == Type.CALL_REDIRECTED:
+                call.name = data["name"]
+            elif event.type == Type.CALL_LOST:
+                self.uses[call.group, call.name].retries += 1
+            elif event.type == Type.CALL_FINISHED and data["status"] != "superseded" and "recorded" not in data:
+                self._finished(calls.pop(data["call"]), event, seen)
+
+    def _teamwork(self, event: Event) -> None:
+        team, data = self.team, event.data
+        team.children += event.type == Type.CHILD_STARTED and data["session"] == f"{event.session}{KIN}{event.cause}"
+        team.conflicts += event.type == Type.BOARD_CONFLICTED
+        if event.type == Type.BOARD_MEASURED:
+            self.measures.append(data)
+        elif event.type == Type.BOARD_SEEN and "chars" in data:
+            team.pulses[data["reason"]] = team.pulses.get(data["reason"], 0) + 1
+            team.sync_tokens += math.ceil(data["chars"] / CHARS_PER_TOKEN)
+
+    def teamwork(self) -> Team | None:
+        team, drifts = self.team, [measure["drift"] for measure in self.measures]
+        if drifts:
+            team.measured, team.drift_max = len(drifts), round(max(drifts), 4)
+            team.drift_mean = round(sum(drifts) / len(drifts), 4)
+            team.stability = round(sum(measure["stable"] for measure in self.measures) / len(drifts), 4)
+        return None if team == Team() else team
+
+    def _finished(self, call: Call, event: Event, seen: set[bytes]) -> None:
+        data, use = event.data, self.uses[call.group, call.name]
+        use.calls += 1
+        use.errors += data["status"] in ("error", "unknown")
+        use.denied += data["status"] in ("denied", "expired")
+        if usage := data.get("usage"):
+            use.input, use.output = use.input + usage["input"], use.output + usage["output"]
+            use.cached, use.usd = use.cached + usage.get("cached", 0), round(use.usd + (usage.get("usd") or 0), 9)
+            self.estimated += "estimated" in usage
+        if call.args and call.started and not is_erased(event):
+            key = sha256(canonical([call.name, call.args, event.content.get("value", event.content)])).digest()
+            use.repeats += key in seen
+            seen.add(key)
+        if "seconds" in data:
+            self.seconds[call.group, call.name].append(data["seconds"])
+            if call.decided_in is not None:
+                self.latencies.append(max(0.0, call.decided_in + event.time - call.started - data["seconds"]))
+
+
+def spread(seconds: list[float]) -> Spread:
+    if not seconds:
+        return Spread()
+    ordered = sorted(seconds)
+    p50, p99 = (round(ordered[math.ceil(share * len(ordered)) - 1], 6) for share in (0.5, 0.99))
+    return Spread(len(ordered), round(sum(ordered), 6), p50, p99)
+
+
+def stats(store: Store, sessions: reading.Names = None) -> Stats:
+    names, tally = reading.chosen(store, sessions), Tally()
+    for name in names:
+        tally.add(reading.walk(store, name, reading.inherited(store, name) + 1))
+    groups: dict[str, dict[str, Use]] = {"models": {}, "tools": {}}
+    for (group, name), use in sorted(tally.uses.items()):
+        use.seconds, groups[group][name] = spread(tally.seconds[group, name]), use
+    models, uses = groups["models"].values(), tally.uses.values()
+    roots = [name for name in names if name == sessions or not (KIN in name or name.startswith("logos:"))]
+    return Stats(
+        sessions=len(roots),
+        statuses=dict(Counter(row.status for row in map(store.row, roots) if row)),
+        events=tally.events,
+        steps=sum(use.calls for use in models),
+        calls=sum(use.calls for use in groups["tools"].values()),
+        tokens=sum(use.input + use.output for use in models),
+        estimated=tally.estimated,
+        usd=round(sum(use.usd for use in models), 9),
+        errors=sum(use.errors for use in uses),
+        retries=sum(use.retries for use in uses),
+        repeats=sum(use.repeats for use in uses),
+        models=groups["models"],
+        tools=groups["tools"],
+        latency=spread(tally.latencies),
+        team=tally.teamwork(),
+    )

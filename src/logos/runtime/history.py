@@ -1,0 +1,151 @@
+"""`rt.history`: studying and keeping the log."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from logos.config.blueprint import blueprint_of, draw
+from logos.events.errors import UsageError
+from logos.events.event import Event
+from logos.events.spec import Budget, Rule
+from logos.history import backtest, diff, erasing, explain, exports, files, importing, pruning, reading, search, stats
+from logos.history import verify as verifying
+from logos.history.backtest import Backtest
+from logos.history.diff import Diff
+from logos.history.erasing import Erased
+from logos.history.explain import Seen
+from logos.history.importing import Imported
+from logos.history.needles import Needle
+from logos.history.pruning import Pruned
+from logos.history.reading import Names
+from logos.history.replay import Replay
+from logos.history.search import Hit
+from logos.history.stats import Stats
+from logos.history.verify import Verified
+from logos.runtime import inputs, today
+from logos.runtime.operations import Operations
+from logos.store import Store
+
+if TYPE_CHECKING:
+    from logos.runtime.runtime import Runnable, Runtime
+
+T = TypeVar("T")
+
+
+async def study(store: Store, work: Callable[[Store], T]) -> T:
+    """Do long work on a thread and a connection of its own, so that sessions go on meanwhile."""
+
+    def apart() -> list[T]:
+        if (own := store.reopen()) is None:
+            return []
+        with contextlib.closing(own):
+            return [work(own)]
+
+    done = await asyncio.to_thread(apart)
+    return done[0] if done else work(store)
+
+
+class History:
+    """Where a method takes sessions, it covers their children and boards too, and with none, the whole log."""
+
+    def __init__(self, runtime: "Runtime") -> None:
+        self._runtime = runtime
+
+    async def _study(self, work: Callable[[Store], T]) -> T:
+        return await self._runtime._do(lambda ops: study(ops.engine.store, work))
+
+    async def why(self, session: str, what: int | str) -> list[Event]:
+        """The chain of causes, from an input to the event with this seq, or to the graph's item with this id."""
+        return await self._study(lambda store: explain.why(store, session, what))
+
+    async def context(self, session: str, at: int | None = None) -> Seen:
+        """Exactly what the model was sent, in its last request at or before the event `at`."""
+        return await self._study(lambda store: explain.seen(store, session, at))
+
+    async def diff(self, a: str, b: str) -> Diff:
+        """Where two sessions part, then their calls, answers, graphs and cost side by side."""
+        return await self._study(lambda store: diff.diff(store, a, b))
+
+    async def stats(self, sessions: Names = None) -> Stats:
+        """Cost, tokens, errors, repeated work, time per tool, and the runtime's own latency."""
+        return await self._study(lambda store: stats.stats(store, sessions))
+
+    async def search(self, text: str, session: str | None = None, *, limit: int = 20) -> list[Hit]:
+        """The events that hold every word, best first."""
+        return await self._study(lambda store: search.search(store, text, session, limit))
+
+    async def replay(self, session: str, agent: "Runnable | None" = None, *, logged: bool = False) -> Replay:
+        """Derive every decision again, calling no model or tool, and name the first that differs.
+
+        It uses `agent`, or else the session's own as it is today, or with `logged`, as it was.
+        """
+        if agent and logged:
+            raise UsageError("Replay with the logged agent or with another, not both.")
+        blueprint = blueprint_of(agent) if agent else None
+        return await self._runtime._do(lambda ops: today.replay(ops, session, blueprint, logged))
+
+    async def backtest(
+        self,
+        agent: "Runnable | None" = None,
+        *,
+        policy: Iterable[Rule] = (),
+        budget: Budget | Sequence[Budget] | None = None,
+        sessions: Names = None,
+    ) -> Backtest:
+        """What a policy and a budget, or else an agent's, would have stopped."""
+        given = draw("backtest", os.getcwd(), policy=policy, budget=budget).settings
+        own = blueprint_of(agent).settings if agent else given
+        rules, budgets = given.policy or own.policy, given.budgets or own.budgets
+        return await self._study(lambda store: backtest.backtest(store, rules, budgets, sessions))
+
+    async def verify(self, session: str | None = None, *, head: str | Mapping[str, str] | None = None) -> Verified:
+        """Find events that were altered, dropped or reordered. `head` is an earlier report's `head` or `heads`."""
+        return await self._study(lambda store: verifying.verify(store, session, head))
+
+    async def erase(
+        self, session: str | None = None, *, match: str | None = None, by: str | None = None, dry_run: bool = False
+    ) -> Erased:
+        """Erase a session's content for good, or that of the events with the text `match`, forks included."""
+        now, by = self._runtime._now(), inputs.value(by, "The name")
+
+        async def work(ops: Operations) -> Erased:
+            engine = ops.engine
+            found = await study(engine.store, lambda store: erasing.erase(store, session, match, by, now, dry_run))
+            if not dry_run:
+                engine.sweep()
+                left = await asyncio.to_thread(list, Needle(match).files(engine.store.folder)) if match else []
+                found.remaining += [f"{path} belongs to a call in flight. Erase again once it ends." for path in left]
+            return found
+
+        return await self._runtime._do(work)
+
+    async def prune(self, before: float | datetime, *, dry_run: bool = False) -> Pruned:
+        """Remove the finished sessions whose last event is older than `before`, but for those that forks need."""
+        if not isinstance(before, int | float | datetime):
+            raise UsageError("`before` is a datetime, or seconds since the epoch.")
+        cutoff = before.timestamp() if isinstance(before, datetime) else before
+        return await self._study(lambda store: pruning.prune(store, cutoff, dry_run))
+
+    async def export(self, sessions: Names = None) -> AsyncIterator[str]:
+        """JSON Lines, some whole lines at a time."""
+        heads = await self._study(lambda store: {name: store.head(name) for name in reading.chosen(store, sessions)})
+        for name, last in heads.items():
+            for first in range(1, last + 1, verifying.PAGE):
+                yield await self._runtime._do(lambda ops: exports.page(ops.engine.store, name, first, last))  # noqa: B023
+
+    async def import_(
+        self, source: str | os.PathLike[str] | bytes, *, session: str | None = None, label: str = "input"
+    ) -> list[Imported]:
+        """Import a file, or its bytes, all or nothing: an export, or OpenAI's or Anthropic's messages."""
+        name, now = None if session is None else inputs.new_name(session), self._runtime._now()
+        label = label if isinstance(source, bytes) else os.fspath(source)
+
+        def work(store: Store) -> Any:
+            raw = source if isinstance(source, bytes) else files.read(label)
+            return importing.keep(store, label, importing.read(raw, label, name, now))
+
+        found: list[Imported] = await self._study(work)
+        return found
