@@ -1,10 +1,14 @@
 """For testing your own agents, crashes included."""
 
+import asyncio
+import os
 import time
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from logos.bus.frames import Frame, Result
+from logos.events.event import KIN
 from logos.events.messages import Message, Reply, ToolCall
 from logos.runtime.agent import Agent
 from logos.runtime.engine import Engine
@@ -13,7 +17,7 @@ from logos.sdk import Model, ModelError, Tool
 from logos.sdk.flows import Workflow
 from logos.sdk.functions import names
 
-__all__ = ["Script", "TestRuntime"]
+__all__ = ["Script", "TestRuntime", "assert_replays"]
 
 
 class Script(Model[[Sequence[Message]], Reply]):
@@ -92,3 +96,19 @@ class TestRuntime(Runtime):
 
         engine.site.on_frame = intercept
         await super()._serve(engine)
+
+
+def assert_replays(export: str | os.PathLike[str], agent: Agent | Workflow[..., Any]) -> None:
+    """Fail unless this agent would decide just as the sessions in an export did. No model or tool is called."""
+    __tracebackhide__ = True
+
+    async def differences() -> list[str]:
+        async with TestRuntime() as rt:
+            names = [one.session for one in await rt.history.import_(export)]
+            roots = [name for name in names if KIN not in name or name == names[0]]
+            replays = [await rt.history.replay(name, agent) for name in roots]
+        return [str(replay) for replay in replays if not replay.identical]
+
+    with ThreadPoolExecutor(1) as thread:  # The test may have an event loop running.
+        if found := thread.submit(asyncio.run, differences()).result():
+            raise AssertionError("\n".join(found))

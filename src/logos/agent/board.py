@@ -98,6 +98,8 @@ def notify(log: Journal, change: Event) -> None:
     before = log.latest(mark("item", key), change.seq - 1)
     for watch in log.keys(mark("watch", "" if is_anchor else key, "")):
         member, seen = watch.rpartition(GAP)[2], log.latest(watch)
+        if seen and seen.seq < log.state.forked:  # It reads the board that this one was forked from.
+            continue
         if member != change.data.get("member") and (is_anchor or not before or (seen and seen.seq > before.seq)):
             data = {"key": key, "version": change.data["version"]} | ({"anchor": True} if is_anchor else {})
             log.post(member, Type.BOARD_NOTICED, data)

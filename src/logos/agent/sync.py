@@ -54,8 +54,6 @@ class Sync(Struct, omit_defaults=True):
             self.changed = event.seq if data.get("changed") else self.changed
         elif type == Type.BOARD_MEASURED:
             self.measured, self.threshold = event.seq, data["threshold"]
-        elif type == Type.SESSION_FORKED:  # It has a board of its own, or must not be woken by its parent's.
-            self.reads, self.stale, self.anchor = {}, [], False
 
     def may_ask(self, log: Journal) -> bool:
         """Between steps no call is open, so this is when a member is receptive."""

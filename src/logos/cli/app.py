@@ -33,11 +33,26 @@ COMMANDS: Final = {
     "Look": {
         "look:ls": "List sessions, newest first.",
         "look:show": "Show what happened in a session.",
+        "study:why": "Trace an event, or an item of the graph, back to the input that caused it.",
+        "context:context": "Print exactly what the model saw.",
+        "study:stats": "Count cost, tokens, errors, repeated work and time.",
+        "study:search": "Search every session's text.",
         "graph:graph": "Print a session's graph, as of any event.",
     },
     "Travel": {
+        "travel:fork": "Go on from any event in a new session, as a rehearsal or live.",
+        "travel:diff": "Show where two sessions part, and how they differ.",
+        "travel:replay": "Derive every decision again, and name the first that differs.",
         "graph:promote": "Merge a fork's graph into its parent's, all or nothing.",
         "drive:undo": "Reverse a session's effects, newest first.",
+    },
+    "Keep": {
+        "keep:verify": "Find events that were altered, dropped or reordered.",
+        "keep:erase": "Erase a session's content, or a text, for good.",
+        "keep:prune": "Remove old sessions, but for those that forks need.",
+        "keep:export": "Print sessions as JSON Lines, with nothing lost.",
+        "keep:import_": "Import an export, or OpenAI or Anthropic messages.",
+        "study:backtest": "Show what a policy or a budget would have stopped.",
     },
     "Connect": {
         "emit:emit": "Append an event of your own to a session, or a file of them.",

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Annotated, Final
 
-from cyclopts import Parameter
 from rich.text import Text
 
 from logos.cli.options import COMMON, FREE_TEXT, By, Common, Session, person
@@ -130,9 +129,7 @@ async def export(*sessions: str, common: Common = COMMON) -> int:
     return 0
 
 
-async def import_(
-    file: Annotated[str, FREE_TEXT], /, *, session: str | None = None, common: Common = COMMON
-) -> int:
+async def import_(file: Annotated[str, FREE_TEXT], /, *, session: str | None = None, common: Common = COMMON) -> int:
     """
     Args:
         file: An export, or OpenAI or Anthropic messages, as JSON or JSON Lines. With -, standard input.

@@ -112,7 +112,7 @@ def teamwork(team: Team) -> Iterator[str]:
     reasons = ", ".join(f"{number:,} {reason}" for reason, number in sorted(team.pulses.items()))
     pulses = count(sum(team.pulses.values()), "pulse") + (reasons and f" ({reasons})")
     cost = f"sync cost about {count(team.sync_tokens, 'token')}"
-    yield " · ".join([f"Team: {count(team.children, 'child session')}", pulses, cost, count(team.conflicts, "conflict")])
+    yield " · ".join([f"Team: {count(team.children, 'member')}", pulses, cost, count(team.conflicts, "conflict")])
     if team.measured:
         drift = f"Drift: mean {team.drift_mean:.2f}, most {team.drift_max:.2f}"
         yield f"{drift} · stability index {team.stability:.2f} over {count(team.measured, 'step')}"

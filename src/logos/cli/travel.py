@@ -52,9 +52,10 @@ async def fork(
             changes["result"] = parse_json(result, "The result")
         except UsageError:
             changes["result"] = result
-    async with driving(common, name, config, create=True, log=False) as driver:
-        await driver.rt.get(source)
-        driver.view.skip(at or (await driver.rt.get(source)).seq)
+    async with common.runtime() as rt:
+        last = (await rt.get(source)).seq
+    async with driving(common, name, config, create=True) as driver:
+        driver.view.skip(last if at is None else max(at - 1, 0))
         outcome = await driver.perform(lambda rt: rt.fork(source, at, session=name, live=live, **changes))
         driver.report(outcome)
     return report.exit_status(outcome)
@@ -141,7 +142,9 @@ def lines(entry: Entry | None, one: Entry | None, other: Entry | None, width: in
         cells = [call, (f"{' ' * len(str(entry.seq))} {result}", COLOURS.get(entry.status, "dim"))]
     elif entry:
         mark = {"message": "»", "reply": "●", "end": "■"}.get(entry.kind, "◆")
-        cells[0] = brief(f"{entry.seq} {mark} {entry.name} {entry.status} {'' if entry.value is None else brief(entry.value)}", width)
+        cells[0] = brief(
+            f"{entry.seq} {mark} {entry.name} {entry.status} {'' if entry.value is None else brief(entry.value)}", width
+        )
     return cells[: 1 + any(e is not None and e.kind == "call" for e in (one, other))]
 
 

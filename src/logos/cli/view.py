@@ -36,6 +36,10 @@ class View:
         self._spinner = Spinner("dots", style="cyan")
         self.echo = True  # Whether to show the user's messages, which a chat has on the screen already.
 
+    def skip(self, last: int) -> None:
+        """Leave out the events that a fork inherits."""
+        self._seen = last
+
     @contextlib.asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
         """Show what happens while the body runs, to the last event that it caused."""

@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from logos.core import Session
 from logos.events.errors import LogosError, UsageError
 from logos.events.event import KIN, Event, Input, Type, is_erased, root_of
 from logos.events.spec import Spec
@@ -200,13 +199,3 @@ def spans(seqs: list[int]) -> list[list[int]]:
     """Runs of consecutive numbers, each as its first and its last."""
     runs = (list(run) for _, run in itertools.groupby(enumerate(seqs), lambda pair: pair[1] - pair[0]))
     return [[run[0][1], run[-1][1]] for run in runs]
-
-
-def inheritance(past: Session, store: Store) -> Input | None:
-    """The erasures that a fork from here has to own up to, because its parent logged them later."""
-    at, seq, found = past.state.seq, store.head(past.name), []
-    while (seq := store.latest(past.name, "erased", seq)) > at:
-        found += store.read(past.name, seq, seq)[0].data["events"]
-        seq -= 1
-    lost = sorted([first, min(last, at)] for first, last in found if first <= at)
-    return Input(Type.SESSION_ERASED, {"events": lost}) if lost else None

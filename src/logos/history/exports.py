@@ -95,9 +95,7 @@ class Reader:
     def __init__(self, source: str, number: int, first: Line) -> None:
         self.name, self._source, self._numbers = first.session, source, [number]
         is_name = 0 < len(root_of(self.name)) <= 250 and self.name.isprintable()
-        if not is_name or self.name.startswith(
-            reading.PLUGINS
-        ):
+        if not is_name or self.name.startswith(reading.PLUGINS):
             raise Broken(source, number, f"{self.name!r:.60} cannot be the name of an imported session.")
         self.links, self._session = Chain(self.name), Session(self.name, reading.Nothing())
         self._events: list[Sealed] = []
@@ -126,7 +124,5 @@ class Reader:
                 _ = session.roster
             summary = Summary(session.state.agent, session.status)  # It is never due: importing starts nothing.
         except (LookupError, TypeError, ValueError):
-            raise Broken(
-                self._source, self._numbers[-1], f"The agent of {self.name} is malformed."
-            ) from None
+            raise Broken(self._source, self._numbers[-1], f"The agent of {self.name} is malformed.") from None
         return Copy(self.name, self._numbers[0], self._events, summary)

@@ -130,7 +130,7 @@ BY_NAME: Final = {  # As an agent's `tools` names them.
 
 def of_board(board: Board) -> list[ToolSpec]:
     overwrite = [] if board.conflicts == "first" else [replace(BOARD_OVERWRITE, approval=board.conflicts == "ask")]
-    return [BOARD_READ, BOARD_WRITE, *overwrite]
+    return [BOARD_READ, *(replace(tool, rehearse=not board.name) for tool in (BOARD_WRITE, *overwrite))]
 
 
 def of_member(name: str, description: str) -> ToolSpec:

@@ -11,11 +11,11 @@ from logos.config.blueprint import Blueprint, Draft, ModelChoice, listed
 from logos.config.plugins import gather
 from logos.core import Session
 from logos.events.errors import UsageError
-from logos.events.event import KIN, Delivery, Type, is_erased, root_of
+from logos.events.event import KIN, Type, root_of
 from logos.graph.items import Change, Conflict
 from logos.graph.merge import promotion
 from logos.graph.patches import Logged
-from logos.history import erasing
+from logos.history import forking
 from logos.runtime import inputs
 from logos.runtime.inputs import Prompt
 from logos.runtime.operations import Operations
@@ -41,17 +41,13 @@ async def fork(ops: Operations, source: str, name: str | None, how: Fork) -> str
     past = ops.session(source, how.at)
     if KIN in source:  # Alone, it would be out from under its ancestors' rules and budgets.
         raise UsageError(f"{source} is part of a team. Fork {root_of(source)} instead.")
-    at, data, content = past.state.seq, {"id": os.urandom(12).hex(), "parent": source, "live": how.live}, None
+    at, data, content = past.state.seq, dict[str, Any](live=how.live), None
     if how.result is not UNCHANGED:
         data["call"], at = replaced_call(past)
         content = {"value": inputs.value(how.result, "The result")}
     elif how.message is not None and past.read(at).type == Type.MESSAGE_RECEIVED:
         at -= 1
-    if at != past.state.seq:
-        past = ops.session(source, at)
-    if past.state.spec and is_erased(past.read(past.state.spec)):
-        data["renew"] = True
-    erased = erasing.inheritance(past, engine.store)
+    past = past if at == past.state.seq else ops.session(source, at)
     said = [] if how.message is None else [inputs.message(how.message)]
     supply = None
     if how.agent or ops.session(source).state.spec:
@@ -59,14 +55,13 @@ async def fork(ops: Operations, source: str, name: str | None, how: Fork) -> str
         supply = await engine.supply(varied(base, how), known=False)
         content, said = supply.secrets.redact(content), supply.secrets.redact(said)
     with engine.store.transaction():
-        engine.store.fork(source, at, name, supply.name if supply else "")
-        engine.store.deliver(inputs.delivery(name, Type.SESSION_FORKED, data, content))
-        if erased:
-            engine.store.deliver(Delivery(name, erased))
+        made = forking.branch(engine.store, past, name, supply.name if supply else "", data, content)
         for message in said:
             engine.store.deliver(inputs.delivery(name, Type.MESSAGE_RECEIVED, {}, message))
     if supply:
         engine.bound[name] = supply
+    for board in made[1:]:
+        engine.worker.want(board)
     await engine.submit(name, [])
     return name
 

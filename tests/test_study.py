@@ -1,0 +1,145 @@
+"""`why`, `context`, `search`, `stats` and `backtest`."""
+
+import pytest
+from studied import LOOK, PAY, clerk, done, keeper, parrot, seq_of, team
+from support import events
+
+from logos import Agent, Board, Budget, Reply, Rule, Runtime, ToolCall, Usage, UsageError, model
+from logos.testing import Script, TestRuntime
+
+pytestmark = pytest.mark.anyio
+
+SMALL = Rule(name="small", when="tool == 'pay' && args.cents > 1000", then="deny")
+
+
+async def test_why_leads_from_the_message_to_the_event(ledger):
+    async with TestRuntime() as rt:
+        await rt.run(clerk(ledger), "Refund A7.", session="s")
+        paid = await seq_of(rt, "s", "call.finished", name="pay")
+        chain = await rt.history.why("s", paid)
+        for wrong in (0, 999, "nothing"):
+            with pytest.raises(UsageError, match=r"no event|never had"):
+                await rt.history.why("s", wrong)
+    assert (chain[0].content, chain[-1].seq) == ({"text": "Refund A7."}, paid)
+    assert [event.cause for event in chain[1:]] == [event.seq for event in chain[:-1]]
+
+
+async def test_why_explains_an_object_of_the_graph_and_crosses_a_team():
+    async with TestRuntime([keeper()]) as rt:
+        await done(rt.emit_all("k", "seen", [1, 2]))
+        chain = await rt.history.why("k", "total")
+        assert [(e.type, e.content) for e in chain] == [
+            ("seen", 2),
+            ("flow.started", None),
+            ("graph.changed", {"data": {"sum": 6}}),
+        ]
+        await rt.run(team(), "Go.", session="s")
+        chain = await rt.history.why("s~board", "colour")
+    assert chain[0].content == {"text": "Go."}
+    assert list(dict.fromkeys(event.session for event in chain)) == ["s", "s~7", "s~board"]
+
+
+async def test_context_is_exactly_what_the_model_was_sent_at_each_step(ledger):
+    sent = []
+
+    @model
+    async def watched(messages):
+        sent.append(list(messages))
+        return Reply(calls=[LOOK]) if messages[-1].role == "user" else Reply("Done.")
+
+    async with TestRuntime() as rt:
+        await rt.run(clerk(ledger, model=watched), "One.", session="s")
+        await done(rt.start(clerk(ledger, model=watched, instructions="Other."), "Two.", session="s"))
+        await rt.undo("s")
+        await done(rt.send("s", "Three."))
+        replies = [e.seq for e in await events(rt, "s", "call.finished") if e.data["kind"] == "model"]
+        seen = [await rt.history.context("s", seq) for seq in replies]
+        with pytest.raises(UsageError, match="had not been asked"):
+            await rt.history.context("s", 2)
+    assert [one.messages for one in seen] == sent
+    assert len(sent) == 6 and all(one.exact for one in seen)
+
+
+async def test_search_finds_words_in_any_form_and_takes_any_text_as_words(ledger):
+    async with Runtime() as rt:
+        agent = clerk(ledger, model=parrot)
+        await rt.run(agent, "The parcels were\0 delayed\u2028in Zürich", session="a")
+        await rt.run(agent, "A parcel for Lima", session="b")
+        assert {hit.session for hit in await rt.history.search("parcel")} == {"a", "b"}
+        assert {hit.session for hit in await rt.history.search("zurich DELAY")} == {"a"}
+        assert "Lima" in (await rt.history.search("parcels", "b", limit=1))[0].text
+        await done(rt.fork("a", session="f", message="Quito"))
+        assert await rt.history.search("delayed", "f") and not await rt.history.search("Quito", "a")
+        for odd in ['"parcel', "parcel OR nothing", "text:x*", "NEAR(a b)", "'; DROP TABLE events; --", "\ud83d x"]:
+            assert bool(await rt.history.search(odd)) == (odd == '"parcel')
+        with pytest.raises(UsageError, match="words"):
+            await rt.history.search(" * ")
+
+
+def priced(*calls):
+    return [Reply("" if call else "Done.", [call] if call else (), Usage(100, 10, usd=0.25)) for call in calls]
+
+
+async def test_stats_count_cost_errors_and_repeats_and_a_forks_past_only_once(ledger):
+    agent = clerk(ledger, *priced(LOOK, LOOK, ToolCall("look", {"order": "none"}), PAY, None), policy=[SMALL])
+    async with TestRuntime() as rt:
+        await rt.run(agent, "Refund A7.", session="s")
+        await done(rt.fork("s", 9))
+        found = await rt.history.stats()
+    assert (found.sessions, found.steps, found.tokens, found.usd) == (2, 5, 550, 1.25)
+    look = found.tools["look"]
+    assert (look.calls, look.errors, look.repeats, look.seconds.count) == (3, 1, 1, 3)
+    assert found.tools["pay"].denied == 2
+    assert found.latency.count == 8 and 0 < found.latency.p50 <= found.latency.p99
+    assert found.team is None
+
+
+async def test_stats_report_a_teams_drift_pulses_and_stability():
+    reader = Script(ToolCall("board_read", {}), ToolCall("wait_for", {"type": "go"}), "Read.")
+    async with TestRuntime() as rt:
+        await rt.patch("facts", {"id": "k", "type": "fact", "data": {"value": 1}})
+        await rt.run(Agent(model=reader, tools=["wait_for"], board=Board(name="facts")), "Go.", session="s")
+        await rt.patch("facts", {"id": "k", "data": {"value": 2}})
+        await done(rt.emit("s", "go"))
+        found = (await rt.history.stats("s")).team
+    assert (found.measured, found.drift_max, found.drift_mean, found.stability) == (2, 1, 0.5, 0.5)
+    assert found.pulses == {"drift": 1, "answer": 1} and found.sync_tokens > 10
+
+
+async def test_backtest_finds_the_calls_that_the_live_gate_stops(ledger):
+    replies = (
+        LOOK,
+        PAY,
+        ToolCall("pay", {"order": "A7", "cents": 5}),
+        ToolCall("pay", {"order": "B", "cents": 6}),
+        "Ok.",
+    )
+    policy = [SMALL, Rule(name="once", when="tool == 'pay' && calls.pay >= 1", then="deny")]
+    async with TestRuntime() as rt:
+        await rt.run(clerk(ledger, *replies), "Go.", session="free")
+        await rt.run(clerk(ledger, *replies, policy=policy), "Go.", session="gated")
+        live = [event.data["by"] for event in await events(rt, "gated", "gate.judged")]
+        found = await rt.history.backtest(policy=policy, sessions="free")
+        again = await rt.history.backtest(policy=policy, sessions="gated")
+    assert [stop.by for stop in found.stops] == live == ["rule:small", "rule:once"]
+    assert ([stop.args["cents"] for stop in found.stops], found.saved.calls) == ([1200, 6], 2)
+    assert ([stop.ran for stop in again.stops], again.saved.calls) == ([False, False], 0)
+
+
+async def test_backtest_says_what_a_budget_would_have_saved(ledger):
+    async with TestRuntime() as rt:
+        await rt.run(clerk(ledger, *priced(LOOK, LOOK, PAY, None, None)), "Go.", session="s")
+        await done(rt.send("s", "More."))
+        turn = await rt.history.backtest(budget=Budget(steps=2))
+        whole = await rt.history.backtest(budget=Budget(steps=2, per="session"))
+        with pytest.raises(UsageError, match="nothing to test"):
+            await rt.history.backtest()
+    assert (len(turn.stops), turn.saved.steps, turn.saved.calls, turn.saved.usd) == (1, 2, 1, 0.5)
+    assert (whole.saved.steps, whole.saved.tokens) == (3, 330)
+
+
+async def test_backtest_reaches_a_teams_members_and_the_tools_that_the_core_serves():
+    async with TestRuntime() as rt:
+        await rt.run(team(), "Go.", session="s")
+        found = await rt.history.backtest(policy=[Rule(name="all", when="true", then="ask")])
+    assert [(stop.session, stop.tool) for stop in found.stops] == [("s", "scout"), ("s~7", "board_write")]
