@@ -9,10 +9,12 @@ import msgspec
 from msgspec import Struct
 
 from logos.events.errors import LogosError, UsageError
-from logos.events.event import KIN, Event, Input, Type, is_erased, root_of
+from logos.events.event import KIN, Event, Input, Type, is_erased
+from logos.events.paging import SCOPES
 from logos.events.spec import Spec
 from logos.history import reading
 from logos.history.needles import Needle, censored
+from logos.kernel.natives import REMIND
 from logos.kernel.roster import Roster
 from logos.store import Store, Summary
 
@@ -60,23 +62,30 @@ class Erasure:
         self._store, self._needle, self.found = store, needle, Erased()
         self._doomed: dict[str, set[int]] = defaultdict(set)  # By the session that holds them.
         self._looked: dict[str, int] = {}
+        self._memories: dict[tuple[str, str], str] = {}  # The texts of those that go, by their scope and id.
+        self._reminded: dict[str, int] = {}
         self._scope: set[str] = set()
         self._elsewhere: dict[str, None] = {}
 
     def look(self, name: str | None) -> None:
         store = self._store
         names = reading.everything(store)
-        self._scope = scope = set(names if name is None else relatives(store, name))
+        scope = self._scope
+        scope |= set(names if name is None else relatives(store, name))
         # Boards and memories have no agent, and hold what members and turns gave them.
         shared = {row.name for row in store.sessions(inner=True) if not row.agent}
         if self._needle:  # What a fork has inherited can only be erased where it is held.
-            scope |= shared | {ancestor for member in scope for ancestor, _ in self._ancestors(member)}
-        for other in names:
+            scope |= {ancestor for member in scope for ancestor, _ in self._ancestors(member)}
+        for other in sorted(names, key=shared.__contains__):  # What is cited comes before what cites it.
             if self._needle or other in scope or other in shared:
                 first = max(self._looked.get(other, 0), reading.inherited(store, other)) + 1
                 for event in reading.walk(store, other, first):
                     self._looked[other] = event.seq
-                    self._consider(event)
+                    self._consider(event, other in shared)
+        for other in names if self._memories else ():
+            first, self._reminded[other] = self._reminded.get(other, reading.inherited(store, other)), store.head(other)
+            for event in reading.walk(store, other, first + 1, {Type.CALL_FINISHED}):
+                self._doomed[other] |= {event.seq} if self._recalls(event) else set()
         if name and not self._needle and (lineage := store.lineage(name)):
             self._note(f"Events 1 to {lineage[1]} are those of {lineage[0]}. Erase that session to remove them.")
         if name and not self._needle and KIN in name:
@@ -90,25 +99,48 @@ class Erasure:
     def _note(self, note: str) -> None:
         self.found.notes += [note] if note not in self.found.notes else []
 
-    def _consider(self, event: Event) -> None:
-        name, needle, doomed = event.session, self._needle, self._doomed[event.session]
+    def _consider(self, event: Event, is_shared: bool) -> None:
+        name, needle = event.session, self._needle
         has_content = event.content is not None and not is_erased(event)
-        if needle is None:
-            # What a shared session was given by one of ours goes, with all that it made of that.
-            if name in self._scope or event.data.get("from") in self._scope or event.cause in doomed:
-                is_plain_agent = event.type == Type.AGENT_SET and censored(event.content, None) == event.content
-                if (has_content and not is_plain_agent) or name not in self._scope:
-                    doomed.add(event.seq)
-            return
-        if needle.is_in(event.data):
+        if needle and needle.is_in(event.data):
             self._elsewhere[f"Event {event.seq} of {name} has it in an id or a name, which the chain fixes."] = None
-        if has_content and needle.is_in_content(event):
-            if name in self._scope and not name.startswith(reading.PLUGINS):
-                doomed.add(event.seq)
-            elif name in self._scope:
+        if needle and is_shared and event.data.get("from") in self._scope and not name.startswith(SCOPES):
+            self._scope.add(name)  # A board that one of ours has used.
+        if is_shared and self._derives(event):
+            self._doom(event)
+        elif needle is None:
+            is_plain_agent = event.type == Type.AGENT_SET and censored(event.content, None) == event.content
+            if name in self._scope and has_content and not is_plain_agent:
+                self._doom(event)
+        elif has_content and needle.is_in_content(event):
+            if name.startswith(reading.PLUGINS):
                 self._elsewhere[f"A plugin was added with it, in {name}."] = None
+            elif name in self._scope or is_reminder(event):
+                self._doom(event)
             else:
                 self._elsewhere[f"The session {name} has it too. Erase it there, or everywhere."] = None
+
+    def _derives(self, event: Event) -> bool:
+        """Whether a board or a memory made this of something that goes."""
+        name, data = event.session, event.data
+        if "cites" in data and event.type == Type.CALL_REQUESTED:
+            source, first, last = data["cites"]
+            return any(first <= seq <= last for seq in self._doomed.get(source, ()))
+        if name.startswith(SCOPES) and event.type == Type.GRAPH_CHANGED and "new" not in data:
+            return (name, data["id"]) in self._memories  # Replacing another's memory does not make it ours.
+        if self._needle and not name.startswith(SCOPES):
+            return False
+        return (data.get("from") in self._scope and not self._needle) or event.cause in self._doomed[name]
+
+    def _doom(self, event: Event) -> None:
+        self._doomed[event.session].add(event.seq)
+        if event.session.startswith(SCOPES) and event.type == Type.GRAPH_CHANGED and event.content:
+            self._memories[event.session, event.data["id"]] = event.content["data"].get("text", "")
+
+    def _recalls(self, event: Event) -> bool:
+        """Whether a memory that goes was brought to mind here, in any session."""
+        lines = [one["line"] for one in event.content["value"]] if is_reminder(event) and not is_erased(event) else []
+        return any(text and text in line for text in self._memories.values() for line in lines)
 
     def _plan(self) -> dict[str, list[int]]:
         """What each session loses, its inherited events included."""
@@ -118,9 +150,9 @@ class Erasure:
             for ancestor, at in self._ancestors(name):
                 last = min(last, at)
                 seqs |= {seq for seq in self._doomed.get(ancestor, ()) if seq <= last}
-            if seqs:  # A request's hash covers all that came before it, and could confirm a guess.
+            if seqs:
                 later = reading.walk(self._store, name, min(seqs))
-                lost = (e for e in later if e.content is not None and (e.seq in seqs or is_request(e)))
+                lost = (e for e in later if e.content is not None and (e.seq in seqs or is_derived(e)))
                 plan[name] = [event.seq for event in lost if not is_erased(event)]
         return {name: seqs for name, seqs in plan.items() if seqs}
 
@@ -181,14 +213,20 @@ class Erasure:
             named = (name for name in reading.everything(self._store) if needle.is_in(name))
             found.remaining += [f"The name of the session {name} has it. Only `prune` removes that." for name in named]
         else:
-            shared = (name for name in found.events if root_of(name) not in self._scope and name not in self._scope)
-            for name in shared:
-                self._note(f"What others read from {name} is still in their sessions. Erase it there by its text.")
+            for name in found.events.keys() - self._scope - {name for name in found.events if name.startswith(SCOPES)}:
+                self._note(f"What was made of it in {name}, or read from there, may stay. Erase that by its text.")
         return found
 
 
-def is_request(event: Event) -> bool:
-    return event.type == Type.CALL_REQUESTED and event.data["kind"] == "model"
+def is_derived(event: Event) -> bool:
+    """A request's hash could confirm a guess at anything before it, and a summary may say that in other words."""
+    kind = event.data.get("kind")
+    return (event.type, kind) in ((Type.CALL_REQUESTED, "model"), (Type.CALL_FINISHED, "summary"))
+
+
+def is_reminder(event: Event) -> bool:
+    data = event.data
+    return event.type == Type.CALL_FINISHED and (data["name"], data["status"]) == (REMIND.name, "ok")
 
 
 def busy(name: str) -> LogosError:

@@ -5,7 +5,7 @@ from typing import Any, Final
 
 from logos.core import Session
 from logos.events.event import FORMAT, Input, Type
-from logos.events.spec import Budget, Limits, Manifest, ModelSpec, Recipe, Settings, Spec, Supplied, ToolSpec
+from logos.events.spec import Budget, Limits, Manifest, ModelSpec, Paging, Recipe, Settings, Spec, Supplied, ToolSpec
 from logos.history.chats import Chat, Said
 from logos.history.files import Broken
 from logos.history.reading import Nothing
@@ -23,6 +23,7 @@ def stand_in(chat: Chat, instructions: str) -> Roster:
     model = ModelSpec(name=chat.model or "recorded", plugin=AGENT)
     manifest = Manifest(tools=[ToolSpec(name=name, plugin=AGENT) for name in names], models=[model])
     settings = Settings(name=AGENT, instructions=instructions, route=[model.name], limits=Limits(repeats=0))
+    settings.context = Paging(tools=len(names) + 1)
     settings.budgets = [Budget(steps=len(chat.said) + 1)]
     return Roster(Spec(settings, [Supplied(Recipe(AGENT, script="another program"), manifest, AGENT)]))
 

@@ -122,7 +122,7 @@ class Rerun(Session):
         super().__init__(self._names.pop(0), record)
         self._events = map(record.revised, reading.walk(store, name))
         self.next = next(self._events, None)
-        self.issue = lambda: str(self.next and self.next.data.get("receipt"))
+        self.issue = lambda call: str(self.next and self.next.data.get("receipt"))
 
     def log(self, type: str, cause: int | None, data: dict[str, Any], content: Any = None) -> Event:
         decided, recorded = Event(self.name, self.state.seq + 1, type, self.now, cause, data, content), self.next
@@ -154,7 +154,9 @@ class Rerun(Session):
 
     def advance(self, event: Event) -> None:
         self.now, data = event.time, event.data
-        if not reading.is_input(event):
+        if event.type.startswith("wait.") and event.cause and self._is_about_a_site(event):
+            pass
+        elif not reading.is_input(event):
             if event.type == Type.WAIT_CLOSED and data["outcome"] in TIMED:
                 waits.elapse(self)  # An answer that came too late makes this happen with nothing else decided.
             if self.next is event:
@@ -167,6 +169,11 @@ class Rerun(Session):
             self.accept(Input(event.type, data, event.content))  # These bring decisions with them.
         if self.next is event:
             self.take()
+
+    def _is_about_a_site(self, event: Event) -> bool:
+        """That a site has fallen silent, or answers again, is news from outside."""
+        opened = self.read(event.data["wait"]) if event.type == Type.WAIT_CLOSED else event
+        return bool(opened.data["kind"] == "site")
 
 
 def holder(store: Store, fork: Event) -> str:

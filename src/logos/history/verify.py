@@ -75,8 +75,9 @@ class Chain:
             else:
                 digest = chain.digest(event.salt or b"", event.content)
                 is_whole = len(event.salt or b"") == chain.SALT_BYTES
+            is_caused = event.cause is None or event.cause > 0  # The hash has one form for none and for 0.
             header = Event(self.name, event.seq, event.type, event.time, event.cause, {})
-            return is_whole and event.cause != 0 and chain.link(self.head, header, event.data, digest) == event.hash
+            return is_whole and is_caused and chain.link(self.head, header, event.data, digest) == event.hash
         except Exception:  # A column may hold anything now.
             return False
 

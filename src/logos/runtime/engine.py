@@ -91,7 +91,6 @@ class Engine:
         self.listeners: Sequence[Listener] = ()
         self._spans = tracing.configured(store)
         self._tasks: set[asyncio.Task[Any]] = set()
-        self.taps: dict[str, Callable[[Frame], None]] = {}  # By the id of a call that is no session's attempt.
         self._ticks = 0
         self._closed, self._news = False, True
         self._timer = self._loop.call_later(TICK_SECONDS, self._tick)
@@ -210,9 +209,7 @@ class Engine:
             raise error
 
     def _on_frame(self, frame: Frame) -> None:
-        if self.taps and (tap := self.taps.get(getattr(frame, "id", ""))):
-            tap(frame)
-        elif isinstance(frame, Publish):
+        if isinstance(frame, Publish):
             self._spawn(self._publish(frame))
         elif isinstance(frame, Query):
             self._spawn(self.answer(frame))

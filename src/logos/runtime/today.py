@@ -5,14 +5,13 @@ import dataclasses
 import os
 from typing import Any
 
-from logos.bus.frames import Answer, Frame, Lost, Order, Query, Result
+from logos.bus.frames import Lost, Order, Result
 from logos.config.blueprint import Blueprint
 from logos.config.plugins import Source
 from logos.core import Session
 from logos.events.errors import LogosError, UsageError
 from logos.events.event import root_of
 from logos.events.spec import Manifest, ModelSpec, Recipe, Spec, Supplied
-from logos.events.values import normalise
 from logos.history import reading
 from logos.history import replay as replaying
 from logos.history.replay import Replay
@@ -23,7 +22,6 @@ from logos.runtime.attempts import QUEUE_SECONDS
 from logos.runtime.engine import Engine
 from logos.runtime.loading import BRIDGES
 from logos.runtime.operations import Operations
-from logos.runtime.queries import QUERIES
 from logos.runtime.supply import Supply
 from logos.sdk.functions import describe
 
@@ -102,30 +100,22 @@ class Today:
         plugin = self.roster.plugins[flow.plugin] if flow else None
         if flow is None or plugin is None or plugin.version not in site.plugins:
             return None
-        id, receipt, frames = f"{self._lane}-{order['at']}", site.issue(), asyncio.Queue[Frame]()
+        id, receipt, answer = f"{self._lane}-{order['at']}", site.issue(), asyncio.Future[Result | Lost]()
         sent = Order(id, "step", flow.original or name, id, session.name, order["time"], 1, vars=session.vars)
         sent.receipt, sent.args = receipt, order | {"lane": self._lane}
-        self._engine.taps[id] = frames.put_nowait
+        self._engine.errands[id] = session, answer  # So its questions about the graph are answered from the replay.
         try:
             site.send(plugin, flow.shared, sent)
             site.flush()
-            async with asyncio.timeout(flow.timeout + QUEUE_SECONDS):
-                while not isinstance(frame := await frames.get(), Result | Lost):
-                    if isinstance(frame, Query):
-                        site.answer(answered(session, frame))
+            frame = await asyncio.wait_for(answer, flow.timeout + QUEUE_SECONDS)
         except TimeoutError:
             frame = Lost(id, crash="It did not end in time.")
         finally:
-            del self._engine.taps[id]
+            del self._engine.errands[id]
             if (left := site.close(receipt, void=True, doom=False)).state == "running":
-                site.kill(left.group, True) if left.group and not flow.shared else site.cancel(id)
+                site.kill(receipt, left.group, True) if left.group and not flow.shared else site.cancel(id)
             site.forget(id)
             site.discard([receipt])
         if isinstance(frame, Lost):
             raise LogosError(f"Today's code of {name} could not be run. {frame.unavailable or frame.crash}".strip())
         return frame
-
-
-def answered(session: Session, query: Query) -> Answer:
-    """A flow asks only about its own session, so it is answered from the replay."""
-    return Answer(query.id, query.number, normalise(QUERIES[query.what](None, session, **query.args)))

@@ -1,0 +1,183 @@
+"""`export` and `import`, and the history commands as a person meets them."""
+
+import json
+
+import pytest
+from studied import clerk, done, exported, keeper, parrot, team
+from support import DATA, ROOT, events
+
+from logos import Runtime, UsageError
+from logos.testing import TestRuntime
+
+pytestmark = pytest.mark.anyio
+
+TAU = DATA / "tau-bench"
+ODD = "nul \0 next \x85 line \u2028 paragraph \u2029 é 😀"
+CALL = {"id": "c1", "type": "function", "function": {"name": "pay", "arguments": '{"cents": 1200}'}}
+OPENAI = [
+    {"role": "system", "content": "Be kind."},
+    {"role": "user", "content": "Refund Zoë."},
+    {"role": "assistant", "content": None, "tool_calls": [CALL]},
+    {"role": "tool", "tool_call_id": "c1", "content": "paid"},
+    {"role": "assistant", "content": "Done."},
+    {"role": "user", "content": "Bye."},
+]
+ANTHROPIC = {
+    "system": [{"type": "text", "text": "Be kind."}],
+    "messages": [
+        {"role": "user", "content": [{"type": "text", "text": "Refund Zoë."}]},
+        {"role": "assistant", "content": [{"type": "tool_use", "id": "t", "name": "pay", "input": {"cents": 1200}}]},
+        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "t", "content": "paid"}]},
+        {"role": "assistant", "content": [{"type": "thinking", "thinking": "Hm."}, {"type": "text", "text": "Done."}]},
+        {"role": "user", "content": "Bye."},
+    ],
+}
+
+
+def lines(values):
+    return "".join(json.dumps(value, ensure_ascii=False) + "\n" for value in values)
+
+
+async def test_export_import_and_export_again_give_the_same_bytes(ledger):
+    async with Runtime("one.db", [keeper()]) as rt:
+        await rt.run(clerk(ledger, model=parrot), ODD + "x" * 5000, session="s")
+        await done(rt.send("s", "a secret"))
+        await done(rt.fork("s", 10, session="f"))
+        await rt.history.erase("s", match="secret")
+        await rt.run(team(), "Go.", session="crew")
+        await done(rt.emit("k", "from_a.plugin_now_gone", [1e22, -0.0, 2**70, 0.1, {"": None}]))
+        first, alone, before = await exported(rt), await exported(rt, "f"), await rt.sessions()
+        heads = (await rt.history.verify()).heads
+    assert len(first.decode().splitlines()) == first.count(b"\n")
+    async with Runtime("two.db") as rt:
+        assert all(one.new for one in await rt.history.import_(first))
+        assert not any(one.new for one in await rt.history.import_(first))
+        assert (await exported(rt), await rt.sessions(), (await rt.history.verify()).heads) == (first, before, heads)
+        assert (await events(rt, "s", "message.received"))[0].content["text"].startswith(ODD)
+        assert "f" in (await rt.history.erase("s", match="paragraph", dry_run=True)).events
+    async with TestRuntime() as rt:
+        await rt.history.import_(alone)
+        assert await exported(rt) == alone and (await rt.history.replay("f")).identical
+
+
+async def test_a_broken_export_is_refused_with_its_line_and_imports_nothing(ledger):
+    async with TestRuntime() as rt:
+        await rt.run(clerk(ledger, "Hi."), "First.", session="a")
+        await rt.run(clerk(ledger, "Hi."), "Second.", session="b")
+        good = await exported(rt)
+    rows = good.splitlines(keepends=True)
+    async with TestRuntime() as rt:
+        for broken, cause in [
+            (good.replace(b"Second.", b"Altered"), "line 10: Event 3 of b was altered"),
+            (b"".join(rows[:9] + rows[10:]), "line 10: Event 3 of b is missing"),
+            (b"".join(rows[:-1]), "line 13: The file was cut"),
+            (good[:-20], "line 14: The file ends in the middle"),
+            (good + b'{"role": "user"}', "line 15: This is not an exported event"),
+            (good.replace(b'"format": 1', b'"format": 9'), "line 1: This is in format 9"),
+            (good.replace(b'"session": "b"', b'"session": "logos:plugins:clerk"'), "line 8: .* cannot be the name"),
+            (b"name,age\nAda,36\n", "line 1: This is not JSON"),
+            (b"\x1f\x8b\x08\xff\xfe", "line 1: This is not UTF-8"),
+            (b"\n", "nothing in it"),
+            (b"[" * 100_000, "nested too deeply"),
+            (lines([OPENAI[1], {"role": "wizard", "content": ""}]).encode(), "line 2: Message 2 has the role"),
+            (lines([OPENAI[1], OPENAI[3]]).encode(), "line 2: Message 2 is the result of no open tool call"),
+        ]:
+            with pytest.raises(UsageError, match=cause):
+                await rt.history.import_(broken)
+        await rt.run(clerk(ledger, "Hi."), "Another.", session="b")
+        with pytest.raises(UsageError, match="line 8: The log has another session named 'b'"):
+            await rt.history.import_(good)
+        assert [result.session for result in await rt.sessions()] == ["b"]
+
+
+async def test_both_providers_messages_however_saved_become_the_same_session():
+    files = [
+        json.dumps(OPENAI, indent=2).encode(),
+        lines(OPENAI).replace("\n", "\r\n").encode("utf-8-sig"),
+        lines(OPENAI).encode("utf-16"),
+        json.dumps({"messages": OPENAI}).encode(),
+        json.dumps(ANTHROPIC).encode(),
+    ]
+    async with TestRuntime() as rt:
+        for number, raw in enumerate(files):
+            await rt.history.import_(raw, session=f"c{number}")
+            assert (await rt.history.diff("c0", f"c{number}")).same
+            assert (await rt.get(f"c{number}")).status == "done"
+            assert (await rt.history.replay(f"c{number}")).identical
+        seen = await rt.history.context("c4")
+        assert [message.text for message in seen.messages] == ["Be kind.", "Refund Zoë.", "", "paid"]
+        assert len(await rt.history.search("zoe")) == len(files) and (await rt.history.verify()).ok
+        many = await rt.history.import_(lines([{"messages": OPENAI}, ANTHROPIC]).encode(), label="old/chats.jsonl")
+    assert [one.session for one in many] == ["chats-1", "chats-2"]
+
+
+SHOP = '''
+from logos import Reply, ToolCall, model, tool
+
+open("loaded", "w").close()
+
+@tool
+def pay(cents: int) -> str:
+    """Refund."""
+    return f"paid {cents}"
+
+@model
+def clerk(messages):
+    return Reply(calls=[ToolCall("pay", {"cents": 1200})]) if messages[-1].role == "user" else Reply(messages[-1].text)
+'''
+CONFIG = 'model = "shop.py"\ntools = ["shop.py"]\n'
+RULE = '[[policy]]\nname = "small"\nwhen = "args.cents > 1000"\nthen = "deny"\n'
+
+
+def test_the_commands_tell_a_sessions_story_and_never_run_what_an_import_names(scripts, cli, tmp_path):
+    scripts.write("shop.py", SHOP), scripts.write("logos.toml", CONFIG), scripts.write("strict.toml", CONFIG + RULE)
+    cli("run", "Refund Ada \x1b[2J.", "--session", "s")
+    assert cli.json("fork", "s", "--at", 9, "--result", "declined", "--session", "f")["output"] == "declined"
+    for command, expected in [
+        (("why", "s", 9), "paid 1200"),
+        (("context", "s", "--at", 4), "Refund Ada \\x1b[2J."),
+        (("diff", "s", "f"), "They part after 1 in common"),
+        (("stats",), "2 sessions (2 done)"),
+        (("search", "ada"), "Refund Ada \\x1b[2J."),
+        (("backtest", "-c", "strict.toml"), "pay(cents=1200)"),
+        (("prune", "--before", "30d"), "Removed 0 sessions"),
+        (("erase", "s", "--match", "Ada"), "Erased the content of"),
+        (("verify", "s", "--head", cli.json("verify", "s")["head"]), "verified"),
+    ]:
+        said = cli(*command)
+        assert said.returncode == 0 and expected in said.stdout, said
+        assert cli.json(*command) is not None
+    scripts.write("heads.json", cli("verify", "--json").stdout)
+    scripts.write("s.jsonl", cli("export", "s").stdout)
+    (tmp_path / "loaded").unlink()
+
+    assert cli.json("import", "s.jsonl", "--log", "new.db")[0]["session"] == "s"
+    assert cli("verify", "--heads", "heads.json", "--log", "new.db").stdout == "f was removed.\n"
+    assert cli("replay", "s", "--log", "new.db").returncode == 0
+    cli("erase", "s", "--match", "Refund", "--log", "new.db")
+    for command in (("send", "s", "More."), ("fork", "s"), ("plugins", "--session", "s")):
+        assert "was imported" in cli(*command, "--log", "new.db").stderr
+    assert not (tmp_path / "loaded").exists()
+    assert cli.json("send", "s", "More.", "-c", "logos.toml", "--log", "new.db")["output"] == "paid 1200"
+
+
+@pytest.mark.skipif(not TAU.is_dir(), reason="needs the tau-bench data in ../shared/data")
+async def test_a_backtest_of_the_imported_recordings_finds_what_the_live_gate_denies(scripts, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples/airline")
+    from recordings import recordings
+    from rules import POLICY
+
+    running = scripts.start(ROOT / "examples/airline/run.py", TAU, "--state", "live", "--rules")
+    async with TestRuntime() as rt:
+        imported = await rt.history.import_(TAU / "airline-runs.json")
+        names = dict(zip((one.session for one in imported), recordings(str(TAU)), strict=True))
+        stops = (await rt.history.backtest(policy=POLICY)).stops
+    assert running.wait() == 0
+    denied = []
+    async with Runtime("live/log.db") as rt:
+        for name in names.values():
+            logged = await events(rt, name)
+            judged = (e.data for e in logged if e.type == "gate.judged" and e.data["by"].startswith("rule:"))
+            denied += [(name, data["by"], logged[data["of"] - 1].content["args"]) for data in judged]
+            assert (await rt.history.replay(name, logged=True)).identical
+    assert [(names[stop.session], stop.by, stop.args) for stop in stops] == denied != []

@@ -1,0 +1,228 @@
+"""`verify`, `erase` and `prune`."""
+
+import contextlib
+import random
+import shutil
+import sqlite3
+from pathlib import Path
+
+import pytest
+from studied import LOOK, clerk, done, exported, keeper, parrot, team
+from support import events, eventually
+
+from logos import Agent, Board, LogosError, Rule, Runtime, ToolCall, UsageError, tool
+from logos.history.verify import verify
+from logos.store import open_store
+from logos.testing import Script, TestRuntime
+
+pytestmark = pytest.mark.anyio
+
+CANARY = "quokka7341canary"
+COLUMNS = ("type", "time", "cause", "data", "hash", "salt", "blobs", "content")
+
+
+def holders(text=CANARY):
+    """Ask only while no log is open here: closing a file drops SQLite's locks on it."""
+    return [path for path in Path(".logos").rglob("*") if path.is_file() and text.encode() in path.read_bytes()]
+
+
+def tampered(*statements):
+    """What `verify` finds in a copy of the log that has been changed behind its back."""
+    shutil.copy(".logos/log.db", "copy.db")
+    with contextlib.closing(sqlite3.connect("copy.db", isolation_level=None)) as db:
+        db.execute("PRAGMA synchronous = OFF")
+        for sql, *parameters in statements:
+            assert db.execute(sql, parameters).rowcount
+    with contextlib.closing(open_store("copy.db")) as store:
+        return verify(store).faults
+
+
+def mutated(value, chance):
+    if isinstance(value, bytes) and value:
+        at = chance.randrange(len(value))
+        flipped = value[:at] + bytes([value[at] ^ 1 << chance.randrange(8)]) + value[at + 1 :]
+        return chance.choice([flipped, flipped, value[:at] + value[at + 1 :], value + b" "])
+    if isinstance(value, str):
+        return value[:-1]
+    return (
+        chance.choice([0, b"", b"{}"]) if not value else value + chance.choice([-1, 1 if type(value) is int else 1e-6])
+    )
+
+
+async def test_every_single_change_to_a_stored_event_or_blob_is_caught_and_named(ledger):
+    async with Runtime() as rt:
+        await rt.run(clerk(ledger, model=parrot), "x" * 5000, session="s")
+        await done(rt.send("s", CANARY))
+        await rt.history.erase("s", match=CANARY)
+    with contextlib.closing(sqlite3.connect(".logos/log.db")) as db:
+        rows = db.execute(f"SELECT id, {', '.join(COLUMNS)} FROM events").fetchall()
+        blobs = db.execute("SELECT address, body FROM blobs").fetchall()
+    chance = random.Random(7)
+    assert not tampered() and blobs
+    for id, *values in rows:
+        for column, value in zip(COLUMNS, values, strict=True):
+            nullable = value is not None and column in ("cause", "salt", "blobs", "content") and chance.random() < 0.3
+            new = None if nullable else mutated(value, chance)
+            [fault] = tampered((f"UPDATE events SET {column} = ? WHERE id = ?", new, id))
+            assert fault.seq == id & 0xFFFF, (column, value, new)
+        assert "dropped" in str(tampered(("DELETE FROM events WHERE id = ?", id))[0])
+    for address, body in blobs * 10:
+        assert tampered(("UPDATE blobs SET body = ? WHERE address = ?", mutated(body, chance), address))
+    move, five = "UPDATE events SET id = ? WHERE id = ?", rows[4][0]
+    [fault] = tampered((move, 0, five), (move, five, five + 1), (move, five + 1, 0))
+    assert str(fault) == "Event 5 of s was moved out of order."
+
+
+async def test_content_that_goes_without_a_record_of_its_erasure_is_caught(ledger):
+    async with Runtime() as rt:
+        await rt.run(clerk(ledger), "Refund A7.", session="s")
+    with contextlib.closing(open_store()) as store, store.transaction():
+        store.erase("s", [3])
+    assert str(tampered()[0]) == "Event 3 of s lost its content, and no erasure records that."
+
+
+async def test_a_kept_head_survives_growth_and_catches_a_cut_tail_or_a_removed_session(ledger):
+    async with Runtime() as rt:
+        await rt.run(clerk(ledger, "One.", "Two."), "Hello.", session="s")
+        await rt.run(clerk(ledger, "One."), "Hello.", session="gone")
+        early = await rt.history.verify("s")
+        await done(rt.send("s", "Again."))
+        assert (await rt.history.verify("s", head=early.head)).ok
+        late, whole = await rt.history.verify("s"), await rt.history.verify()
+        assert (await rt.history.verify(head=whole.head)).ok
+    with contextlib.closing(sqlite3.connect(".logos/log.db")) as db, db:
+        db.execute("DELETE FROM events WHERE id > ?", [1 << 32 | early.events])
+        db.execute("DELETE FROM snapshots")
+        db.execute("DELETE FROM sessions WHERE name = 'gone'")
+    async with Runtime() as rt:
+        assert (await rt.history.verify()).ok
+        assert "cut after event 7" in str((await rt.history.verify("s", head=late.head)).faults[0])
+        assert not (await rt.history.verify(head=whole.head)).ok
+        assert [fault.session for fault in (await rt.history.verify(head=whole.heads)).faults] == ["gone", "s"]
+        with pytest.raises(UsageError, match="64 hex"):
+            await rt.history.verify("s", head="abc")
+
+
+@pytest.mark.parametrize("match", [None, CANARY.upper()])
+async def test_an_erased_canary_is_in_no_byte_and_the_session_and_its_forks_go_on(ledger, scripts, match):
+    agent = clerk(ledger, model=parrot, instructions=f"Serve {CANARY}.")
+    async with Runtime() as rt:
+        await rt.run(agent, "Hello.", session="s", vars={"user": CANARY})
+        await done(rt.send("s", f"My code is {CANARY} " + "and so on " * 600))
+        await done(rt.fork("s", session="f", message="More."))
+        await done(rt.fork("f", 20, session="ff"))
+        await rt.run(clerk(ledger, "Kept."), "Unrelated.", session="other")
+        assert await rt.history.search(CANARY)
+        before = await exported(rt)
+        planned = await rt.history.erase("s", match=match, dry_run=True)
+        assert await exported(rt) == before
+
+        report = await rt.history.erase("s", match=match, by="dpo")
+        assert (report.events, list(report.events), report.remaining) == (planned.events, ["s", "f", "ff"], [])
+        assert scripts.run("-c", GREP).stdout == "[]\n"  # While the log is open, so with its WAL.
+        assert CANARY.encode() not in await exported(rt) and not await rt.history.search(CANARY)
+        assert [event.content for event in await events(rt, "s", "session.erased")] == [{"by": "dpo"}]
+        assert (await rt.get("other")).output == "Kept." and (await rt.history.erase("s", match=CANARY)).events == {}
+    async with Runtime(agents=[clerk(ledger, model=parrot)]) as rt:
+        await done(rt.fork("s", 12, session="later"))
+        for name in ("s", "f", "ff", "later"):
+            result = await done(rt.send(name, "Next."))
+            assert result.status == "done" and ("Hello." in result.output) == bool(match)
+            assert (replay := await rt.history.replay(name)).identical and replay.skipped, replay
+        assert (await rt.history.verify()).ok and (await rt.history.stats()).steps
+        assert not (await rt.history.context("s", 5)).exact and (await rt.history.context("s")).exact
+    assert not holders()
+
+
+GREP = f"""
+from pathlib import Path
+print([p for p in Path(".logos").rglob("*") if p.is_file() and b"{CANARY}" in p.read_bytes()])
+"""
+
+
+@pytest.mark.parametrize("match", [None, CANARY])
+async def test_erasure_reaches_children_and_boards(match):
+    write = ToolCall("board_write", {"key": "code", "value": CANARY})
+    async with Runtime() as rt:
+        await rt.patch("facts", {"id": "other", "type": "fact", "data": {"value": "kept"}})
+        await rt.run(team(CANARY), "Go.", session="s")
+        await rt.run(Agent(model=Script(write, "Done."), board=Board(name="facts")), "Go.", session="t")
+        assert list((await rt.history.erase("s", match=match)).events)[:2] == ["s", "s~7"]
+        await rt.history.erase("t", match=match)
+        assert (await rt.graph("facts")).get("other")["value"] == "kept"
+        assert (await rt.history.verify()).ok
+    assert not holders()
+
+
+async def test_the_report_says_where_a_copy_could_not_be_reached(ledger):
+    async with TestRuntime([keeper()]) as rt:
+        await rt.run(clerk(ledger, "Hi."), CANARY, session="s")
+        await rt.run(clerk(ledger, "Hi."), CANARY, session="twin")
+        await rt.patch("s", {"id": CANARY, "type": "user"})
+        remaining = (await rt.history.erase("s", match=CANARY)).remaining
+        assert "The session twin has it too. Erase it there, or everywhere." in remaining
+        assert any("has it in an id" in place for place in remaining)
+        assert list((await rt.history.erase(match=CANARY)).events) == ["twin"]
+        for wrong in ({}, {"match": " "}, {"session": "nobody"}):
+            with pytest.raises(UsageError):
+                await rt.history.erase(**wrong)
+
+
+async def test_a_text_is_found_inside_escaped_json(ledger):
+    async with TestRuntime() as rt:
+        await rt.run(clerk(ledger, "Hi."), r'{"name": "Ren\u00e9e O\"Neil"}', session="s")
+        assert (await rt.history.erase("s", match='renée o"neil')).events == {"s": 2}
+
+
+async def test_a_waiting_call_whose_arguments_are_erased_can_no_longer_be_approved(ledger):
+    agent = clerk(ledger, ToolCall("pay", {"order": CANARY, "cents": 1}), "Gave up.", approval=True)
+    async with TestRuntime() as rt:
+        await rt.run(agent, "Go.", session="s")
+        await rt.history.erase("s", match=CANARY)
+        with pytest.raises(UsageError, match="closed already"):
+            await rt.approve("s")
+        assert (await rt.resume("s")).output == "Gave up."
+        assert (await rt.history.replay("s")).identical
+    assert not ledger.lines
+
+
+async def test_a_rule_that_held_the_text_asks_a_person_from_then_on(ledger):
+    policy = [Rule(name="blocked", when=f"args.order == '{CANARY}'", then="deny")]
+    async with TestRuntime() as rt:
+        await rt.run(clerk(ledger, LOOK, "Done.", policy=policy), "Go.", session="s")
+        await rt.history.erase("s", match=CANARY)
+        [rule] = (await events(rt, "s", "agent.set"))[-1].content["settings"]["policy"]
+    assert (rule["when"], rule["then"]) == ("true", "ask")
+
+
+async def test_a_session_at_work_is_not_erased(ledger):
+    @tool
+    async def slow() -> None:
+        ledger.add("began")
+        await eventually(lambda: "end" in ledger.lines)
+
+    async with TestRuntime() as rt:
+        handle = await rt.start(Agent(model=Script(ToolCall("slow"), "Done."), tools=[slow]), CANARY, session="s")
+        await eventually(lambda: ledger.lines)
+        with pytest.raises(LogosError, match="s is at work"):
+            await rt.history.erase("s")
+        ledger.add("end")
+        assert (await handle.result()).output == "Done." and await rt.history.search(CANARY)
+
+
+async def test_prune_removes_what_is_old_and_keeps_what_forks_and_waits_need(ledger):
+    async with TestRuntime(now=1000) as rt:
+        for name in ("old", "parent", "line"):
+            await rt.run(clerk(ledger), f"Refund {name}.", session=name)
+        await done(rt.fork("line", session="old fork"))
+        await rt.run(team(), "Go.", session="crew")
+        await rt.run(clerk(ledger, approval=True), "Refund.", session="waiting")
+        await rt.advance(1000)
+        await done(rt.fork("parent", 3, session="fork"))
+        planned = await rt.history.prune(1500, dry_run=True)
+        report = await rt.history.prune(1500)
+        assert report.removed == planned.removed == ["old", "line", "old fork", "crew"]
+        assert report.kept == {"waiting": "it is not finished", "parent": "its fork fork needs it"}
+        found = await rt.history.verify()
+        assert (found.ok, list(found.heads)) == (True, ["parent", "waiting", "fork"])
+        assert (await rt.history.replay("fork")).identical and not await rt.history.search("old")
