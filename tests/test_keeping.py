@@ -7,10 +7,11 @@ import sqlite3
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 from studied import LOOK, clerk, done, exported, keeper, parrot, team
 from support import events, eventually
 
-from logos import Agent, Board, LogosError, Rule, Runtime, ToolCall, UsageError, tool
+from logos import Agent, Board, LogosError, Paging, Reply, Rule, Runtime, ToolCall, UsageError, model, tool
 from logos.history.verify import verify
 from logos.store import open_store
 from logos.testing import Script, TestRuntime
@@ -63,8 +64,8 @@ async def test_every_single_change_to_a_stored_event_or_blob_is_caught_and_named
         for column, value in zip(COLUMNS, values, strict=True):
             nullable = value is not None and column in ("cause", "salt", "blobs", "content") and chance.random() < 0.3
             new = None if nullable else mutated(value, chance)
-            [fault] = tampered((f"UPDATE events SET {column} = ? WHERE id = ?", new, id))
-            assert fault.seq == id & 0xFFFF, (column, value, new)
+            faults = tampered((f"UPDATE events SET {column} = ? WHERE id = ?", new, id))
+            assert [fault.seq for fault in faults] == [id & 0xFFFF], (column, value, new)
         assert "dropped" in str(tampered(("DELETE FROM events WHERE id = ?", id))[0])
     for address, body in blobs * 10:
         assert tampered(("UPDATE blobs SET body = ? WHERE address = ?", mutated(body, chance), address))
@@ -151,6 +152,36 @@ async def test_erasure_reaches_children_and_boards(match):
         await rt.history.erase("t", match=match)
         assert (await rt.graph("facts")).get("other")["value"] == "kept"
         assert (await rt.history.verify()).ok
+    assert not holders()
+
+
+@pytest.mark.parametrize("match", [None, "Hello there"])
+async def test_erasure_reaches_summaries_memories_and_the_sessions_that_recalled_them(match):
+    @model
+    async def echo(messages):
+        return Reply("Noted. " * 40 if len(messages) > 3 else " ".join(message.text for message in messages)[-200:])
+
+    @model
+    async def summariser(messages):
+        return Reply(f"They live in {CANARY}." if CANARY in str(messages) else "Nothing.")
+
+    paging = Paging(tokens=600, memory=True, embeddings=False)
+    agent = Agent(model=Script("Noted."), context=paging)
+    async with Runtime() as rt:
+        await rt.run(agent, "I live in Oslo.", session="before")
+        await rt.run(Agent(model=echo, context=replace(paging, summary=summariser)), "Hi.", session="long")
+        await done(rt.send("long", "Hi again."))
+        await done(rt.send("long", f"Hello there. I live in {CANARY}."))
+        while not await events(rt, "long", "context.paged"):
+            await done(rt.send("long", "Go on. " * 40))
+        await rt.run(agent, "Where do I live?", session="after")
+        assert CANARY in str((await rt.history.context("after")).messages)
+        assert (replay := await rt.history.replay("long")).identical, replay
+        assert (await rt.history.stats("long")).context.evictions == 1
+
+        assert not (await rt.history.erase("long", match=match)).remaining
+        assert await rt.history.search("Oslo") and (await rt.history.verify()).ok
+        assert (await done(rt.send("long", "And now?"))).status == "done"
     assert not holders()
 
 

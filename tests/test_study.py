@@ -4,7 +4,7 @@ import pytest
 from studied import LOOK, PAY, clerk, done, keeper, parrot, seq_of, team
 from support import events
 
-from logos import Agent, Board, Budget, Reply, Rule, Runtime, ToolCall, Usage, UsageError, model
+from logos import Agent, Board, Budget, Paging, Reply, Rule, Runtime, ToolCall, Usage, UsageError, model
 from logos.testing import Script, TestRuntime
 
 pytestmark = pytest.mark.anyio
@@ -104,6 +104,23 @@ async def test_stats_report_a_teams_drift_pulses_and_stability():
         found = (await rt.history.stats("s")).team
     assert (found.measured, found.drift_max, found.drift_mean, found.stability) == (2, 1, 0.5, 0.5)
     assert found.pulses == {"drift": 1, "answer": 1} and found.sync_tokens > 10
+
+
+async def test_stats_report_how_full_the_window_was_and_what_paging_took():
+    @model
+    async def forgetful(messages):
+        return Reply(calls=[ToolCall("recall", {"query": "one"})]) if messages[-1].text == "Which?" else Reply("Ok.")
+
+    agent = Agent(model=forgetful, context=Paging(tokens=600, embeddings=False))
+    async with TestRuntime() as rt:
+        for text in [*(f"Part {word}. " * 60 for word in ("one", "two", "three", "four", "five")), "Which?"]:
+            await done(rt.start(agent, text, session="s"))
+        found = (await rt.history.stats()).context
+        evictions = [event for event in await events(rt, "s", "context.paged") if "before" in event.data]
+        assert (replay := await rt.history.replay("s")).identical, replay
+    assert (found.faults, found.evictions) == (1, len(evictions))
+    assert 0.2 < found.utilisation_mean < found.utilisation_max <= 1
+    assert found.latency.count >= found.evictions > 0
 
 
 async def test_backtest_finds_the_calls_that_the_live_gate_stops(ledger):

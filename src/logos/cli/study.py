@@ -13,7 +13,7 @@ from logos.cli.screen import Piece, Screen, console, output, styled, table
 from logos.cli.story import COLOURS, Story
 from logos.cli.text import arguments, as_text, brief, count, dollars, duration, spending, write_json
 from logos.events.event import Type
-from logos.history.stats import Team, Use
+from logos.history.stats import Context, Team, Use
 from logos.runtime.agent import Agent
 
 
@@ -91,6 +91,8 @@ async def stats(session: Session | None = None, /, *, common: Common = COMMON) -
     )
     if latency := found.latency.count and found.latency:
         output(styled(f"From input to action: p50 {short(latency.p50)}, p99 {short(latency.p99)}"))
+    if found.context:
+        output(styled(paging(found.context)))
     if found.team:
         output(*map(styled, teamwork(found.team)))
     times = ">TIME", ">P50", "P99"
@@ -106,6 +108,15 @@ async def stats(session: Session | None = None, /, *, common: Common = COMMON) -
         rows = [row(name, use, use.denied, use.repeats) for name, use in slowest]
         table(("TOOL", ">CALLS", ">ERRORS", ">DENIED", ">REPEATS", *times), rows)
     return 0
+
+
+def paging(context: Context) -> str:
+    parts = [count(context.evictions, "eviction"), count(context.page_ins, "page-in"), count(context.faults, "fault")]
+    if context.utilisation_mean is not None:
+        parts.insert(0, f"{context.utilisation_mean:.0%} full on average, {context.utilisation_max:.0%} at most")
+    if context.latency.count:
+        parts.append(f"paging p50 {short(context.latency.p50)}, p99 {short(context.latency.p99)}")
+    return f"Context: {' · '.join(parts)}"
 
 
 def teamwork(team: Team) -> Iterator[str]:

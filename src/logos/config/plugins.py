@@ -15,7 +15,7 @@ from logos.events.values import normalise
 from logos.kernel.natives import BY_NAME
 from logos.sdk.functions import Function, names
 
-BUILTINS: Final = ("files", "shell", "skills", "sensitive", "fresh", "webhook", "doctor")
+BUILTINS: Final = ("files", "shell", "skills", "sensitive", "fresh", "webhook", "doctor", "history")
 ENTRY_POINTS: Final = "logos.plugins"
 MCP_BRIDGE: Final = "logos.builtin.mcp"
 COMMAND_BRIDGE: Final = "logos.builtin.command"

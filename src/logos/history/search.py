@@ -45,11 +45,15 @@ def matching(store: Store, text: str, session: str | None, limit: int) -> list[E
 
 
 def hit(event: Event, text: str) -> Hit:
-    said = " ".join(" ".join(words(event.content)).split())
+    said = excerpt(" ".join(words(event.content)), text)
+    return Hit(event.session, event.seq, event.type, event.time, event.data.get("name", ""), said)
+
+
+def excerpt(said: str, text: str) -> str:
+    said = " ".join(said.split())
     # The index matches stems, so the start of a word has to do where the whole is not there.
     wanted = re.findall(r"\w+", text)
     tries = (re.search(rf"\b{re.escape(word)}", said, re.IGNORECASE) for word in (*wanted, *(w[:4] for w in wanted)))
     at = next((match.start() for match in tries if match), 0)
     start, end = max(0, at - AROUND_CHARS), at + 2 * AROUND_CHARS
-    excerpt = f"{'…' * (start > 0)}{said[start:end]}{'…' * (end < len(said))}"
-    return Hit(event.session, event.seq, event.type, event.time, event.data.get("name", ""), excerpt)
+    return f"{'…' * (start > 0)}{said[start:end]}{'…' * (end < len(said))}"

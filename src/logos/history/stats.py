@@ -2,16 +2,17 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from hashlib import sha256
 from typing import Any
 
 from msgspec import Struct, field
 
+from logos.core import Session
 from logos.events.event import KIN, Event, Type, is_erased
 from logos.history import reading
 from logos.history.diff import canonical
 from logos.kernel.budget import CHARS_PER_TOKEN
+from logos.kernel.roster import Roster
 from logos.kernel.state import MODEL_KINDS
 from logos.store import Store
 
@@ -56,6 +57,20 @@ class Team(Struct):
     conflicts: int = 0
 
 
+class Context(Struct):
+    """Utilisation is a request's share of the window, where the agent has one. A fault is a call to `recall`.
+
+    `latency` is how long requests waited for the pager or the summariser.
+    """
+
+    utilisation_mean: float | None = None
+    utilisation_max: float | None = None
+    evictions: int = 0
+    page_ins: int = 0
+    faults: int = 0
+    latency: Spread = field(default_factory=Spread)
+
+
 class Stats(Struct):
     """`latency` is the runtime's own share of each step: see docs/history.md. `estimated` counts steps."""
 
@@ -74,12 +89,14 @@ class Stats(Struct):
     tools: dict[str, Use]
     latency: Spread
     team: Team | None
+    context: Context | None
 
 
 class Call(Struct):
     name: str
     group: str
     args: bytes
+    paging_since: float | None
     started: float = 0.0
     decided_in: float | None = None
 
@@ -90,14 +107,23 @@ class Tally:
         self.seconds: dict[tuple[str, str], list[float]] = defaultdict(list)
         self.latencies: list[float] = []
         self.events = self.estimated = 0
+        self.context, self.shares, self.waits = Context(), list[float](), list[float]()
+        self._rosters: dict[str, Roster] = {}
         self.team, self.measures = Team(), list[dict[str, Any]]()
 
-    def add(self, events: Iterable[Event]) -> None:
+    def add(self, store: Store, name: str) -> None:
+        """A fork's past is its parent's, and is counted there."""
+        log, inherited = Session(name, store), reading.inherited(store, name)
+        agent = store.latest(name, "agent", inherited)
+        roster = self._roster(log, log.read(agent)) if agent else None
         calls: dict[int, Call] = {}
         seen: set[bytes] = set()
         prompted: float | None = None  # When the input came that nothing has yet been done about.
-        for event in events:
+        for event in reading.walk(store, name, inherited + 1):
             self.events += 1
+            roster = self._roster(log, event) if event.type == Type.AGENT_SET else roster
+            if roster:
+                self._paging(event, roster)
             data, call = event.data, calls.get(event.data.get("call", 0))
             if event.type.startswith(("board.", "child.")):
                 self._teamwork(event)
@@ -105,8 +131,9 @@ class Tally:
                 prompted = event.time
             if event.type == Type.CALL_REQUESTED and data["kind"] != "own":
                 group = "models" if data["kind"] in MODEL_KINDS else "tools"
-                name = data["name"] if data["kind"] in ("tool", *MODEL_KINDS) else f"{data['name']} ({data['kind']})"
-                calls[event.seq] = Call(name, group, canonical(event.content) if data["kind"] == "tool" else b"")
+                label = data["name"] if data["kind"] in ("tool", *MODEL_KINDS) else f"{data['name']} ({data['kind']})"
+                args = canonical(event.content["args"]) if data["kind"] == "tool" else b""
+                calls[event.seq] = Call(label, group, args, event.time if "need" in data else None)
             elif call is None:
                 continue
             elif event.type == Type.CALL_STARTED:
@@ -118,6 +145,27 @@ class Tally:
                 self.uses[call.group, call.name].retries += 1
             elif event.type == Type.CALL_FINISHED and data["status"] != "superseded" and "recorded" not in data:
                 self._finished(calls.pop(data["call"]), event, seen)
+
+    def _roster(self, log: Session, event: Event) -> Roster:
+        version = event.data["version"]
+        return self._rosters.get(version) or self._rosters.setdefault(version, log.roster_of(event))
+
+    def _paging(self, event: Event, roster: Roster) -> None:
+        context, data = self.context, event.data
+        context.evictions += event.type == Type.CONTEXT_PAGED and "before" in data
+        context.page_ins += event.type == Type.CONTEXT_RECALLED
+        if event.type == Type.CALL_REQUESTED:
+            context.faults += data["name"] == roster.recall.name
+            if data["kind"] == "model" and roster.window:
+                self.shares.append(data["chars"] / CHARS_PER_TOKEN / roster.window)
+
+    def paging(self) -> Context | None:
+        context, shares = self.context, self.shares
+        if shares:
+            context.utilisation_mean = round(sum(shares) / len(shares), 4)
+            context.utilisation_max = round(max(shares), 4)
+        context.latency = spread(self.waits)
+        return None if context == Context() else context
 
     def _teamwork(self, event: Event) -> None:
         team, data = self.team, event.data
@@ -140,6 +188,8 @@ class Tally:
     def _finished(self, call: Call, event: Event, seen: set[bytes]) -> None:
         data, use = event.data, self.uses[call.group, call.name]
         use.calls += 1
+        if call.paging_since is not None:
+            self.waits.append(event.time - call.paging_since)
         use.errors += data["status"] in ("error", "unknown")
         use.denied += data["status"] in ("denied", "expired")
         if usage := data.get("usage"):
@@ -167,7 +217,7 @@ def spread(seconds: list[float]) -> Spread:
 def stats(store: Store, sessions: reading.Names = None) -> Stats:
     names, tally = reading.chosen(store, sessions), Tally()
     for name in names:
-        tally.add(reading.walk(store, name, reading.inherited(store, name) + 1))
+        tally.add(store, name)
     groups: dict[str, dict[str, Use]] = {"models": {}, "tools": {}}
     for (group, name), use in sorted(tally.uses.items()):
         use.seconds, groups[group][name] = spread(tally.seconds[group, name]), use
@@ -189,4 +239,5 @@ def stats(store: Store, sessions: reading.Names = None) -> Stats:
         tools=groups["tools"],
         latency=spread(tally.latencies),
         team=tally.teamwork(),
+        context=tally.paging(),
     )

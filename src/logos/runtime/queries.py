@@ -13,6 +13,10 @@ from logos.graph.patches import Logged
 from logos.runtime.operations import Operations
 
 
+def hindsight() -> Any:
+    return importlib.import_module("logos.runtime.hindsight")
+
+
 def paging() -> Any:
     """It is imported only for a session that has outgrown its window."""
     return importlib.import_module("logos.runtime.paging")
@@ -23,6 +27,7 @@ QUERIES: Final[dict[str, Callable[..., Any]]] = {
     "item": lambda ops, session, at, id: Logged(session, at).item(id),
     "listed": lambda ops, session, at, prefix: Logged(session, at).listed(prefix),
     "story": lambda ops, session, flow, before: steps.story(session, flow, before),
+    "history": lambda ops, session, about, args: hindsight().ANSWERS[about](ops, session, **args),
     "outlook": lambda ops, session: paging().outlook(session),
     "entries": lambda ops, session, after: paging().entries(session, after),
     "memories": lambda ops, session, about: paging().memories(ops, session, about),

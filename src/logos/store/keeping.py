@@ -92,7 +92,7 @@ class Store(Writing):
         """Content with its blobs, which must be stored exactly as they would be today."""
         if references is None:
             return remains
-        assert remains is not None
+        assert remains is not None and references
         whole = blobs.join(remains, references, self._blob)
         if blobs.split(decode(whole), whole)[:2] != (remains, references):
             raise ValueError("it is cut in other places")

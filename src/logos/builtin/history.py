@@ -1,0 +1,54 @@
+"""The `history` plugin: an agent reads and searches its log, counts its spend, and rehearses a plan in a fork."""
+
+from fnmatch import fnmatchcase
+from typing import Any
+
+from logos.events.errors import UsageError
+from logos.events.event import KIN
+from logos.sdk import Call, Function, ToolError, query, tool
+
+
+def plugin(sessions: list[str] | None = None) -> list[Function]:
+    """`sessions` are the others that it may read, as patterns like `ticket-*`. Its own children it always may."""
+    if not isinstance(patterns := sessions or [], list) or not all(isinstance(pattern, str) for pattern in patterns):
+        raise UsageError('`sessions` is a list of names or patterns, such as ["ticket-*"].')
+
+    def allowed(name: str, call: Call) -> str:
+        is_ours = f"{name}{KIN}".startswith(f"{call.session}{KIN}")
+        if name and not is_ours and (name.startswith("logos:") or not any(fnmatchcase(name, p) for p in patterns)):
+            raise ToolError(f"You may read your own session{''.join(f', or {p}' for p in patterns)}, and not that one.")
+        return name or call.session
+
+    async def ask(call: Call, what: str, /, **args: Any) -> Any:
+        return await query(call, "history", about=what, args=args)
+
+    @tool(effect="read")
+    async def log_read(call: Call, after: int = 0, session: str = "") -> Any:
+        """Read the log: messages, replies, calls and results, each with its number.
+
+        Args:
+            after: Begin after the event with this number.
+            session: Another session than your own.
+        """
+        return await ask(call, "read", name=allowed(session, call), after=after)
+
+    @tool(effect="read")
+    async def log_search(words: str, call: Call) -> Any:
+        """Find the events that hold all of these words, in your log and in the others that you may read."""
+        return await ask(call, "search", text=words, patterns=patterns)
+
+    @tool(effect="read")
+    async def log_stats(call: Call) -> Any:
+        """Your session's cost, tokens, errors, repeated calls and time per tool."""
+        return await ask(call, "stats")
+
+    @tool(effect="read")
+    async def simulate(plan: str, call: Call) -> Any:
+        """Rehearse a plan in a copy of this conversation, and see how it ends. Reads are real, and nothing is changed.
+
+        Args:
+            plan: What the copy of you should do.
+        """
+        return await ask(call, "simulate", plan=plan, call=int(call.key.rpartition("-")[2]))
+
+    return [log_read, log_search, log_stats, simulate]
