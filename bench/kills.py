@@ -59,7 +59,9 @@ def office(options):
     def prepare():
         shutil.copy(OFFICE / "office.py", ".")
         Path("logos.toml").write_text((OFFICE / "logos.toml").read_text().replace('"local"', '"scripted.py"'))
-        Path("scripted.py").write_text("import logos\n\n@logos.model\ndef scripted(messages):\n    return 'Sunlight.'\n")
+        Path("scripted.py").write_text(
+            "import logos\n\n@logos.model\ndef scripted(messages):\n    return 'Sunlight.'\n"
+        )
 
     def feed():
         return execute(["emit", "office", "reading", "--file", path])
@@ -99,12 +101,17 @@ def tree(options):
         with folder():
             result, struck = survive(cast.tree, [Kill.draw(random, 20) for _ in range(options.kills)])
             seats = [line.split()[0] for line in lines("booked")]
-            assert (result, len(seats), len(set(seats))) == (["waiting", ["budget"]], *[cast.ALLOWED] * 2), (result, seats)
+            assert (result, len(seats), len(set(seats))) == (["waiting", ["budget"]], *[cast.ALLOWED] * 2), (
+                result,
+                seats,
+            )
             result, more = survive(cast.undo_tree, [Kill.draw(random, 12) for _ in range(options.kills)])
             released = sorted(line.split()[0] for line in lines("released"))
             assert (result, released) == ("undone", sorted(seats)), (result, released)
             kills += struck + more
-    return f"{options.runs} trees kept to the root's budget, repeated nothing and were wholly undone, with {kills} kills."
+    return (
+        f"{options.runs} trees kept to the root's budget, repeated nothing and were wholly undone, with {kills} kills."
+    )
 
 
 if __name__ == "__main__":

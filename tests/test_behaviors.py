@@ -1,10 +1,12 @@
 """Behaviors, and the graph that they fold from the log."""
 
+import os
+
 import pytest
 from pydantic import BaseModel
 from support import events, eventually
 
-from logos import Agent, Budget, Conflict, Limits, Rule, Runtime, UsageError, behavior, tool
+from logos import Agent, Budget, Conflict, Limits, Rule, Runtime, ToolCall, UsageError, behavior, tool
 from logos.testing import Script, TestRuntime
 
 pytestmark = pytest.mark.anyio
@@ -221,3 +223,69 @@ async def test_a_wrong_selector_is_refused_at_the_start(options, cause):
     with pytest.raises(UsageError, match=cause):
         async with TestRuntime([Agent(behaviors=[wrong])]):
             pass
+
+
+def test_a_death_inside_the_first_of_two_behaviors_loses_neither_and_repeats_nothing(scripts, ledger):
+    scripts.write(
+        "both.py",
+        """
+        import os, signal
+        from logos import Agent, behavior, tool
+
+        @tool
+        def note(text: str) -> None:
+            with open("ledger", "a") as file:
+                file.write(f"{text}\\n")
+
+        @behavior(on="go", isolation="inline")
+        async def first(event, ctx):
+            ctx.graph.put("before", type="t")
+            await ctx.call(note, {"text": "first"})
+            if "DIE" in os.environ:
+                os.kill(os.getpid(), signal.SIGKILL)
+            ctx.graph.put("after", type="t")
+
+        @behavior(on="go")
+        async def second(event, ctx):
+            await ctx.call(note, {"text": "second"})
+
+        agent = Agent(behaviors=[first, second])
+    """,
+    )
+    assert scripts.logos("emit", "s", "go", "-c", "both.py", env=os.environ | {"DIE": "1"}).returncode == -9
+    assert scripts.json("graph", "s")["objects"] == []
+    assert scripts.json("resume", "s")["status"] == "done"
+    assert [item["id"] for item in scripts.json("graph", "s")["objects"]] == ["after", "before"]
+    assert ledger.lines == ["first", "second"]
+
+
+async def test_an_event_that_kills_its_behaviors_process_fails_alone():
+    @behavior(on="n")
+    async def fragile(event, ctx):
+        if event.content == 5:
+            os._exit(1)
+        ctx.graph.put(str(event.content), type="n")
+
+    async with Runtime(agents=[Agent(behaviors=[fragile])]) as rt:
+        result = await (await rt.emit_all("s", "n", range(9))).result()
+        assert (result.status, "".join(await ids(rt))) == ("failed", "01234678")
+
+
+async def test_a_model_sees_the_part_of_the_graph_that_it_asks_for_and_patches_it_at_a_version():
+    stale = ToolCall("graph_patch", {"changes": [{"id": "a", "data": {"x": 1}, "version": 7}]})
+    fresh = ToolCall("graph_patch", {"changes": [{"id": "a", "data": {"x": 2}, "version": 1}]})
+    agent = Agent(model=Script(ToolCall("graph_view", {"around": "a"}), stale, fresh, "Done."), tools=["graph"])
+    async with TestRuntime() as rt:
+        await rt.patch("s", *({"id": id, "type": "t"} for id in "abc"), {"type": "r", "source": "b", "target": "a"})
+        await rt.run(agent, "Go.", session="s")
+        seen, refused, _ = [e for e in await events(rt, "s", "call.finished") if e.data["kind"] == "tool"]
+        assert [item["id"] for item in seen.content["value"]["items"]] == ["a", "b", "b -r-> a"]
+        assert (refused.data["status"], (await rt.graph("s")).get("a").data) == ("conflict", {"x": 2})
+
+
+async def test_a_sessions_first_agent_reacts_to_the_events_that_came_before_it():
+    async with TestRuntime() as rt:
+        await emit(rt, "seen", {"id": "early"})
+        await emit(rt, "seen", {"id": "late"}, agent=Agent(behaviors=[record]))
+        await emit(rt, "other", agent=Agent("next", behaviors=[record]))
+        assert (await ids(rt), len(await events(rt, "s", "flow.ended"))) == (["early", "late"], 2)

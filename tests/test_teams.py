@@ -11,6 +11,7 @@ from logos import (
     Board,
     Budget,
     Call,
+    Critic,
     Limits,
     Reply,
     Rule,
@@ -325,3 +326,114 @@ def test_depth_is_limited(scripts):
     scripts.write("logos.toml", '[agents]\nagain = "logos.toml"')
     with pytest.raises(UsageError, match="at most 8 levels"):
         Agent.load()
+
+
+@pytest.mark.parametrize("lead", range(-2, 2))
+async def test_a_message_that_crosses_the_end_of_a_turn_is_read_once_and_its_result_reaches_the_parent(lead):
+    """The child's answer comes `lead` turns of the runtime's loop before the parent's message."""
+    ready, held = asyncio.Barrier(2), []
+
+    @model
+    async def child(messages):
+        if len(messages) == 1:
+            await ready.wait()
+            return Reply("First.")
+        return (
+            Reply("Second.") if messages[-1].role == "tool" else Reply(calls=[ToolCall("ask_user", {"question": "?"})])
+        )
+
+    @model
+    async def parent(messages):
+        given = sum(message.role == "assistant" for message in messages)
+        if given == 1:
+            await ready.wait()
+        calls = [task("child", False), ToolCall("message", {"to": "child", "text": "More."})][given : given + 1]
+        return Reply(calls=calls) if calls else Reply(messages[-1].text)
+
+    def cross(engine):
+        deliver = engine.site.on_frame
+
+        def after(turns, frame):
+            asyncio.get_running_loop().call_soon(after, turns - 1, frame) if turns > 0 else deliver(frame)
+
+        def hold(frame):
+            if not any(text in str(frame) for text in ("First.", "More.")) or len(held) == 2:
+                return deliver(frame)
+            held.append(frame)
+            for each in held if len(held) == 2 else ():
+                after(lead if "More." in str(each) else -lead, each)
+            return None
+
+        engine.site.on_frame = hold
+
+    async with TestRuntime() as rt:
+        await rt._do(lambda ops: cross(ops.engine))
+        team = Agent(model=parent, tools=["message"], agents=[Agent("child", model=child, tools=["ask_user"])])
+        assert [wait.kind for wait in (await rt.run(team, "Go.", session="s")).waits] == ["question"]
+        assert "Second." in (await (await rt.answer("s", "Yes.")).result()).output
+        [member] = await rt.sessions(parent="s")
+        assert len(await events(rt, member.session, "message.received")) == 2
+
+
+@pytest.mark.parametrize("judge", ["check", "model"])
+async def test_a_check_or_a_model_resolves_a_conflict(judge):
+    @check(before=["board_overwrite"])
+    def later_letter(value: str, theirs: str) -> Verdict:
+        return Verdict.allow() if value > theirs else Verdict.deny("An earlier letter.")
+
+    @model
+    async def umpire(messages):
+        wins = '"theirs":"a"' in messages[-1].text.replace(" ", "")
+        return Reply(json.dumps({"action": "allow" if wins else "deny", "why": "By letter.", "confidence": 1}))
+
+    claimant = member("claimant", lambda _, name: put(name), asyncio.Barrier(2))
+    checks = [later_letter if judge == "check" else Critic(model=umpire, before=["board_overwrite"])]
+    async with TestRuntime() as rt:
+        for order in ("ab", "ba"):
+            script = echoing([task("claimant", text=text) for text in order])
+            lead = Agent(order, model=script, agents=[claimant], board=Board(conflicts="last"), checks=checks)
+            await rt.run(lead, "Go.", session=order)
+            assert len(await events(rt, f"{order}~board", "board.resolved")) == 1
+            assert (await rt.graph(f"{order}~board")).get("k")["value"] == "b"
+
+
+def watcher(steps, between):
+    """It reads four facts and then takes steps that touch nothing, during each of which the board may change."""
+
+    @tool(effect="read")
+    async def ponder(step: int) -> int:
+        await between(step)
+        return step
+
+    reading = ToolCall("board_read", {"keys": list("abcd")})
+    script = Script(reading, *(ToolCall("ponder", {"step": step}) for step in range(steps)), "Done.", "Done.")
+    return Agent("watcher", model=script, tools=[ponder], board=Board(name="plan"))
+
+
+async def change(rt, key, value):
+    await rt.patch("plan", {"id": key, "type": "fact", "data": {"value": value}})
+    await rt.get("s")  # The notice has then been logged.
+
+
+async def test_a_pulse_waits_for_enough_drift_and_brings_only_what_was_read_and_has_changed():
+    async with TestRuntime() as rt:
+        await rt.run(watcher(3, lambda step: change(rt, "azb"[step], step)), "Go.", session="s")
+        pulses = [e.data for e in await events(rt, "s", "board.seen") if e.data.get("changed")]
+        assert [(pulse["reason"], sorted(pulse["versions"])) for pulse in pulses] == [("drift", ["a", "b"])]
+
+
+async def test_the_threshold_falls_until_the_member_is_as_stable_as_was_asked():
+    async with TestRuntime() as rt:
+        await rt.run(watcher(40, lambda step: change(rt, "abcd"[step % 4], step)), "Go.", session="s")
+        stable = [event.data["stable"] for event in await events(rt, "s", "board.measured")]
+    assert not all(stable[:6]) and 0.8 <= sum(stable[10:]) / len(stable[10:]) < 1
+
+
+async def test_an_anchor_reaches_a_member_that_never_read_it():
+    anchor = ToolCall("board_write", {"key": "goal", "value": "Ship it.", "anchor": True})
+    chief = Agent("chief", model=Script(anchor, "Set."), board=Board(name="plan"))
+    async with TestRuntime() as rt:
+        await rt.run(watcher(1, lambda _: rt.run(chief, "Go.")), "Go.", session="s")
+        [told] = await events(rt, "s", "message.added")
+        assert "Ship it." in told.content["text"]
+        assert "anchor" in [event.data["reason"] for event in await events(rt, "s", "board.seen")]

@@ -71,3 +71,42 @@ def test_sigterm_lets_an_open_call_finish_and_leaves_the_rest_to_the_next_worker
     assert start(scripts)[1] == []  # It finds the agent's file in the log.
     until(lambda: len(ledger.lines) == 2)
     assert ledger.lines == ["slow", "after"]
+
+
+def test_a_timer_set_by_one_command_is_fired_by_the_worker(scripts, ledger):
+    scripts.write("app.py", APP.replace("0.3", "1"))
+    assert scripts.json("emit", "hall", "motion", "-c", "app.py:home")["status"] == "done"
+    start(scripts)
+    assert until(lambda: ledger.lines) == ["off"]
+
+
+def test_a_sensor_publishes_events_that_a_behavior_reacts_to_once_across_restarts(scripts, ledger):
+    scripts.write(
+        "door.py",
+        """
+        import os
+        from logos import behavior, tool
+
+        @tool
+        def chime(visit: int) -> None:
+            with open("ledger", "a") as file:
+                file.write(f"{visit}\\n")
+
+        @behavior(on="door.opened")
+        async def greet(event, ctx):
+            await ctx.call(chime, {"visit": event.content})
+
+        async def plugin(port):
+            port.declare(sensor=True)
+            for visit in range(int(os.environ["VISITS"])):
+                port.publish("home", "door.opened", visit, key=f"visit {visit}")
+            yield [chime, greet]
+    """,
+    )
+    for visits in (2, 3):
+        scripts.write("logos.toml", f'model = []\n[plugins."door.py"]\nenv.VISITS = "{visits}"')
+        worker, _ = start(scripts)
+        until(lambda: len(ledger.lines) >= visits)  # noqa: B023
+        worker.terminate()
+        assert worker.wait() == 0
+    assert ledger.lines == ["0", "1", "2"]

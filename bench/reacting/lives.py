@@ -71,7 +71,9 @@ def life(work, kill=None):
                 os._exit(1)
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         answer.seek(0), printed.seek(0)
-        assert status in (0, -signal.SIGKILL), f"Status {status} in {os.getcwd()} with {kill}:\n{printed.read()[-3000:]}"
+        assert status in (0, -signal.SIGKILL), (
+            f"Status {status} in {os.getcwd()} with {kill}:\n{printed.read()[-3000:]}"
+        )
         return json.load(answer) if status == 0 else None
 
 

@@ -106,7 +106,10 @@ class Trial:
             began = time.perf_counter()
             result = await rt.run(team, "Go.", session="s")
             seconds = time.perf_counter() - began
-            assert (result.status, self.counts["actions"]) == ("done", self.k * PLAN.count("act")), (result, self.counts)
+            assert (result.status, self.counts["actions"]) == ("done", self.k * PLAN.count("act")), (
+                result,
+                self.counts,
+            )
             if board:
                 await self.audit(rt)
         counts = self.counts

@@ -107,6 +107,9 @@ class Session(Journal):
                 if wait and wait.kind == "site" and wait.seq not in state.waits:
                     calls.deliver(self, state.calls[wait.of], "in_doubt", {"error": SITE_DEAD}, reason="interrupted")
                 return None
+                return waits.answer(self, input.data, input.content)
+            case Type.CHILD_REPORTED:
+                return self.team.take_report(self, input.data, input.content)
             case Type.SESSION_CREATED:
                 wanted = state.seq == 0
             case Type.CANCEL_REQUESTED:
@@ -153,7 +156,8 @@ class Session(Journal):
                     calls.advance(self, call)
         if state.parent and self.team.owes and self.talk.ended and not self.is_busy:
             ended = self.read(self.talk.ended)
-            team.report(self, self.status, {"value": self.output} if "answer" in ended.data else ended.content)
+            told = {"value": self.output} if "answer" in ended.data else ended.content
+            team.report(self, self.status, told, self.team.heard)
 
     def _advance(self) -> None:
         state, talk = self.state, self.talk

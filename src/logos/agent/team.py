@@ -20,9 +20,13 @@ class Team(Struct, omit_defaults=True):
     owes: bool = False  # A report to its parent, which thinks that it is at work.
     unclaimed: dict[str, int] = {}  # Reports that the model has not been given, by child.
     quiet: list[str] = []  # Children that a flow or an undo waits for, whose reports are not the model's.
+    sent: dict[str, int] = {}  # The last message to each child that no report of its has covered.
+    heard: int = 0  # The last such message from its parent.
 
     def fold(self, event: Event) -> None:
         data = event.data
+        if "letter" in data:
+            self._fold_letter(event)
         if event.type in (Type.MESSAGE_RECEIVED, Type.TURN_RESUMED, Type.UNDO_REQUESTED, Type.CHILD_RESTED):
             self.owes = event.type != Type.CHILD_RESTED
         if event.type == Type.CHILD_STARTED and ("undo" in data or "caller" in data):
@@ -37,6 +41,22 @@ class Team(Struct, omit_defaults=True):
         elif self.unclaimed:
             for child in data.get("claims", ()):
                 self.unclaimed.pop(child, None)
+
+    def _fold_letter(self, event: Event) -> None:
+        data = event.data
+        if event.type == Type.MESSAGE_RECEIVED:
+            self.heard = data["letter"]
+        elif event.type == Type.CALL_FINISHED:
+            self.sent[data["to"]] = data["letter"]
+        elif self.sent.get(data["session"]) == data["letter"]:
+            del self.sent[data["session"]]
+
+    def take_report(self, log: Journal, data: dict[str, Any], content: Any) -> None:
+        """A report that crossed a message on its way is not the last, so the child is still at work."""
+        child, quiet = data["session"], {"caller": True} if data["session"] in self.quiet else {}
+        reported = log.log(Type.CHILD_REPORTED, None, data, content)
+        if child in self.sent:
+            log.log(Type.CHILD_STARTED, reported.seq, {"session": child, "agent": agent_of(log, child), **quiet})
 
     def advance(self, log: Journal, is_idle: bool) -> None:
         state = log.state
@@ -180,8 +200,9 @@ def message(log: Journal, call: OpenCall, answer: Event | None) -> None:
     if to != "parent" and (child := find(log, to)):
         if child not in log.state.children:
             log.log(Type.CHILD_STARTED, call.seq, {"session": child, "agent": agent_of(log, child)})
-        log.post(child, Type.MESSAGE_RECEIVED, *letter(args))
-        return log.finish(call, "ok", {"value": f"Sent to {child}."})
+        data, content = letter(args)
+        log.post(child, Type.MESSAGE_RECEIVED, data | {"letter": call.seq}, content)
+        return log.finish(call, "ok", {"value": f"Sent to {child}."}, to=child, letter=call.seq)
     if parent:
         return waits.ask(log, call, parent, "message", args)
     return log.refuse(call, "error", f"The team has nobody named {to!r}. {suggest(to, known(log))}")
@@ -216,10 +237,10 @@ def relay(log: Journal, call: OpenCall, answer: Event) -> None:
     log.finish(call, "ok" if "value" in answer.content else "error", answer.content, answer.seq)
 
 
-def report(log: Journal, status: str, content: dict[str, Any] | None) -> None:
+def report(log: Journal, status: str, content: dict[str, Any] | None, heard: int) -> None:
     """Tell the parent that this session has come to rest, and give back what it did not spend."""
     state = log.state
     spent = {name: round(amount - state.lent.get(name, 0), 12) for name, amount in state.spent.amounts().items()}
     data = {"session": log.name, "status": status, "spent": {name: amount for name, amount in spent.items() if amount}}
     log.log(Type.CHILD_RESTED, state.seq, {"status": status})
-    log.post(state.parent, Type.CHILD_REPORTED, data, content)
+    log.post(state.parent, Type.CHILD_REPORTED, data | ({"letter": heard} if heard else {}), content)

@@ -44,7 +44,7 @@ def describe(wait: Wait) -> Iterator[Text]:
     """All that a person needs in order to decide. Nothing is shortened: the end of an argument matters too."""
     assignee = f" for {wait.assignee}" if wait.assignee else ""
     yield styled((f"{wait.id} {wait.kind}{assignee}: ", "bold yellow"), wait.why.replace("\n", "\n  "))
-    if wait.tool and wait.kind != "question":
+    if wait.tool and wait.kind not in ("question", "timer"):
         yield styled("  ", (wait.tool, "bold cyan"), arguments(wait.args))
     for label, value in (("result", wait.result), ("answer", wait.answer)):
         if value is not None:
@@ -56,7 +56,9 @@ def describe(wait: Wait) -> Iterator[Text]:
 
 
 def next_commands(common: Common, session: str, wait: Wait) -> Iterator[str]:
-    if wait.kind not in WAYS_OUT:
+    if wait.kind == "event":
+        yield common.command("emit", session, wait.args["type"], "JSON")
+    elif wait.kind not in WAYS_OUT:
         yield common.command("resume", session)
     for verb, *rest in map(str.split, WAYS_OUT.get(wait.kind, ())):
         words, options = ([], rest) if verb == "settle" else (rest, [])
@@ -74,7 +76,9 @@ def outlook(common: Common, result: Result) -> Iterator[Text]:
     for wait in result.waits:
         yield from describe(wait)
         commands = ((f"\n  {line}", "bold") for line in next_commands(common, result.session, wait))
-        yield styled("To go on:" if wait.kind in WAYS_OUT else "After that:", *commands)
+        yield styled("To go on:" if wait.kind in (*WAYS_OUT, "event") else "After that:", *commands)
+    if any(wait.kind in ("timer", "event") and wait.until for wait in result.waits):
+        yield styled("To have it go on by itself, keep this running:\n  ", (common.command("worker"), "bold"))
 
 
 def undone(result: Result, dry_run: bool = False) -> Iterator[Text]:

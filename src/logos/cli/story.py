@@ -8,8 +8,9 @@ from rich.table import Table
 from rich.text import Text
 
 from logos.cli.screen import styled
-from logos.cli.text import arguments, as_text, brief, count, dollars, duration
+from logos.cli.text import arguments, as_text, brief, count, dollars, duration, moment
 from logos.events.event import RESERVED, Event, Type
+from logos.kernel.waits import BETWEEN_SESSIONS
 
 COLOURS: Final = {
     **dict.fromkeys(("ok", "done", "allow", "approved", "answered"), "green"),
@@ -27,7 +28,7 @@ ROLES: Final = {
     "critic": "check ",
 }
 STAND_INS: Final = {"?": "[no such tool]"}  # A name that the model made up is logged only as content.
-UNTOLD: Final = ("check", "critic", "rehearse")  # Their verdict or their preview says it all.
+UNTOLD: Final = ("check", "critic", "rehearse", "step")  # Their verdict, preview or flow says it all.
 
 Fields = dict[str, Any]
 Told = Iterator[tuple[str, str, Text]]  # Marks, their colours, and texts.
@@ -58,6 +59,9 @@ class Story:
         self._answers, self._full = answers, full
         self.calls: dict[int, str] = {}  # The open ones, by what to call them.
         self._counted: set[int] = set()  # A retry is no new step.
+        self._flows: dict[int, Fields] = {}  # Open ones, each named only once it does something.
+        self._speaker = 0
+        self._quiet: set[int] = set()  # Calls and waits that sessions use among themselves.
         self.steps, self.tokens, self.usd = 0, 0, 0.0
 
     def tell(self, event: Event) -> list[Line]:
@@ -77,6 +81,17 @@ class Story:
             Type.CANCEL_REQUESTED: self._cancelled,
             Type.UNDO_REQUESTED: self._undoing,
             Type.TURN_ENDED: self._ended,
+            Type.FLOW_REQUESTED: self._workflow,
+            Type.FLOW_ENDED: self._flow_ended,
+            Type.GRAPH_CHANGED: self._changed,
+            Type.GRAPH_PROMOTED: self._promoted,
+            Type.TIMER_SET: self._timer,
+            Type.TIMER_FIRED: self._timer,
+            Type.CHILD_STARTED: self._child,
+            Type.CHILD_REPORTED: self._child,
+            Type.BOARD_SEEN: self._seen,
+            Type.BOARD_CONFLICTED: self._conflicted,
+            Type.BOARD_RESOLVED: self._resolved,
         }.get(event.type)
         self._session, self._seq = event.session, event.seq
         told = list(teller(event.data, event.content or {})) if teller else []
@@ -84,7 +99,19 @@ class Story:
             told = [("◆", "magenta", styled((event.type, "bold"), " ", self._cut(event.content)))]
         elif self._full and not told:
             told = [("·", "dim", styled((f"{event.type} {as_text(event.data)}", "dim")))]
-        return [Line(0 if number else event.seq, *line) for number, line in enumerate(told)]
+        lines = [Line(0 if number else event.seq, *line) for number, line in enumerate(told)]
+        return lines if self._full else [*self._introduce(event, bool(lines)), *lines]
+
+    def _introduce(self, event: Event, is_told: bool) -> Iterator[Line]:
+        """Most runs of most behaviors do nothing, and a line for each would bury the rest."""
+        seq = event.cause or 0
+        if event.type == Type.FLOW_STARTED and "workflow" not in event.data:
+            self._flows[event.seq] = event.data
+        elif is_told and seq in self._flows and seq != self._speaker:
+            self._speaker, flow = seq, self._flows[seq]
+            yield Line(0, "▸", "blue", styled((flow["name"], "blue"), (f" on event {flow['event']}", "dim")))
+        if event.type == Type.FLOW_ENDED:
+            self._flows.pop(seq, None)
 
     def _cut(self, value: Any, limit: int = 160) -> str:
         return as_text(value) if self._full else brief(value, limit)
@@ -98,7 +125,11 @@ class Story:
     def _agent(self, data: Fields, content: Fields) -> Told:
         route = ", ".join(content.get("settings", {}).get("route", ()))
         tools = sum(len(p["manifest"].get("tools", ())) for p in content.get("plugins", ()) if not p.get("missing"))
-        yield "·", "dim", styled((f"agent {data['name']} · {route} · {count(tools, 'tool')}", "dim"))
+        yield (
+            "·",
+            "dim",
+            styled((" · ".join(filter(None, [f"agent {data['name']}", route, count(tools, "tool")])), "dim")),
+        )
 
     def _message(self, data: Fields, content: Fields) -> Told:
         images = f" [{count(len(content['images']), 'image')}]" if "images" in content else ""
@@ -109,8 +140,11 @@ class Story:
 
     def _requested(self, data: Fields, content: Fields) -> Told:
         kind, name = data["kind"], str(STAND_INS.get(data["name"], data["name"]))
+        if kind == "own" and not isinstance(data.get("caller"), int):
+            self._quiet.add(self._seq)
+            return
         self.calls[self._seq] = ROLES.get(kind, "") + name
-        if kind == "tool":
+        if kind in ("tool", "own"):
             args = arguments(content.get("args", {}), None if self._full else 80)
             yield "→", "cyan", styled((name, "bold cyan"), args if self._full else brief(args, 400))
 
@@ -138,7 +172,7 @@ class Story:
         if usage:
             self.tokens += usage["input"] + usage["output"]
             self.usd += usage.get("usd") or 0
-        if kind in UNTOLD:
+        if kind in UNTOLD or self._is_quiet(data["call"]):
             return
         if kind == "model" and usage:
             about = "~" if usage.get("estimated") else ""
@@ -167,7 +201,16 @@ class Story:
         if by != "tool":  # Its wait says the same.
             yield "◇", colour, styled((f"{by} {VERDICTS.get(action, action)}{sure}", colour), why and f"  {why}")
 
+    def _is_quiet(self, seq: int) -> bool:
+        """Asked once, at its end."""
+        is_quiet = seq in self._quiet
+        self._quiet.discard(seq)
+        return is_quiet
+
     def _opened(self, data: Fields, content: Fields) -> Told:
+        if data["kind"] in BETWEEN_SESSIONS or ("serves" in data and data["kind"] in ("timer", "event")):
+            self._quiet.add(self._seq)  # Its call says the same.
+            return
         yield (
             "?",
             "yellow",
@@ -175,6 +218,8 @@ class Story:
         )
 
     def _closed(self, data: Fields, content: Fields) -> Told:
+        if self._is_quiet(data["wait"]):
+            return
         outcome, colour = data["outcome"].replace("_", " "), COLOURS.get(data["outcome"], "dim")
         by = f" by {content['by']}" if "by" in content else ""
         said = "".join(f"  {self._cut(content[key], 400)}" for key in ("value", "note") if key in content)
@@ -189,6 +234,48 @@ class Story:
     def _ended(self, data: Fields, content: Fields) -> Told:
         if self._answers and data["status"] == "failed":
             yield "■", "red", styled(("the turn failed  ", "red"), self._cut(content.get("error", ""), 400))
+
+    def _workflow(self, data: Fields, content: Fields) -> Told:
+        yield "»", "bold blue", styled((data["name"], "bold"), self._cut(arguments(content.get("args", {})), 400))
+
+    def _flow_ended(self, data: Fields, content: Fields) -> Told:
+        if data["status"] == "failed" and (self._full or data["flow"] in self._flows):  # Else its turn says it.
+            yield "■", "red", styled((f"{data['name']} failed  ", "red"), self._cut(content.get("error", ""), 400))
+        elif self._answers and "value" in content:
+            yield "■", "green", styled((f"{data['name']} returned  ", "green"), self._cut(content["value"], 400))
+
+    def _changed(self, data: Fields, content: Fields) -> Told:
+        mark, colour = ("-", "red") if "removed" in data else ("+", "green") if "new" in data else ("~", "yellow")
+        what = "" if "source" in data else f" {data['type']}"
+        fields = self._cut(content["data"]) if content.get("data") else ""
+        yield mark, colour, styled(data["id"], (f"{what} v{data['version']} {fields}".rstrip(), "dim"))
+
+    def _promoted(self, data: Fields, content: Fields) -> Told:
+        yield "«", "bold blue", styled(f"{count(data['changes'], 'change')} promoted from {data['fork']}")
+
+    def _timer(self, data: Fields, content: Fields) -> Told:
+        what = "fired" if "due" in data else "cleared" if data["until"] is None else f"set for {moment(data['until'])}"
+        yield "◷", "blue", styled((f"timer {data['name']} {what}", "" if "due" in data else "dim"))
+
+    def _child(self, data: Fields, content: Fields) -> Told:
+        what = f"is {data['status']}" if "status" in data else "is being undone" if "undo" in data else "is at work"
+        yield "↳", COLOURS.get(data.get("status", ""), "cyan"), styled((f"session {data['session']} {what}", "dim"))
+
+    def _seen(self, data: Fields, content: Fields) -> Told:
+        if data.get("changed"):
+            yield (
+                "≈",
+                "yellow",
+                styled((f"sync ({data['reason']}): {count(data['changed'], 'fact')} changed", "yellow")),
+            )
+
+    def _conflicted(self, data: Fields, content: Fields) -> Told:
+        yield "!", "yellow", styled((f"claims on {data['key']} collide", "yellow"))
+        for claim in content.get("claims", ()):
+            yield "", "", styled((f"{claim['by']}: ", "dim"), self._cut(claim["value"]))
+
+    def _resolved(self, data: Fields, content: Fields) -> Told:
+        yield "◇", "green", styled(f"of the claims in event {data['conflict']}, the {data['by']} kept: {data['kept']}")
 
 
 def pictured(value: Any) -> Any:

@@ -59,7 +59,7 @@ class Flows(Struct, omit_defaults=True):
         elif type.startswith("flow.") and type != Type.FLOW_REQUESTED:
             self._fold_flow(event)
         elif type == Type.AGENT_SET:
-            queue.on = data.get("on", [])
+            queue.attend(event)
         else:
             if type in (Type.TIMER_SET, Type.TIMER_FIRED):
                 timers.fold(self.timers, event)
@@ -75,6 +75,7 @@ class Flows(Struct, omit_defaults=True):
         flow = self.running.get(data.get("caller", 0))
         if data["kind"] == "step" and asked:
             self.step, self.result = event.seq, 0
+            self.batch = len(data.get("starts", ())) or self.batch
             if flow:
                 flow.steps, flow.unseen, flow.awake = flow.steps + 1, [], False
         elif data["kind"] == "step":

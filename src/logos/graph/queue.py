@@ -16,6 +16,7 @@ class Queue(Struct, omit_defaults=True):
     """What flows themselves caused comes before the next outside event, so the order never depends on timing."""
 
     on: list[str] = []  # The types that the agent reacts to.
+    has_agent: bool = False
     caused: list[int] = []
     first: int = 0  # Outside events lie between this seq and `last`. 0 is none.
     last: int = 0
@@ -23,6 +24,13 @@ class Queue(Struct, omit_defaults=True):
 
     def __bool__(self) -> bool:
         return bool(self.first or self.caused)
+
+    def attend(self, agent: Event) -> None:
+        """A session's first agent also gets the events that came before it."""
+        self.on = agent.data.get("on", [])
+        if self.on and not self.has_agent and agent.seq > 2:
+            self.first, self.last = 2, agent.seq - 1
+        self.has_agent = True
 
     def wants(self, event: Event) -> bool:
         return event.type == Type.FLOW_REQUESTED or selects(self.on, event.type)

@@ -133,7 +133,7 @@ def recover(log: Journal, call: OpenCall, stopping: bool) -> bool:
     raised = data.get("outcome") == "raised"
     final = stopping or raised or call.interruptions >= MAX_INTERRUPTIONS
     if call.kind not in MODEL_KINDS:
-        final = final or data.get("reason") == "timeout" or call.failures >= MAX_FAILURES
+        final = final or data.get("reason") == "timeout" or call.failures >= failures_allowed(log, call)
     if call.unsure and (final or call.effect == "write"):
         tool = log.roster.tools.get(call.name)
         if tool and tool.probe and call.kind == "tool":
@@ -155,6 +155,13 @@ def recover(log: Journal, call: OpenCall, stopping: bool) -> bool:
     elif final:
         log.refuse(call, "cancelled" if stopping else "error", error)
     return not final
+
+
+def failures_allowed(log: Journal, call: OpenCall) -> int:
+    """Flows share a process, so the one that kills it must be found and failed before its plugin is given up."""
+    if call.kind != "step":
+        return MAX_FAILURES
+    return 1 if log.read(call.seq).data.get("starts", ())[1:] else MAX_FAILURES - 2
 
 
 def do_without(log: Journal, call: OpenCall, why: str) -> None:

@@ -91,7 +91,8 @@ class Engine:
         self.listeners: Sequence[Listener] = ()
         self._spans = tracing.configured(store)
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._ticks = 0
+        self._ticks = self._supplying = 0
+        self._publishing = asyncio.Lock()
         self._closed, self._news = False, True
         self._timer = self._loop.call_later(TICK_SECONDS, self._tick)
         self.sweep()
@@ -102,7 +103,11 @@ class Engine:
         supply = self._supplies.get(blueprint) or Supply(blueprint, self.store, self.loader)
         self._supplies[blueprint] = supply
         await self.loader.pager()
-        await self.renew(supply)
+        self._supplying += 1
+        try:
+            await self.renew(supply)
+        finally:
+            self._supplying -= 1
         self._agents.update(member.name for member in supply.team())
         if known:
             self.known.setdefault(supply.name, supply)
@@ -221,10 +226,13 @@ class Engine:
 
     async def _publish(self, frame: Publish) -> None:
         event = inputs.outside(frame.session, frame.type, frame.content, frame.key)
-        row = self.store.row(frame.session)
-        supply = self.find(row.name, row.agent) if row and row.agent else self.listener_for(frame.session, frame.type)
-        if row and row.agent and not supply:
-            supply = await self.supply_for(load(self.store, root_of(row.name)))
+        async with self._publishing:  # In order, and not before the agent of a sensor that starts early is known.
+            while self._supplying:
+                await asyncio.sleep(TICK_SECONDS)
+            row = self.store.row(frame.session)
+            supply = self.find(row.name, row.agent) if row and row.agent else self.listener_for(frame.session, frame.type)
+            if row and row.agent and not supply:
+                supply = await self.supply_for(load(self.store, root_of(row.name)))
         if supply:
             self.bound[root_of(frame.session)] = supply.root
             event.input.content = supply.secrets.redact(event.input.content)
