@@ -289,3 +289,21 @@ async def test_a_sessions_first_agent_reacts_to_the_events_that_came_before_it()
         await emit(rt, "seen", {"id": "late"}, agent=Agent(behaviors=[record]))
         await emit(rt, "other", agent=Agent("next", behaviors=[record]))
         assert (await ids(rt), len(await events(rt, "s", "flow.ended"))) == (["early", "late"], 2)
+
+
+async def test_later_events_wait_behind_a_call_in_doubt(ledger):
+    @tool
+    def switch_on() -> None:
+        ledger.add("on")
+
+    @behavior(on="motion")
+    async def lights(event, ctx):
+        if not ctx.state.get("on"):
+            await ctx.call(switch_on)
+            ctx.state["on"] = True
+
+    async with TestRuntime([Agent(behaviors=[lights])]) as rt:
+        rt.crash(after=switch_on)
+        assert [wait.kind for wait in (await (await rt.emit_all("s", "motion", range(3))).result()).waits] == ["doubt"]
+        assert (await (await rt.settle("s", done=None)).result()).status == "done"
+    assert ledger.lines == ["on"]

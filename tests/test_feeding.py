@@ -23,6 +23,7 @@ SAVED = {
     "unicode.txt": "room\tco2\tzip\ton\nCafé, east\t812.5\t007\tTRUE\nhall\t1,200\t\tFALSE".encode("utf-16"),
     "german.csv": "sep=;\nroom;co2;zip;on\nCafé, east;812,5;007;true\nhall;1.200;;false\n;;;\n".encode(),
     "titled.csv": ("Week 12,,,\n\n" + CLEAN + CLEAN.partition("\n")[0] + "\n").encode(),
+    "report.csv": (CLEAN + "Total,2012.5,,\n").encode(),
     "trailing.csv": CLEAN.replace("\n", ",\n").encode(),
     "lines.jsonl": "\r\n\r\n".join(map(json.dumps, ROWS)).encode("utf-8-sig"),
     "array.json": json.dumps(ROWS, indent=2).encode("utf-16"),
@@ -41,6 +42,12 @@ def contents(cli, session="s", type="reading"):
 @pytest.mark.parametrize("name", SAVED)
 def test_a_file_as_people_save_it_has_the_same_rows(name):
     assert read(name, SAVED[name]) == ROWS
+
+
+def test_units_are_left_out_and_text_among_numbers_is_pointed_out():
+    rows = Rows(io.BytesIO(b"a,b\nppm,lux\n1,NA\n2,3\n4,5\n6,7\n#REF!,9\n"), "a.csv")
+    assert [tuple(row.values()) for row in rows] == [(1, None), (2, 3), (4, 5), (6, 7), ("#REF!", 9)]
+    assert ["Line 2" in note or "Line 7 of a.csv has the text '#REF!'" in note for note in rows.notes] == [True] * 2
 
 
 def test_a_table_from_r_keeps_its_values_under_their_own_names():

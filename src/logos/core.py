@@ -107,7 +107,6 @@ class Session(Journal):
                 if wait and wait.kind == "site" and wait.seq not in state.waits:
                     calls.deliver(self, state.calls[wait.of], "in_doubt", {"error": SITE_DEAD}, reason="interrupted")
                 return None
-                return waits.answer(self, input.data, input.content)
             case Type.CHILD_REPORTED:
                 return self.team.take_report(self, input.data, input.content)
             case Type.SESSION_CREATED:

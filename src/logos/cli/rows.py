@@ -5,6 +5,7 @@ import csv
 import functools
 import io
 import itertools
+import json
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -19,6 +20,8 @@ SAMPLE_LINES: Final = 1000  # From which the delimiter, the header and the decim
 CHUNK_BYTES: Final = 2**20
 MARKS: Final = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 WORDS: Final = {"": None, "true": True, "false": False}
+MISSING: Final = ("na", "n/a", "#n/a", "nan", "null", "none", "-")  # Among numbers.
+TOTALS: Final = ("total", "totals", "sum", "grand total")
 LABEL: Final = "row"  # For the first column of a table from R, whose header leaves it out.
 GROUPED: Final = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # Thousands to some, and a fraction to others.
 
@@ -39,6 +42,7 @@ class Rows:
         self._file, self._name, self._decimal = file, name, decimal
         self.notes: dict[str, None] = {}
         self.is_one_value = False
+        self._first_text: dict[str, int] = {}
         self._is_cut = False  # The last line read has no end, so its writer may not have finished it.
         self._encoding = encoding or self._find_encoding()
 
@@ -93,7 +97,7 @@ class Rows:
         by_line = name.endswith((".jsonl", ".ndjson"))
         looks_like_json = filled[0].lstrip()[0] in "{[" and not name.endswith((".csv", ".tsv"))
         if by_line or name.endswith(".json") or looks_like_json:
-            by_line = by_line or (len(filled) > 1 and is_json(filled[0]))
+            by_line = (by_line and filled[0].strip() != "[") or (len(filled) > 1 and is_json(filled[0]))
             return self._json_lines() if by_line else self._document()
         return self._table(sample)
 
@@ -104,7 +108,7 @@ class Rows:
             if text.tell() > MAX_VALUE_BYTES:
                 raise UsageError(f"{self._name} is one JSON value of over {MAX_VALUE_BYTES >> 20} MB. Use JSON Lines.")
         try:
-            value = msgspec.json.decode(text.getvalue())
+            value = parse(text.getvalue())
         except (ValueError, RecursionError) as error:
             raise UsageError(f"{self._name} is not JSON ({cause(error)}). Correct it.") from None
         self.is_one_value = not isinstance(value, list)
@@ -114,7 +118,7 @@ class Rows:
         for at, line in enumerate(self._lines(), 1):
             try:
                 if line.strip():
-                    yield msgspec.json.decode(line)
+                    yield parse(line)
             except (ValueError, RecursionError) as error:
                 self._refuse(at, f"is not JSON ({cause(error)})", self._is_cut and at > 1)
 
@@ -137,24 +141,44 @@ class Rows:
                 self.notes[f"The header of {self._name} was taken from line {reader.line_num}."] = None
             names, body = self._columns(header, seen[place + 1 :]), seen[place + 1 :]
             mark = self._decimal or self._find_decimal(body, delimiter)
-            for cells in rows:
+            numeric = [at for at in range(len(names)) if is_numeric([row[at] for row in body if row[at:]], mark)]
+            for place, cells in enumerate(rows):
                 if any(cells[len(names) :]):
-                    self._refuse(reader.line_num, f"has {len(cells)} fields, and the header has {len(names)}", False)
+                    self._refuse(reader.line_num, f"has {len(cells)} fields, and the header names {len(names)}", False)
                 elif len(cells) < len(names):
                     problem = f"has {len(cells)} of the header's {len(names)} fields"
                     self._refuse(reader.line_num, problem, self._is_cut)
                 elif cells != header:  # Files that were joined have it again.
-                    yield {name: typed(cell, mark) for name, cell in zip(names, cells, strict=False)}
+                    row = {name: typed(cell, mark) for name, cell in zip(names, cells, strict=False)}
+                    if self._is_data(row, [names[at] for at in numeric], place == 0, reader.line_num):
+                        yield row
         except csv.Error as error:
             self._refuse(reader.line_num, f"has a quote out of place ({error})", False)
+
+    def _is_data(self, row: dict[str, Any], numeric: list[str], is_first: bool, at: int) -> bool:
+        """Not units below the header, nor a total. Other text among numbers stays, and is pointed out."""
+        wordy = [name for name in numeric if isinstance(row[name], str)]
+        if is_first and len(wordy) == len(numeric) > 1:
+            self.notes[f"Line {at} of {self._name} was taken for units, and left out."] = None
+            return False
+        if numeric and str(next(iter(row.values()))).lower().rstrip(":") in TOTALS:
+            self.notes[f"The rows of {self._name} that begin with a word like Total were left out."] = None
+            return False
+        for name in wordy:
+            if row[name].lower() in MISSING:
+                row[name] = None
+            elif self._first_text.setdefault(name, at) == at:
+                self.notes[f"Line {at} of {self._name} has the text {row[name]!r:.40} among the numbers of {name}."] = None
+        return True
 
     def _columns(self, header: list[str], body: list[list[str]]) -> list[str]:
         if any(NUMBERS["."].fullmatch(cell) for cell in header) and body and kinds(header) == kinds(body[0]):
             raise UsageError(f"{self._name} has no header. Put the columns' names on its first line.")
-        while header and not header[-1] and not any(any(cells[len(header) - 1 :]) for cells in body):
+        is_padded = bool(body) and len(body[0]) <= len(header)  # Then it is the last column that has no name.
+        while header and not header[-1]:
             header = header[:-1]
         longer = [cells for cells in body if any(cells[len(header) :])]
-        if 2 * len(longer) > len(body) and len({cells[0] for cells in body}) == len(body):
+        if 2 * len(longer) > len(body) and len({cells[0] for cells in body}) == len(body) and not is_padded:
             self.notes[f"The first column of {self._name} has no name, and is called `{LABEL}`."] = None
             header = [LABEL, *header]
         names = [name or (f"column_{place + 1}" if place else LABEL) for place, name in enumerate(header)]
@@ -199,6 +223,10 @@ def is_header(cells: list[str], width: int) -> bool:
     return 2 * filled > width and len(cells) >= width - 1 and not cells[0].startswith(("# ", "sep="))
 
 
+def is_numeric(cells: list[str], mark: str) -> bool:
+    return 2 * sum(bool(NUMBERS[mark].fullmatch(cell)) for cell in cells) > sum(map(bool, cells))
+
+
 def kinds(cells: list[str]) -> list[bool]:
     return [bool(NUMBERS["."].fullmatch(cell)) for cell in cells]
 
@@ -211,13 +239,20 @@ def typed(cell: str, mark: str) -> Any:
     return int(plain) if plain.lstrip("-").isdigit() else float(plain)
 
 
+def parse(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except ValueError:  # Python writes NaN where a number is missing.
+        return json.loads(text, parse_constant=lambda _: None)
+
+
 def is_json(text: str) -> bool:
     try:
-        msgspec.json.decode(text)
+        parse(text)
     except (ValueError, RecursionError):
         return False
     return True
 
 
 def cause(error: Exception) -> str:
-    return str(error).removeprefix("JSON is malformed: ")
+    return f"{error.msg}, at character {error.pos + 1:,}" if isinstance(error, json.JSONDecodeError) else str(error)

@@ -23,6 +23,8 @@ from logos.kernel.natives import GRAPH_PATCH
 from logos.kernel.state import OpenCall
 
 MAX_BATCH: Final = 256
+# Waits that let the next behavior start. A doubt or a missing plugin does not, or a fault could change the order.
+ASLEEP: Final = ("timer", "event", "child", "approval", "question")
 
 
 class Flow(Struct, omit_defaults=True):
@@ -147,7 +149,7 @@ class Flows(Struct, omit_defaults=True):
     def _holds_the_turn(self, log: Journal, call: OpenCall) -> bool:
         flow = self.running.get(call.caller) if isinstance(call.caller, int) else None
         case = log.state.cases.get(call.seq)
-        asleep = case and case.wait and log.state.waits[case.wait].kind not in ("reply", "loan")
+        asleep = case and case.wait and log.state.waits[case.wait].kind in ASLEEP
         return bool(flow and not flow.is_workflow and not asleep)
 
     def _skip(self, log: Journal, caused: bool, through: int) -> None:

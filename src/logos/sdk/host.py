@@ -38,7 +38,7 @@ BACKLOG_BYTES: Final = 8 * 2**20
 class Host:
     """What both kinds of host do. It is also the plugin's `Port`."""
 
-    shared = False
+    shared = _is_set_up = False
 
     def __init__(self, launch: loader.Launch, pool: str, address: str, lifeline: socket.socket, output: int) -> None:
         self.launch, self.address, self.lifeline, self._output = launch, address, lifeline, output
@@ -114,6 +114,8 @@ class Host:
         self.bench.offer(functions)
         wanted = self.shared and not self.launch.pickled  # Nobody else can know what it offers.
         manifest = describe(functions, **self._declared) if wanted else None
+        for spec in (*manifest.tools, *manifest.checks) if manifest and self._is_set_up else ():
+            spec.shared = True  # What they rely on was set up here, so plain functions run here too, in threads.
         self._report(Report(manifest))
 
     def publish(self, session: str, type: str, content: Any = None, key: str | None = None) -> None:
@@ -226,6 +228,7 @@ class SharedHost(Host):
         )
         self._link = Link(self._receive, self._wake.set)
         self._link.send(self.hello)
+        self._is_set_up = inspect.isasyncgen(made)
         self.ready(await loader.enter(made, self.bench.resources.stack))
         runner = self._runner = Runner(self.bench, self._link_send, self._processes)
         while not self.leaving:
