@@ -168,7 +168,9 @@ class Rows:
             if row[name].lower() in MISSING:
                 row[name] = None
             elif self._first_text.setdefault(name, at) == at:
-                self.notes[f"Line {at} of {self._name} has the text {row[name]!r:.40} among the numbers of {name}."] = None
+                self.notes[f"Line {at} of {self._name} has the text {row[name]!r:.40} among the numbers of {name}."] = (
+                    None
+                )
         return True
 
     def _columns(self, header: list[str], body: list[list[str]]) -> list[str]:

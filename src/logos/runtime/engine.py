@@ -230,7 +230,9 @@ class Engine:
             while self._supplying:
                 await asyncio.sleep(TICK_SECONDS)
             row = self.store.row(frame.session)
-            supply = self.find(row.name, row.agent) if row and row.agent else self.listener_for(frame.session, frame.type)
+            supply = (
+                self.find(row.name, row.agent) if row and row.agent else self.listener_for(frame.session, frame.type)
+            )
             if row and row.agent and not supply:
                 supply = await self.supply_for(load(self.store, root_of(row.name)))
         if supply:
