@@ -1,5 +1,6 @@
 """A real `logos serve` with the shop's agent, and clients for it. bench/serving.py uses it too."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -8,6 +9,7 @@ from pathlib import Path
 import httpx2
 from support import PATIENCE, Ledger, Scripts, kill_tree
 
+CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 SECRETS = {"admin": "a" * 20, "approver": "p" * 20, "reader": "r" * 20}
 TOKENS = [f"{name}:{role}:{SECRETS[role]}" for name, role in zip(("ada", "pat", "rex"), SECRETS, strict=True)]
 CONFIG = """
@@ -81,6 +83,14 @@ class Shop:
     def events(self, session, type=None):
         with self.http.stream("GET", f"/api/sessions/{session}/stream?follow=false") as response:
             return [event for _, event in frames(response.iter_lines()) if type in (None, event["type"])]
+
+
+@contextlib.contextmanager
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu"])
 
 
 def frames(lines):

@@ -14,7 +14,7 @@ from served import SECRETS, TOKENS, Shop, bearer, frames
 from support import family, is_alive, until
 
 from bench import serving as bench
-from logos import Agent, UsageError, http_app
+from logos import Agent, ToolCall, UsageError, http_app, workflow
 from logos.server import streams
 from logos.testing import Script, TestRuntime
 
@@ -82,6 +82,45 @@ def test_questions_doubts_and_turns_are_closed_over_http(shop):
     assert "refund C9" not in shop.ledger.lines
 
 
+def test_a_session_is_forked_explained_compared_and_kept_over_http(shop):
+    shop.post("/sessions", prompt="echo saffron", session="past")
+    [call] = [event["seq"] for event in shop.events("past", "call.requested") if event["data"]["kind"] == "tool"]
+    fork, again = (shop.post("/sessions/past/forks", key="once", at=call, result="pepper") for _ in range(2))
+    name = fork["session"]
+    assert fork == again and fork["output"] == "It said: pepper"
+    assert shop.get("/sessions/past/forks") == {"origin": None, "forks": [{"session": name, "at": call}]}
+    assert "body.model" in refused(shop.http.post("/api/sessions/past/forks", json={"model": "clerk.py"}), 400)
+    pairs = shop.get(f"/sessions/past/diff/{name}")["pairs"]
+    assert [pair["b"]["value"] for pair in pairs] == [
+        "pepper",
+        fork["output"],
+    ]
+    causes = shop.get("/sessions/past/why", at=call, limit=2)
+    assert [event["seq"] for event in causes["events"]] == [3, call] and causes["skipped"] == 3
+    assert shop.get(f"/sessions/{name}/context")["messages"][-1]["parts"][0]["text"] == "pepper"
+    window = shop.get("/sessions/past/window", limit=1)
+    assert (window["count"], window["size"], window["steps"][0]["number"]) == (2, 7000, 2)
+    assert shop.get("/stats", session="past")["tools"]["echo"]["calls"] == 1
+    assert shop.post("/sessions/past/replay")["identical"] and shop.get("/agents/shop/backtest", session="past")
+    shop.post("/sessions/past/events/3/pin")
+    assert shop.events("past", "context.pinned")
+
+    shop.post(f"/sessions/{name}/graph", changes=[{"id": "a", "type": "spice"}, {"id": "b", "type": "spice"}])
+    stale = shop.http.post(f"/api/sessions/{name}/graph", json={"changes": [{"id": "a", "version": 0}]})
+    assert "Read it again" in refused(stale, 409)
+    assert shop.get(f"/sessions/{name}/promote") == shop.post(f"/sessions/{name}/promote") != []
+    graph = shop.get("/sessions/past/graph", limit=1)
+    assert ([item["id"] for item in graph["objects"]], graph["total"]) == (["b"], 2)
+
+    chat = [{"role": "user", "content": "Any saffron?"}, {"role": "assistant", "content": "No."}]
+    assert shop.http.post("/api/imports?session=old", json=chat).json()[0]["session"] == "old"
+    assert {hit["session"] for hit in shop.get("/search", text="saffron")} == {"past", "old"}
+    assert "saffron" in shop.http.get("/api/sessions/past/export").text
+    assert shop.post("/erasures", match="saffron")["events"].keys() >= {"past", "old"}
+    assert not shop.get("/search", text="saffron") and shop.get("/verify", session="past")["ok"]
+    assert not shop.post("/prunings", before=0)["removed"]
+
+
 def test_a_repeat_with_the_same_key_adds_nothing(shop):
     first, again, other = (shop.post("/sessions", key=key, prompt="Hello.") for key in ("one", "one", "two"))
     assert first == again and other["session"] != first["session"]
@@ -106,7 +145,8 @@ def test_pages_and_streams_give_the_whole_log_of_a_session_with_any_name(shop, n
     assert list(frames(resumed.iter_lines())) == [(event["seq"], event) for event in events[5:]]
     assert "left out" in shop.get(f"{path}/events", after=2, limit=1, clip=40)["events"][0]["content"]["text"]
     newest = shop.get("/sessions", limit=1)
-    assert newest["sessions"] == [result] and result not in shop.get("/sessions", offset=1)["sessions"]
+    assert result.items() < newest["sessions"][0].items() and newest["sessions"][0]["opening"].startswith("echo line")
+    assert name not in [other["session"] for other in shop.get("/sessions", offset=1)["sessions"]]
 
 
 def test_a_stream_shows_text_before_it_is_logged_and_what_another_process_logs(shop):
@@ -280,3 +320,23 @@ async def test_it_can_be_mounted_in_your_own_app(monkeypatch):
             assert (await http.get("/logos/api/sessions/a%2Fb")).json()["output"] == "Hello."
             monkeypatch.setattr(streams, "MAX_STREAMS", 0)
             assert "limit" in refused(await http.get("/logos/api/sessions/a%2Fb/stream"), 429)
+
+
+@pytest.mark.anyio
+async def test_a_workflow_takes_arguments_and_its_childs_wait_is_closed_at_the_root():
+    asker = Agent("asker", model=Script(ToolCall("ask_user", {"question": "Which?"}), "Thanks."), tools=["ask_user"])
+
+    @workflow
+    async def survey(ctx, topic: str) -> str:
+        return f"{topic}: {(await ctx.run(asker, topic)).output}"
+
+    async with TestRuntime([survey]) as rt:
+        transport = httpx2.ASGITransport(http_app(rt, tokens=TOKENS))
+        async with httpx2.AsyncClient(transport=transport, base_url="http://localhost/api") as http:
+            http.headers.update(bearer("admin"))
+            assert "`args`" in refused(await http.post("/sessions", json={"prompt": "Tea."}), 400)
+            started = await http.post("/sessions?rest=true", json={"args": {"topic": "Tea"}, "session": "s"})
+            [wait], [child] = started.json()["waits"], (await http.get("/sessions?parent=s")).json()["sessions"]
+            assert child["opening"] == "Tea" and "~w" in wait["id"]
+            done = await http.post(f"/sessions/s/waits/{wait['id']}/answer?rest=true", json={"text": "Green."})
+            assert done.json()["output"] == "Tea: Thanks."

@@ -16,7 +16,9 @@ UNFINISHED: Final = (
 )  # fmt: skip
 
 
-def branch(store: Store, past: Session, name: str, agent: str, data: dict[str, Any], content: Any) -> list[str]:
+def branch(
+    store: Store, past: Session, name: str, agent: str, data: dict[str, Any], content: Any, key: str | None = None
+) -> list[str]:
     """Fork a session as it is folded, inside a transaction. Returns the fork and its board, if it has one."""
     complete(store, past, data.get("call", 0))
     source, at = past.name, past.state.seq
@@ -24,7 +26,7 @@ def branch(store: Store, past: Session, name: str, agent: str, data: dict[str, A
     if past.state.spec and is_erased(past.read(past.state.spec)):
         data["renew"] = True
     store.fork(source, at, name, agent)
-    store.deliver(Delivery(name, Input(Type.SESSION_FORKED, data, content)))
+    store.deliver(Delivery(name, Input(Type.SESSION_FORKED, data, content), key))
     if lost := erased_later(store, source, at):
         store.deliver(Delivery(name, Input(Type.SESSION_ERASED, {"events": lost})))
     board, time = f"{source}{KIN}board", past.read(at).time

@@ -34,6 +34,7 @@ class Fork:
     instructions: str | None = None
     message: Prompt | None = None
     result: Any = UNCHANGED
+    key: str | None = None
 
 
 async def fork(ops: Operations, source: str, name: str | None, how: Fork) -> str:
@@ -54,8 +55,11 @@ async def fork(ops: Operations, source: str, name: str | None, how: Fork) -> str
         base = how.agent or (await ops.attend(source, None)).blueprint
         supply = await engine.supply(varied(base, how), known=False)
         content, said = supply.secrets.redact(content), supply.secrets.redact(said)
+    key = inputs.delivery(name, Type.SESSION_FORKED, data, content, how.key).key
+    if key and engine.store.has_key(name, key):
+        return name
     with engine.store.transaction():
-        made = forking.branch(engine.store, past, name, supply.name if supply else "", data, content)
+        made = forking.branch(engine.store, past, name, supply.name if supply else "", data, content, key)
         for message in said:
             engine.store.deliver(inputs.delivery(name, Type.MESSAGE_RECEIVED, {}, message))
     if supply:

@@ -324,6 +324,7 @@ class Runtime:
         instructions: str | None = None,
         message: Prompt | None = None,
         result: Any = branching.UNCHANGED,
+        key: str | None = None,
     ) -> Handle:
         """Go on from the event `at` in a new session, which is a rehearsal unless it is `live`.
 
@@ -331,7 +332,7 @@ class Runtime:
         """
         blueprint = blueprint_of(agent) if agent else self._default
         changes: dict[str, Any] = {"model": model, "instructions": instructions, "message": message, "result": result}
-        how = branching.Fork(at=at, live=live, agent=blueprint, **changes)
+        how = branching.Fork(at=at, live=live, agent=blueprint, key=key, **changes)
         return Handle(self, await self._do(lambda ops: branching.fork(ops, source, session, how)))
 
     async def graph(self, session: str, at: int | None = None) -> Graph:

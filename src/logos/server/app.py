@@ -9,8 +9,9 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
 from logos.events.errors import LogosError, UsageError
+from logos.graph.items import Conflict
 from logos.runtime.runtime import Runtime
-from logos.server import access, agui, service, sessions
+from logos.server import access, agui, branches, context, history, service, sessions, waits
 from logos.server.access import Guard, refusal
 from logos.server.metrics import Metrics
 from logos.server.routing import SCHEMAS
@@ -51,7 +52,7 @@ def http_app(
     )
     app.state.runtime, app.state.streams, app.state.metrics = runtime, Streams(), Metrics()
     runtime._listeners.append(app.state.metrics.committed)
-    for module in (sessions, agui, service):
+    for module in (sessions, waits, branches, context, history, agui, service):
         app.include_router(module.router)
     app.add_middleware(Guard, people, list(hosts), origins)
     if origins:  # Outside the guard, because a browser asks leave without its token.
@@ -69,4 +70,6 @@ async def explain(request: Request, error: Exception) -> Response:
         too_large = f"The body is larger than {MAX_BODY_BYTES >> 20} MB. Put it in a file that a tool can read."
         why = too_large if error.status_code == 413 else error.detail
         return refusal(error.status_code, why, dict(error.headers or {}))
+    if isinstance(error, Conflict):
+        return refusal(409, str(error))
     return refusal(400 if isinstance(error, UsageError) else 503, str(error))

@@ -103,13 +103,18 @@ def clipped(value: Any, limit: int | None) -> Any:
 
 
 def described(kind: Any, description: str) -> dict[str, Any]:
-    (schema,), components = msgspec.json.schema_components([kind], ref_template="#/components/schemas/{name}")
-    SCHEMAS.update(components)
+    # Ours have a prefix, since AG-UI has types of the same names.
+    (schema,), found = msgspec.json.schema_components([kind], ref_template="#/components/schemas/Logos{name}")
+    for name, component in found.items():
+        assert SCHEMAS.setdefault(f"Logos{name}", component) == component, f"two types are named {name}"
     return {"description": description, "content": {"application/json": {"schema": schema}}}
 
 
-def route(router: APIRouter, line: str, role: Role, media: str = "") -> Callable[[Endpoint], Endpoint]:
-    """Add `METHOD /path` for this role and those above it. With `media`, the function makes its own response."""
+def route(router: APIRouter, line: str, role: Role, media: str = "", takes: str = "") -> Callable[[Endpoint], Endpoint]:
+    """Add `METHOD /path` for this role and those above it.
+
+    With `media`, the function makes its own response. With `takes`, it reads its own body, of that type.
+    """
     method, path = line.split()
 
     async def allowed(who: Who) -> None:
@@ -131,6 +136,9 @@ def route(router: APIRouter, line: str, role: Role, media: str = "") -> Callable
             operation_id=function.__name__,
             description=f"{inspect.getdoc(function)}\n\nRole: {role}.",
             dependencies=[Depends(allowed)],
+            openapi_extra={"requestBody": {"content": {takes: {"schema": {"format": "binary", "type": "string"}}}}}
+            if takes
+            else None,
             response_model=None,
             response_class=Response,
             responses={200: answer, "4XX": described(Problem, "Refused, and nothing was changed.")},

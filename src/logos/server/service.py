@@ -7,6 +7,7 @@ from typing import Final
 from fastapi import APIRouter, HTTPException, Request, Response
 from msgspec import Struct
 
+from logos.config.blueprint import blueprint_of
 from logos.events.errors import LogosError
 from logos.runtime.plugins import PluginInfo
 from logos.server.access import Role
@@ -20,18 +21,20 @@ PROMETHEUS: Final = "text/plain; version=0.0.4"
 
 
 class About(Struct):
-    """`name` and `role` are the token's."""
+    """`name` and `role` are the token's. `workflows` are those of the `agents` that take arguments, not a prompt."""
 
     name: str
     role: Role
     agents: list[str]
+    workflows: list[str]
     version: str
 
 
 @route(router, "GET /api", "reader")
 async def about(rt: Rt, who: Who) -> About:
     """Whose token this is, and which agents are served."""
-    return About(who.name, who.role, [agent.name for agent in rt._agents], VERSION)
+    workflows = [agent.name for agent in rt._agents if blueprint_of(agent).settings.workflow]
+    return About(who.name, who.role, [agent.name for agent in rt._agents], workflows, VERSION)
 
 
 @route(router, "GET /api/agents/{agent}/plugins", "reader")

@@ -1,4 +1,4 @@
-"""Routes that drive sessions, read their events and close their waits."""
+"""Routes that drive sessions and read their events."""
 
 import base64
 import binascii
@@ -8,15 +8,16 @@ from typing import Annotated, Any, Final, Literal
 
 from fastapi import APIRouter, Header, Query
 from msgspec import Struct, structs
-from pydantic import Field
 
+from logos.config.blueprint import blueprint_of
 from logos.events.errors import UsageError
 from logos.events.event import Event
 from logos.events.messages import Image
 from logos.events.values import encode
 from logos.runtime.engine import DELTA
-from logos.runtime.results import Result, Wait
-from logos.runtime.runtime import MISSING, Handle, Runtime
+from logos.runtime.operations import Operations
+from logos.runtime.results import Result
+from logos.runtime.runtime import Handle, Runtime
 from logos.server.routing import (
     MAX_SEQ,
     Body,
@@ -36,10 +37,9 @@ from logos.server.routing import (
 from logos.server.streams import Stream, pages
 
 router: Final = APIRouter(prefix="/api")
-SCAN: Final = 50  # Sessions that are read before the runtime gets on with its own work.
+OPENING_CHARS: Final = 200
 
 Rest = Annotated[bool, Query(description="Answer once the session is done or waiting, not at the commit.")]
-WaitId = Annotated[str, Field(pattern=r"^w[0-9]{1,10}$")]
 
 
 class Said(Body):
@@ -52,6 +52,9 @@ class Said(Body):
 
 
 class Start(Said):
+    prompt: str = ""
+    args: dict[str, Any] | None = None
+    """A workflow's arguments, in place of a prompt."""
     agent: str | None = None
     """The name of an agent that is served here. By default, the first."""
     session: str | None = None
@@ -62,6 +65,8 @@ class Start(Said):
 class Emitted(Body):
     type: str
     content: Any = None
+    agent: str | None = None
+    """For a new session. By default, the served agent that reacts to this type."""
 
 
 class Undoing(Body):
@@ -69,42 +74,17 @@ class Undoing(Body):
     """Keep the events up to this one."""
 
 
-class Noted(Body):
-    note: str | None = None
+class Listed(Result):
+    """`opening` is how the session's first message begins. `forked_from` names the session that a fork was made of."""
 
-
-class Approval(Noted):
-    amount: float | None = None
-    """How much to add to a budget that has run out. By default, as much again."""
-
-
-class Answer(Body):
-    text: str
-
-
-class Settlement(Noted):
-    done: Any = None
-    """The call happened, and this was its result."""
-    not_done: bool = False
+    opening: str = ""
+    forked_from: str | None = None
 
 
 class Sessions(Struct):
     """`next` is the offset of the next page, if there is one."""
 
-    sessions: list[Result]
-    next: int | None
-
-
-class Waiting(Struct):
-    session: str
-    agent: str
-    wait: Wait
-
-
-class Inbox(Struct):
-    """`next` is the offset of the next page, if there is one."""
-
-    waits: list[Waiting]
+    sessions: list[Listed]
     next: int | None
 
 
@@ -130,18 +110,25 @@ def short(event: Event, clip: int | None) -> Event:
     return structs.replace(event, content=clipped(event.content, clip)) if clip else event
 
 
+def listed(ops: Operations, result: Result, clip: int | None) -> Listed:
+    session = ops.session(result.session, result.seq)
+    said = session.read(session.talk.first).content if session.talk.first else {}
+    parent = session.read(session.state.forked).data["parent"] if session.state.forked else None
+    fields = structs.asdict(result) | {"output": clipped(result.output, clip)}
+    return Listed(**fields, opening=said.get("text", "")[:OPENING_CHARS], forked_from=parent)
+
+
 @route(router, "GET /sessions", "reader")
 async def list_sessions(
     rt: Rt,
     status: Literal["running", "waiting", "done", "failed", "cancelled", "undone"] | None = None,
+    parent: Annotated[str | None, Query(description="List this session's descendants, oldest first.")] = None,
     limit: Limit = 50,
     offset: Seq = 0,
     clip: Clip = None,
 ) -> Sessions:
-    """Sessions, newest first."""
-    found = await rt.sessions(status=status, limit=limit + 1, offset=offset)
-    for result in found:
-        result.output = clipped(result.output, clip)
+    """Sessions, newest first, without their children."""
+    found = await rt._do(lambda ops: [listed(ops, s, clip) for s in ops.sessions(status, limit + 1, offset, parent)])
     return Sessions(found[:limit], offset + limit if len(found) > limit else None)
 
 
@@ -150,7 +137,11 @@ async def start(rt: Rt, who: Who, body: Start, key: Key = None, rest: Rest = Fal
     """Create a session, or add a turn to it."""
     agent = rt._agents[0] if body.agent is None and rt._agents else await served(rt, body.agent or "")
     session = name_for(key, who.name) if body.session is None else body.session
-    return await outcome(rt, await rt.start(agent, body.parts(), session=session, vars=body.vars, key=key), rest)
+    is_workflow = bool(blueprint_of(agent).settings.workflow)
+    if (body.prompt or body.images) if is_workflow else body.args is not None:
+        raise UsageError(f"{agent.name} takes {'`args`, as a workflow does' if is_workflow else 'a `prompt`'}.")
+    given = body.args or {} if is_workflow else body.parts()
+    return await outcome(rt, await rt.start(agent, given, session=session, vars=body.vars, key=key), rest)
 
 
 @route(router, "GET /sessions/{session}", "reader")
@@ -192,7 +183,8 @@ async def undo(rt: Rt, session: Existing, body: Undoing | None = None, key: Key 
 @route(router, "POST /sessions/{session}/events", "admin")
 async def emit(rt: Rt, session: Name, body: Emitted, key: Key = None, rest: Rest = False) -> Result:
     """Append an event of your own type, creating the session if need be."""
-    return await outcome(rt, await rt.emit(session, body.type, body.content, key=key), rest)
+    agent = None if body.agent is None else await served(rt, body.agent)
+    return await outcome(rt, await rt.emit(session, body.type, body.content, key=key, agent=agent), rest)
 
 
 @route(router, "GET /sessions/{session}/events", "reader")
@@ -229,59 +221,3 @@ async def stream_events(
                     return
 
     return Stream(chunks())
-
-
-@route(router, "GET /waits", "reader")
-async def list_waits(
-    rt: Rt,
-    kind: Annotated[list[str] | None, Query(description="Only waits of these kinds.")] = None,
-    limit: Limit = 50,
-    offset: Seq = 0,
-) -> Inbox:
-    """What sessions are waiting for. Nothing is shortened: the end of an argument matters too."""
-    found: dict[tuple[str, str], Waiting] = {}
-    for status in ("running", "waiting"):  # One call may wait while another runs.
-        scanned = 0
-        while len(found) <= offset + limit and (page := await rt.sessions(status=status, limit=SCAN, offset=scanned)):
-            scanned += SCAN
-            for result in page:
-                for wait in result.waits:
-                    if not kind or wait.kind in kind:
-                        found[result.session, wait.id] = Waiting(result.session, result.agent, wait)
-    return Inbox(list(found.values())[offset : offset + limit], offset + limit if len(found) > offset + limit else None)
-
-
-@route(router, "POST /sessions/{session}/waits/{wait}/approve", "approver")
-async def approve(
-    rt: Rt, who: Who, session: Existing, wait: WaitId, body: Approval | None = None, key: Key = None, rest: Rest = False
-) -> Result:
-    """Let a call or an answer through, or raise a budget. The log names the token's owner."""
-    body = body or Approval()
-    handle = await rt.approve(session, wait, amount=body.amount, by=who.name, note=body.note, key=key)
-    return await outcome(rt, handle, rest)
-
-
-@route(router, "POST /sessions/{session}/waits/{wait}/deny", "approver")
-async def deny(
-    rt: Rt, who: Who, session: Existing, wait: WaitId, body: Noted | None = None, key: Key = None, rest: Rest = False
-) -> Result:
-    """Refuse what a session is waiting for. The model sees the note."""
-    return await outcome(rt, await rt.deny(session, wait, by=who.name, note=body.note if body else None, key=key), rest)
-
-
-@route(router, "POST /sessions/{session}/waits/{wait}/answer", "approver")
-async def answer(
-    rt: Rt, who: Who, session: Existing, wait: WaitId, body: Answer, key: Key = None, rest: Rest = False
-) -> Result:
-    """Answer an agent's question."""
-    return await outcome(rt, await rt.answer(session, wait, body.text, by=who.name, key=key), rest)
-
-
-@route(router, "POST /sessions/{session}/waits/{wait}/settle", "approver")
-async def settle(
-    rt: Rt, who: Who, session: Existing, wait: WaitId, body: Settlement, key: Key = None, rest: Rest = False
-) -> Result:
-    """Say whether a call in doubt happened."""
-    done = body.done if "done" in body.model_fields_set else MISSING
-    handle = await rt.settle(session, wait, done=done, not_done=body.not_done, by=who.name, note=body.note, key=key)
-    return await outcome(rt, handle, rest)

@@ -1,0 +1,113 @@
+// Numbers and values as people read them.
+
+import { h } from "./dom.js";
+
+const TONES = {
+  good: ["ok", "done", "allow", "approved", "answered", "healthy"],
+  warn: ["waiting", "ask", "revise", "unknown", "not_done", "escalated"],
+  bad: ["failed", "error", "deny", "denied", "expired"],
+  busy: ["running"],
+};
+// Characters that draw nothing, or that reorder their neighbours.
+const UNSEEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff\u{e0000}-\u{e007f}]/gu;
+const PICTURES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+
+export const tone = (word) => Object.keys(TONES).find((name) => TONES[name].includes(word)) ?? "calm";
+export const pill = (word, label = word) => h(`span.pill.${tone(word)}`, label.replaceAll("_", " "));
+export const number = (value) => value.toLocaleString("en-US");
+export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+export const dollars = (usd) => `$${usd.toFixed(usd && usd < 0.1 ? 4 : 2)}`;
+export const moment = (time) => new Date(time * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+export const dotted = (...parts) => parts.filter(Boolean).join(" · ");
+
+export function duration(seconds) {
+  if (seconds < 1) return `${seconds < 0.001 ? "<1" : Math.round(seconds * 1000)} ms`;
+  if (seconds < 90) return `${seconds.toFixed(seconds < 10 ? 1 : 0)} s`;
+  if (seconds < 5400) return `${Math.round(seconds / 60)} min`;
+  return seconds < 172800 ? `${Math.round(seconds / 3600)} h` : `${Math.round(seconds / 86400)} d`;
+}
+
+export function ago(time) {
+  const seconds = Date.now() / 1000 - time;
+  return seconds < 90 ? "now" : duration(seconds);
+}
+
+export const visible = (text) => text.replace(UNSEEN, (unseen) => `\\u{${unseen.codePointAt(0).toString(16)}}`);
+
+export const asText = (value, indent) =>
+  visible(typeof value === "string" ? value.replaceAll("\r\n", "\n") : (JSON.stringify(value, null, indent) ?? ""));
+
+export const isRecord = (value) => Object.prototype.toString.call(value) === "[object Object]";
+
+/** A call's arguments, on one line. */
+export function inline(args) {
+  if (!isRecord(args)) return h("span.args", asText(args));
+  const pair = ([key, value], place) => [
+    place > 0 && "  ",
+    h("i", `${visible(key)}:\u00a0`),
+    visible(JSON.stringify(value)),
+  ];
+  return h("span.args", Object.entries(args).map(pair));
+}
+
+/** A value on one line, for a glance. */
+export const brief = (value) => (isRecord(value) && Object.keys(value).length ? inline(value) : asText(value));
+
+/** A value in full. */
+export function whole(value) {
+  if (!isRecord(value)) return h("pre", asText(value, 2));
+  const pair = ([key, item]) => [h("dt", visible(key)), h("dd", asText(item, 2) || '""')];
+  return Object.keys(value).length ? h("dl.facts.code", Object.entries(value).map(pair)) : h("pre", "{}");
+}
+
+/** A dry run's text, coloured where it is a diff. */
+export function preview(text) {
+  const isDiff = /^@@/m.test(text);
+  const kind = (line) => (isDiff && { "+": "added", "-": "removed", "@": "hunk" }[line[0]]) || "";
+  return h(
+    "pre.preview",
+    asText(text)
+      .split("\n")
+      .map((line) => h(`span.${kind(line)}`, line || " ")),
+  );
+}
+
+/** What a model wrote. Of Markdown, only code and bold are taken: a link or a picture could reach outside. */
+export function prose(text) {
+  const span = (part, place) =>
+    place % 2 ? (part[0] === "`" ? h("code", part.slice(1, -1)) : h("b", part.slice(2, -2))) : part;
+  const block = (part, place) =>
+    place % 2
+      ? h("pre", part)
+      : part.trim() &&
+        h(
+          "p",
+          part
+            .trim()
+            .split(/(`[^`\n]+`|\*\*[^*\n]+\*\*)/)
+            .map(span),
+        );
+  return h(
+    "div.prose",
+    asText(text)
+      .split(/^```[\w+-]*$\n?/m)
+      .map(block),
+  );
+}
+
+/** A shortened event has only the beginning of each picture, which is no use. */
+export const pictures = (images = []) =>
+  images.map(({ media_type, data }) =>
+    PICTURES.includes(media_type) && /^[\w+/=]+$/.test(data)
+      ? h("img.picture", { src: `data:${media_type};base64,${data}`, alt: "An attached picture" })
+      : h("span.pill.calm", "picture"),
+  );
+
+/** JSON if it is that, and otherwise text. */
+export function parsed(text) {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return text;
+  }
+}

@@ -1,0 +1,179 @@
+"""The console in a real browser, against a real `logos serve`."""
+
+from urllib.parse import quote
+
+import pytest
+from playwright.sync_api import expect
+from served import CHROMIUM, SECRETS, Shop, chromium
+from support import PATIENCE, until
+
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
+expect.set_options(timeout=PATIENCE * 1000)
+MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
+
+
+@pytest.fixture(scope="module")
+def shop(tmp_path_factory):
+    with Shop(tmp_path_factory.mktemp("shop")) as shop:
+        yield shop
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def visit(shop, browser):
+    """Opens the console. A page may raise no error, break no rule of its policy, and ask no other address."""
+    problems, pages = [], []
+
+    def open(role="admin", place="", **options):
+        page = browser.new_page(reduced_motion="reduce", **options)
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("console", lambda note: "Policy" in note.text and problems.append(note.text))
+        page.on("request", lambda request: request.url.startswith(shop.url) or problems.append(request.url))
+        page.goto(f"{shop.url}/#token={SECRETS[role]}" if role else shop.url)
+        if place:
+            expect(page.get_by_role("navigation", name="Main", include_hidden=True)).to_be_attached()
+            page.goto(f"{shop.url}/#/{place}")
+        pages.append(page)
+        return page
+
+    yield open
+    for page in pages:
+        page.close()
+    assert not problems
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def test_a_session_is_started_watched_approved_forked_compared_and_undone(shop, visit):
+    page = visit()
+    (shop.folder / "hold").touch()
+    page.get_by_label("Session name").fill("ticket")
+    page.get_by_label("Message").fill("Refund order A7.")
+    page.keyboard.press("Enter")
+    assert "token" not in page.url
+    rows = page.get_by_role("list", name="Timeline")
+    expect(rows).to_contain_text("running")
+    (shop.folder / "hold").unlink()
+
+    asking = page.get_by_role("article", name="Needs approval")
+    expect(asking).to_contain_text("+status: refunded")
+    expect(page.get_by_role("link", name="Inbox")).to_contain_text("1")
+    assert shop.ledger.lines == []
+    (shop.folder / "hold").touch()
+    button(asking, "Approve").click()
+    expect(rows.locator(".prose").last).to_have_text("I refunded $189.00")  # Streamed, and not yet in the log.
+    assert not shop.events("ticket", "turn.ended")
+    (shop.folder / "hold").unlink()
+    expect(rows).to_contain_text("told the customer by email.")
+    expect(rows).to_contain_text("Approved by ada")
+
+    rows.get_by_text("send_email").click()
+    panel = page.get_by_role("complementary")
+    button(panel, "Why").click()
+    expect(panel.get_by_role("listitem").first).to_contain_text("Refund order A7.")
+    button(panel, "Model saw").click()
+    expect(panel).to_contain_text("You handle refunds for a coffee shop.")
+
+    rows.get_by_text("Refund order A7.").click()
+    expect(panel).to_have_accessible_name("Event 3")
+    button(panel, "Fork from here").click()
+    page.get_by_label("Another message").fill("Refund order B2.")
+    page.get_by_role("dialog").get_by_label("Name").fill("cheaper")
+    button(page.get_by_role("dialog"), "Fork").click()
+    expect(page.locator(".cell.a mark").first).to_have_text("A7")
+    expect(page.locator(".cell.b mark").first).to_have_text("B2")
+    expect(page.locator(".cell.b").filter(has_text="$12.00 back")).to_be_visible()
+
+    page.locator(".diff").get_by_role("link", name="ticket").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("ticket")
+    button(page, "Undo").click()
+    expect(page.locator(".effects.good")).to_contain_text("refund")
+    expect(page.locator(".effects.warn")).to_contain_text("send_email")
+    assert shop.ledger.lines == ["refund A7", "email customer@example.com"]
+    button(page, "Undo 1 effect").click()
+    expect(page.locator(".title")).to_contain_text("undone")
+    assert shop.ledger.lines[2:] == ["reversed A7"]
+    expect(page.locator(".row", has_text="not undone")).to_contain_text("send_email")
+    shop.post("/sessions/cheaper/cancel")
+
+
+def test_markup_stays_text_in_every_view(shop, visit):
+    name, path = f"{MARKUP}/#?", f"/sessions/{quote(f'{MARKUP}/#?', safe='')}"
+    shop.post("/sessions", prompt=f"echo {MARKUP}", session=name)
+    shop.post(f"{path}/forks", at=3, message=f"echo not {MARKUP}")
+    shop.post(f"{path}/graph", changes=[{"id": MARKUP, "type": MARKUP, "data": {MARKUP: MARKUP}}])
+    shop.post(f"{path}/messages", prompt=f"call {MARKUP}")
+    shop.post(f"{path}/messages", prompt=f"ask {MARKUP}\u202e")
+    page = visit(place=path[1:])
+    expect(page.get_by_role("heading", level=1)).to_have_text(name)
+    expect(page.locator(".outcome").first).to_have_text(MARKUP)
+    expect(page.locator(".outcome.bad")).to_contain_text(f"There is no tool named '{MARKUP}'")
+    expect(page.get_by_role("article")).to_contain_text(f"{MARKUP}\\u{{202e}}")
+    views = {f"{path}/timeline?at=3": "aside pre", f"{path}/graph": ".node", f"{path}/compare": ".cell.b"}
+    for place, part in (views | {"/inbox": ".wait", "/search?text=bold": ".hit"}).items():
+        page.goto(f"{shop.url}/#{place}")
+        expect(page.locator(part).filter(has_text=MARKUP).first).to_be_visible()
+        assert page.locator("main img").count() == page.locator("b").get_by_text("bold", exact=True).count() == 0
+    page.goto(f"{shop.url}/#/inbox")
+    page.get_by_label("Your answer").press_sequentially("No\n")
+    until(lambda: shop.get(path)["output"] == "It said: No")
+
+
+def test_an_approver_signs_in_on_a_phone_and_a_reader_has_no_controls(shop, visit):
+    shop.post("/sessions", prompt="ship C9", session="doubt")
+    reader = visit("reader", "sessions/doubt")
+    expect(reader.get_by_role("article", name="Did this happen?")).to_be_visible()
+    assert reader.locator("main").get_by_role("button", name="Export").count() == 1
+    assert reader.locator("main button:visible:not(.seq), textarea").count() == 1
+
+    page = visit(None, viewport={"width": 375, "height": 700}, color_scheme="dark")
+    page.get_by_label("Token").fill("wrong")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("valid token")
+    page.get_by_label("Token").fill(SECRETS["approver"])
+    page.keyboard.press("Enter")
+    button(page, "Menu").click()
+    page.get_by_role("link", name="Inbox").click()
+    page.get_by_label("If it did, its result").fill("shipped")
+    assert page.evaluate("[...document.querySelectorAll('html, .scroll')].every(e => e.scrollWidth <= e.clientWidth)")
+    button(page, "It happened").click()
+    expect(page.get_by_text("Nothing needs you")).to_be_visible()
+    expect(reader.locator(".rows")).to_contain_text("Done by pat")
+
+
+def test_a_long_session_is_walked_by_keyboard_and_its_page_outlives_the_server(shop, visit):
+    shop.post("/sessions", prompt="Hello.", session="long")
+    readings = shop.scripts.write("readings.jsonl", "".join(f'{{"n": {n}}}\n' for n in range(3000)))
+    assert shop.scripts.logos("emit", "long", "reading", "--file", readings).returncode == 0
+    head = shop.get("/sessions/long")["seq"]
+    page = visit(place="sessions/long")
+
+    def seqs():
+        return page.evaluate("[...document.querySelectorAll('.row')].map(row => Number(row.dataset.seq))")
+
+    expect(page.locator(".row").last).to_be_in_viewport()
+    assert seqs()[-1] == head and len(seqs()) < 1000
+    page.keyboard.type("g1500\n")
+    expect(page.locator(".row[aria-current][data-seq='1500']")).to_be_in_viewport()
+    page.keyboard.press("j")
+    expect(page.get_by_role("complementary")).to_have_accessible_name("Event 1501")
+    until(lambda: page.evaluate("document.querySelector('.timeline .scroll').scrollTop = 0") or seqs()[0] == 1)
+    assert len(seqs()) <= 1200 and seqs()[10:] == list(range(seqs()[10], seqs()[-1] + 1))
+    button(page, "Latest").click()
+
+    shop.kill()
+    expect(page.get_by_text("The server cannot be reached. Trying")).to_be_visible()
+    shop.start()
+    page.keyboard.type("cecho back\n")
+    expect(page.get_by_text("It said: back")).to_be_in_viewport()
+    assert len(seqs()) == len(set(seqs()))
+    for place, text in {"sessions/long/context": "Largest request", "stats": "Median", "agents": "healthy"}.items():
+        page.goto(f"{shop.url}/#/{place}")
+        expect(page.get_by_text(text).first).to_be_visible()
