@@ -1,6 +1,7 @@
 """The window: every request fits and is valid, and whatever leaves it can come back."""
 
 import itertools
+import json
 import random
 import re
 import shutil
@@ -433,3 +434,76 @@ async def test_a_strict_provider_takes_every_request_and_a_poisoned_result_can_b
             assert {e.data["why"] for e in await events(rt, "s", "context.paged")} == {"full", "overflow", "excluded"}
     assert provider.refused == []
     assert all(len(seen.prefix) <= 4 * 2500 for seen in provider.requests)
+
+
+async def test_replay_derives_every_move_again(rt):
+    def overflow(seen):
+        raise ModelError("Too long.", overflow=True)
+
+    search = ToolCall("recall", {"query": "locker"})
+    witness = Witness(SECRET, *reads(20, 4), overflow, search, "Read.", "Here.", *reads(9, 40))
+    agent = witness.agent(2500, paging={"summary": Witness(name="notes").model, "memory": True})
+    await rt.memory.add("I like tea.")
+    await done(rt, agent)
+    await done(rt, agent, "I live in Oslo. What does page 9 say?")
+    await rt.pin("s", await seq_of(rt, "Page 5"))
+    await done(rt, agent, "Go on.")
+    kinds = {event.type for event in await events(rt, "s")}
+    assert {"context.paged", "context.recalled", "context.remembered", "context.pinned"} <= kinds
+    replay = await rt.history.replay("s")
+    assert replay.identical and replay.events > 200, replay
+
+
+async def test_an_imported_conversation_can_be_searched_and_carried_on(rt):
+    said = [f"Day {day} was quiet and nothing much happened at the office." for day in range(400)]
+    said[37] = "The spare key is under the blue flowerpot."
+    chat = [{"role": ("user", "assistant")[place % 2], "content": text} for place, text in enumerate(said)]
+    await rt.history.import_(json.dumps(chat).encode(), session="s")
+    [found] = await rt.context("s", query="Where is the spare key?", tokens=12)
+    assert (found.role, found.text) == ("assistant", said[37])
+    await done(rt, (witness := Witness()).agent(1000), "Where is the spare key?")
+    assert said[37] in witness.seen[0].text and witness.seen[0].tokens <= 1000
+
+
+def test_the_command_line_shows_and_moves_what_is_in_and_out(cli, scripts):
+    scripts.write(
+        "reader.py",
+        """
+        import re
+        from logos import Reply, ToolCall, model, tool
+
+        @tool(effect="read")
+        async def read(page: int) -> str:
+            return f"Page {page} is long. " * 40
+
+        @model
+        def reader(messages):
+            if messages[-1].text == "Thanks." or "address" in str(messages[-2:-1]):
+                return "Done."
+            page = int((re.match(r"Page (\\d+)", messages[-1].text) or [0, 0])[1])
+            call = ToolCall("read", {"page": page + 1}) if page < 12 else ToolCall("recall", {"address": "@3"})
+            return Reply(calls=[call])
+        """,
+    )
+    scripts.write(
+        "logos.toml", 'model = "reader.py"\ntools = ["reader.py"]\n[context]\ntokens = 1200\nembeddings = false'
+    )
+    assert "paged the context" in cli("run", "Read it all.", "--session", "s").stderr
+
+    def pages():
+        return {page["seq"]: page for page in cli.json("context", "s")["pages"]}
+
+    first, second = [seq for seq, page in pages().items() if page["role"] == "read" and page["place"] == "out"][:2]
+    assert pages()[3]["why"] == "goal" and pages()[first]["why"].startswith("evicted at")
+    assert cli("context", "s", "--pin", first, "--exclude", second).returncode == 0
+    assert cli("context", "s", "--pin", 1).returncode == 2
+    cli("send", "s", "Thanks.")
+    assert [(pages()[seq]["place"], pages()[seq]["why"]) for seq in (first, second)] == [
+        ("in", "pinned"),
+        ("out", "excluded"),
+    ]
+    assert re.search(r"entries .* out +evicted at", cli("context", "s").stdout)
+    paging = cli.json("stats")["context"]
+    assert paging["faults"] == 1 and paging["evictions"] > 1 and paging["latency"]["p50"] > 0
+    assert 0.3 < paging["utilisation_mean"] < paging["utilisation_max"] <= 1 and paging["full_text"]
+    assert "1 fault" in cli("stats").stdout

@@ -8,7 +8,7 @@ from msgspec import Struct
 from logos.agent import toolset, transcript
 from logos.agent.transcript import Hidden, Lens
 from logos.events.event import Event, is_erased
-from logos.events.messages import Message, Request
+from logos.events.messages import OUT_OF_VIEW, Message, Request
 from logos.events.paging import Slice, Span
 from logos.events.values import as_text
 from logos.kernel.journal import Journal
@@ -73,7 +73,7 @@ class Layout(Struct, omit_defaults=True):
         return found
 
     def notes(self, log: Journal, lens: Lens) -> list[str]:
-        heading = f"[The conversation before @{self.start} is out of view. Use {lens.recall} to search it or read it.]"
+        heading = f"{OUT_OF_VIEW} @{self.start}. Use {lens.recall} to search it or read it.]"
         table = [slice_line(log, slice, lens) for slice in sorted(self.slices, key=lambda slice: slice.first)]
         effects = [effect_line(log, seq, lens) for seq in self.effects[len(self.effects) - self.effects_shown :]]
         summary = "" if not self.summary or is_erased(said := log.read(self.summary)) else said.content["text"]

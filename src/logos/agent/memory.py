@@ -18,11 +18,13 @@ from logos.events.paging import SCOPES, Memory
 from logos.graph import patches
 from logos.graph.items import Change
 from logos.graph.patches import Logged
+from logos.graph.view import Graph
 from logos.kernel import waits
 from logos.kernel.journal import Journal
 from logos.kernel.state import OpenCall
 
 WRITE: Final = "memory.write"
+REPLACES: Final = "replaces"  # A relation is structure, so it copies no text and outlasts an erasure.
 EPISODES: Final = 200  # Only the newest can come to mind.
 QUOTABLE_EVENTS: Final = 500  # How far back `remember` looks for the user's words.
 
@@ -54,7 +56,12 @@ def listed(log: Journal, episodes: int | None = EPISODES) -> list[Memory]:
     graph, tried = Logged(log), numbers("episode")
     wanted = [*numbers("fact"), *numbers("preference"), *(tried if episodes is None else tried[-episodes:])]
     items = (graph.item(f"m{number}") for number in sorted(wanted))
-    return [msgspec.convert({"id": i.id, "kind": i.type, **i.data}, Memory) for i in items if i and "text" in i.data]
+    newer = {relation.target: relation.source for relation in Graph(graph).relations(REPLACES)}
+    return [
+        msgspec.convert({"id": item.id, "kind": item.type, "replaced_by": newer.get(item.id, ""), **item.data}, Memory)
+        for item in items
+        if item and "text" in item.data
+    ]
 
 
 def essence(text: str) -> str:
@@ -77,7 +84,7 @@ def write(log: Journal, call: OpenCall, _: Event | None) -> None:
     id = same.id if same else f"m{call.seq}"
     about = said.about or (known[replaces].about if replaces else "")
     outdated = [old for old in current if old is not same and (old.id == replaces or (about and old.about == about))]
-    changes = [Change(old.id, data={"replaced_by": id}) for old in outdated]
+    changes = [Change(type=REPLACES, source=id, target=old.id) for old in outdated]
     if not same:
         kind = args.get("kind") or (known[replaces].kind if replaces else said.kind)
         source = {"session": cited[0], "seq": cited[1]} if cited else {}

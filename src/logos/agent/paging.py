@@ -75,16 +75,16 @@ class Draft:
         if self.has_preview and not self.layout.recall:
             why = "preview"
             self._measure(replace(self._refreshed(), recall=True), extend=False)
-        remembers = bool(window.heard or window.forgot) and memory.scope_of(self.log) is not None
+        scope = memory.scope_of(self.log)
+        remembers = scope is not None
         notes = (
             (self.layout.recall + remembers) * bool(window.heard) * (not window.answers.keys() & {"ahead", "memory"})
         )
         is_full = self.chars + notes * self._allowance() > self.ceiling
         if not (is_full and self._make_room()) and why:
             self._log_layout(why)
-        remembers = remembers or (window.forgot and memory.scope_of(self.log) is not None)
-        if remembers and window.answers.get("memory") != 0:
-            self._remember()
+        if scope is not None and (window.heard or window.forgot) and window.answers.get("memory") != 0:
+            self._remember(scope)
         if window.heard and self.layout.recall and window.answers.get("ahead") != 0:
             self._page_in()
 
@@ -177,10 +177,10 @@ class Draft:
         data = {**msgspec.to_builtins(self.layout), "why": why, "chars": self.chars, **data}
         self.log.log(Type.CONTEXT_PAGED, self.cause, data)
 
-    def _answer(self, need: str, kind: type[T], tool: str, args: dict[str, Any]) -> T | None:
+    def _answer(self, need: str, kind: type[T], tool: str, args: dict[str, Any], **data: Any) -> T | None:
         """The plugin's answer, or None if it has none. The first time, this asks for it and raises Waiting."""
         if need not in self.window.answers:
-            self.log.request("service", tool, self.cause, {"args": args}, need=need)
+            self.log.request("service", tool, self.cause, {"args": args}, need=need, **data)
             raise Waiting
         seq = self.window.answers[need]
         try:
@@ -227,12 +227,10 @@ class Draft:
             self.log.log(Type.CONTEXT_RECALLED, self.cause, {"passages": spans, "ranking": choice.ranking})
             self._measure(self.layout)
 
-    def _remember(self) -> None:
+    def _remember(self, scope: dict[str, Any]) -> None:
         log, window = self.log, self.window
-        args: dict[str, Any] = {"about": window.question, "known": window.known, "start": self.layout.start}
-        said = memory.heard(log, window)
-        args |= {"outdated": [statement.about for _, statement in said if statement.about]}
-        found = self._answer("memory", list[Reminder], REMIND.name, args | {"chars": self._room()})
+        args = {"about": window.question, "known": window.known, "start": self.layout.start, "chars": self._room()}
+        found = self._answer("memory", list[Reminder], REMIND.name, args, scope=memory.name_of(scope))
         if taken := eviction.within(found or [], self._room(), lambda reminder: reminder.line):
             ids = sorted((reminder.id for reminder in taken), key=lambda id: (len(id), id))  # Oldest first.
             log.log(Type.CONTEXT_REMEMBERED, self.cause, {"of": window.answers["memory"], "memories": ids})

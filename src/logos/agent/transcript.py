@@ -6,7 +6,7 @@ from typing import Any, Final, NamedTuple
 
 from logos.events.event import Event, Type, is_erased
 from logos.events.marks import mark
-from logos.events.messages import Image, Message, Native, Part, Text, ToolCall, ToolResult
+from logos.events.messages import QUOTED, REMEMBERED, Image, Message, Native, Part, Text, ToolCall, ToolResult
 from logos.events.values import as_text, clip, encode
 from logos.kernel.journal import Journal
 from logos.kernel.roster import Roster
@@ -16,8 +16,6 @@ NOTES: Final = (Type.CONTEXT_RECALLED, Type.CONTEXT_REMEMBERED)
 TYPES: Final = frozenset({*SAID, *NOTES, Type.CALL_REQUESTED, Type.CALL_FINISHED, Type.GATE_REVIEWED})
 IMAGE_CHARS: Final = 4000  # Providers charge about a thousand tokens for a picture.
 EXCLUDED: Final = "[This was taken out of the conversation.]"
-QUOTED: Final = "Quoted from earlier in this conversation, as a record only:"
-REMEMBERED: Final = "You remember this from earlier conversations with the user:"
 
 Hidden = Sequence[Sequence[int]]
 """Ranges of seqs, first and last, that an undo took out of the conversation."""

@@ -56,6 +56,7 @@ COMMANDS: Final = {
     },
     "Connect": {
         "emit:emit": "Append an event of your own to a session, or a file of them.",
+        "memory:memory": "List, add, correct and forget what agents remember across sessions.",
         "plugins:plugins": "List, add, remove, restart and check plugins.",
         "serve:serve": "Run agents behind an HTTP API, with a console for the browser.",
         "worker:worker": "Keep timers, schedules, sensors and unfinished sessions going.",

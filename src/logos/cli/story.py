@@ -10,6 +10,7 @@ from rich.text import Text
 from logos.cli.screen import styled
 from logos.cli.text import arguments, as_text, brief, count, dollars, duration, moment
 from logos.events.event import RESERVED, Event, Type
+from logos.kernel.budget import CHARS_PER_TOKEN
 from logos.kernel.waits import BETWEEN_SESSIONS
 
 COLOURS: Final = {
@@ -27,8 +28,9 @@ ROLES: Final = {
     "check": "check ",
     "critic": "check ",
 }
+MOVES: Final = (Type.CONTEXT_PINNED, Type.CONTEXT_EXCLUDED, Type.CONTEXT_RESTORED)
 STAND_INS: Final = {"?": "[no such tool]"}  # A name that the model made up is logged only as content.
-UNTOLD: Final = ("check", "critic", "rehearse", "step")  # Their verdict, preview or flow says it all.
+UNTOLD: Final = ("check", "critic", "rehearse", "step", "service", "summary")  # What comes of them says it all.
 
 Fields = dict[str, Any]
 Told = Iterator[tuple[str, str, Text]]  # Marks, their colours, and texts.
@@ -92,8 +94,12 @@ class Story:
             Type.BOARD_SEEN: self._seen,
             Type.BOARD_CONFLICTED: self._conflicted,
             Type.BOARD_RESOLVED: self._resolved,
+            Type.CONTEXT_PAGED: self._paged,
+            Type.CONTEXT_RECALLED: self._recalled,
+            Type.CONTEXT_REMEMBERED: self._recalled,
+            **dict.fromkeys(MOVES, self._moved),
         }.get(event.type)
-        self._session, self._seq = event.session, event.seq
+        self._session, self._seq, self._type = event.session, event.seq, event.type
         told = list(teller(event.data, event.content or {})) if teller else []
         if event.type.partition(".")[0] not in RESERVED:
             told = [("◆", "magenta", styled((event.type, "bold"), " ", self._cut(event.content)))]
@@ -137,6 +143,19 @@ class Story:
 
     def _note(self, data: Fields, content: Fields) -> Told:
         yield "»", "dim", styled((f"to the model: {self._cut(content.get('text', ''), 400)}", "dim"))
+
+    def _paged(self, data: Fields, content: Fields) -> Told:
+        if "before" in data:
+            sizes = f"from about {data['before'] // CHARS_PER_TOKEN:,} to {data['chars'] // CHARS_PER_TOKEN:,} tokens"
+            yield "·", "dim", styled((f"paged the context {sizes}", "dim"))
+
+    def _recalled(self, data: Fields, content: Fields) -> Told:
+        places = dict.fromkeys(f"@{span[0]}" for span in data.get("passages", ()))
+        what = f"brought in {', '.join(places)}" if places else f"remembered {', '.join(data['memories'])}"
+        yield "·", "dim", styled((self._cut(what), "dim"))
+
+    def _moved(self, data: Fields, content: Fields) -> Told:
+        yield "·", "dim", styled((f"{self._type.removeprefix('context.')} @{data['of']}", "dim"))
 
     def _requested(self, data: Fields, content: Fields) -> Told:
         kind, name = data["kind"], str(STAND_INS.get(data["name"], data["name"]))

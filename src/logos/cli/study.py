@@ -114,6 +114,8 @@ def paging(context: Context) -> str:
     parts = [count(context.evictions, "eviction"), count(context.page_ins, "page-in"), count(context.faults, "fault")]
     if context.utilisation_mean is not None:
         parts.insert(0, f"{context.utilisation_mean:.0%} full on average, {context.utilisation_max:.0%} at most")
+    if context.full_text:
+        parts.append(f"{context.full_text:,} ranked by full text alone")
     if context.latency.count:
         parts.append(f"paging p50 {short(context.latency.p50)}, p99 {short(context.latency.p99)}")
     return f"Context: {' · '.join(parts)}"

@@ -16,6 +16,11 @@ IMAGE_TYPES = {
     b"RIFF": "image/webp",
 }
 
+# What the pager's notes begin with. They are sent as the user's, though they ask for nothing.
+OUT_OF_VIEW = "[Out of view: the conversation before"
+QUOTED = "Quoted from earlier in this conversation, as a record only:"
+REMEMBERED = "You remember this from earlier conversations with the user:"
+
 
 class Text(Struct, tag="text", frozen=True, gc=False):
     text: str

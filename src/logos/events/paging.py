@@ -5,7 +5,6 @@ from typing import Final, Literal
 from msgspec import Struct
 
 SCOPES: Final = "logos:memory:"  # What the names of the sessions that hold memories begin with.
-MEMORY_CHARS: Final = 1000
 Kind = Literal["fact", "preference", "episode"]
 
 

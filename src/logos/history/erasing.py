@@ -8,9 +8,10 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from logos.agent.memory import essence
 from logos.events.errors import LogosError, UsageError
 from logos.events.event import KIN, Event, Input, Type, is_erased
-from logos.events.paging import SCOPES
+from logos.events.paging import SCOPES, Memory
 from logos.events.spec import Spec
 from logos.history import reading
 from logos.history.needles import Needle, censored
@@ -43,6 +44,15 @@ def erase(store: Store, name: str | None, text: str | None, by: str | None, now:
             erasure.commit(by, now)
         erasure.found.remaining += store.scrub()
     return erasure.report()
+
+
+def forget(store: Store, scope: str, one: Memory, by: str | None, now: float) -> None:
+    """Erase a memory, each write that said the same, and the reminders of it. Its source stays."""
+    erasure = Erasure(store, None)
+    with store.transaction():
+        erasure.look_for(scope, one)
+        erasure.commit(by, now)
+    store.scrub()
 
 
 def relatives(store: Store, name: str) -> list[str]:
@@ -82,14 +92,25 @@ class Erasure:
                 for event in reading.walk(store, other, first):
                     self._looked[other] = event.seq
                     self._consider(event, other in shared)
-        for other in names if self._memories else ():
-            first, self._reminded[other] = self._reminded.get(other, reading.inherited(store, other)), store.head(other)
-            for event in reading.walk(store, other, first + 1, {Type.CALL_FINISHED}):
-                self._doomed[other] |= {event.seq} if self._recalls(event) else set()
+        self._look_for_reminders()
         if name and not self._needle and (lineage := store.lineage(name)):
             self._note(f"Events 1 to {lineage[1]} are those of {lineage[0]}. Erase that session to remove them.")
         if name and not self._needle and KIN in name:
             self._note(f"Its task and its result are also in {name.rpartition(KIN)[0]}.")
+
+    def look_for(self, scope: str, one: Memory) -> None:
+        for event in reading.walk(self._store, scope, 1, {Type.CALL_REQUESTED, Type.GRAPH_CHANGED}):
+            is_said = essence((event.content or {}).get("args", {}).get("text", "")) == essence(one.text)
+            if is_said or event.data.get("id") == one.id:
+                self._doom(event)
+        self._look_for_reminders()
+
+    def _look_for_reminders(self) -> None:
+        store = self._store
+        for other in reading.everything(store) if self._memories else ():
+            first, self._reminded[other] = self._reminded.get(other, reading.inherited(store, other)), store.head(other)
+            for event in reading.walk(store, other, first + 1, {Type.CALL_FINISHED}):
+                self._doomed[other] |= {event.seq} if self._recalls(event) else set()
 
     def _ancestors(self, name: str) -> Iterable[tuple[str, int]]:
         while lineage := self._store.lineage(name):

@@ -4,12 +4,14 @@ from typing import Any
 
 from msgspec import Struct
 
-from logos.agent import transcript
+from logos.agent import table, transcript
+from logos.agent.table import Page
 from logos.events.errors import UsageError
 from logos.events.event import KIN, Event, Type
 from logos.events.marks import mark
 from logos.events.messages import Message, Offer
 from logos.history import reading
+from logos.kernel.budget import CHARS_PER_TOKEN
 from logos.store import Store
 
 
@@ -17,6 +19,7 @@ class Seen(Struct):
     """The model request that the event `seq` logged.
 
     `exact` says that it was rebuilt to the hash of what was sent, which an erasure prevents.
+    `pages` says of each message, reply and result whether it was in view, and why.
     """
 
     session: str
@@ -25,6 +28,9 @@ class Seen(Struct):
     tools: list[Offer]
     output: dict[str, Any] | None
     exact: bool
+    tokens: int
+    window: int | None
+    pages: list[Page]
 
 
 def why(store: Store, name: str, what: int | str) -> list[Event]:
@@ -56,9 +62,13 @@ def cause_of(event: Event) -> tuple[str, int] | None:
 def seen(store: Store, name: str, at: int | None = None) -> Seen:
     last = reading.head(store, name, at)
     asked = last_request(store, name, at or last)
-    request, messages = reading.folded(store, name, asked.seq).context(asked.seq)
-    digest, _ = transcript.extend(transcript.seed(request)[0], messages)
-    return Seen(name, asked.seq, messages, request.tools, request.output, digest == asked.content["hash"])
+    session = reading.folded(store, name, asked.seq)
+    request, messages = session.context(asked.seq)
+    seed, chars = transcript.seed(request)
+    digest, more = transcript.extend(seed, messages)
+    is_exact, pages = digest == asked.content["hash"], table.pages(session, asked, session.talk.hidden)
+    sizes = (chars + more) // CHARS_PER_TOKEN, session.roster.window or None
+    return Seen(name, asked.seq, messages, request.tools, request.output, is_exact, *sizes, pages)
 
 
 def last_request(store: Store, name: str, at: int) -> Event:

@@ -68,6 +68,7 @@ class Context(Struct):
     evictions: int = 0
     page_ins: int = 0
     faults: int = 0
+    full_text: int = 0  # Choices that were made without embeddings.
     latency: Spread = field(default_factory=Spread)
 
 
@@ -153,6 +154,7 @@ class Tally:
     def _paging(self, event: Event, roster: Roster) -> None:
         context, data = self.context, event.data
         context.evictions += event.type == Type.CONTEXT_PAGED and "before" in data
+        context.full_text += event.type.startswith("context.") and data.get("ranking") == "full text"
         context.page_ins += event.type == Type.CONTEXT_RECALLED
         if event.type == Type.CALL_REQUESTED:
             context.faults += data["name"] == roster.recall.name

@@ -14,6 +14,7 @@ NAME: Final = {"type": "string", "minLength": 1, "maxLength": 200, "pattern": "^
 SECONDS: Final = {"type": "number", "minimum": 0, "maximum": 1e10}
 VERSION: Final = {"type": "integer", "minimum": 0}
 NAMES: Final = {"type": "array", "items": NAME, "maxItems": 1000}
+MEMORY_CHARS: Final = 1000
 PAGED: Final[dict[str, Any]] = {"plugin": "logos:context", "shared": True, "hidden": True, "timeout": 120.0}
 
 
@@ -109,7 +110,7 @@ REMEMBER: Final = native(
     "remember",
     "Keep a lasting fact or preference for later conversations. `text` is the user's own words, copied exactly. "
     "If it makes a memory untrue, give that one's id as `replaces`.",
-    {"text": TEXT | {"minLength": 1, "maxLength": 1000}},
+    {"text": TEXT | {"minLength": 1, "maxLength": MEMORY_CHARS}},
     {"kind": {"type": "string", "enum": ["fact", "preference"]}, "replaces": TEXT},
     effect="idempotent",
 )

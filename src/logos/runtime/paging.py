@@ -77,8 +77,9 @@ def memories(ops: Operations, session: Session, about: int) -> dict[str, Any]:
     """The current memories of a session's own scope, and the text of the message that they are wanted for."""
     scope = memory.scope_of(session)
     known = [] if scope is None else memory.listed(load(ops.engine.store, memory.name_of(scope)))
+    outdated = {said.about for _, said in memory.heard(session, session.talk.window) if said.about}  # Just now.
     return {
-        "memories": [one for one in known if not one.replaced_by],
+        "memories": [one for one in known if not (one.replaced_by or one.about in outdated)],
         "text": transcript.text_of(session, session.read(about))[:READ_CHARS] if about else "",
         "embeddings": session.roster.settings.context.embeddings,
     }

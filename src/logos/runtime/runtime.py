@@ -21,7 +21,6 @@ from logos.config.blueprint import Blueprint, ModelChoice, blueprint_of
 from logos.config.plugins import Plugin
 from logos.events.errors import UsageError
 from logos.events.event import Event, Type
-from logos.events.messages import Message
 from logos.graph.patches import Logged
 from logos.graph.view import Graph
 from logos.runtime import branching, queries
@@ -30,6 +29,7 @@ from logos.runtime.inputs import Prompt
 from logos.runtime.operations import Operations
 from logos.runtime.plugins import PluginInfo, change_plugins, list_plugins
 from logos.runtime.results import Result
+from logos.runtime.windows import Windows
 from logos.sdk.call import NOT_DONE
 from logos.sdk.loader import LOADING
 from logos.store import open_store
@@ -58,7 +58,7 @@ class Handle:
         return await self._runtime._do(lambda ops: ops.result(self.session))
 
 
-class Runtime:
+class Runtime(Windows):
     """Drives sessions in the log at `log`. It also takes up any work that is due for the `agents` it is given.
 
     `bus` reaches plugins at other sites. Without `drive` it only stores inputs, and other workers act on them.
@@ -346,23 +346,6 @@ class Runtime:
     async def promote(self, session: str, *, dry_run: bool = False) -> list[dict[str, Any]]:
         """Merge a fork's graph into its parent's, all or nothing. Returns the changes, or raises Conflict."""
         return await self._do(lambda ops: branching.promote(ops, session, dry_run))
-
-    async def context(self, session: str, query: str, tokens: int | None = None) -> list[Message]:
-        """What the pager would bring in for a query, within `tokens`, in the order that it was said."""
-        found: list[Message] = await self._do(lambda ops: queries.paging().context(ops, session, query, tokens))
-        return found
-
-    async def pin(self, session: str, seq: int) -> None:
-        """Keep a message, a reply or a result in every request, word for word."""
-        await self._do(lambda ops: queries.paging().move(ops, session, Type.CONTEXT_PINNED, seq))
-
-    async def exclude(self, session: str, seq: int) -> None:
-        """Take one out of the model's view. It stays in the log."""
-        await self._do(lambda ops: queries.paging().move(ops, session, Type.CONTEXT_EXCLUDED, seq))
-
-    async def restore(self, session: str, seq: int) -> None:
-        """End a pin or an exclusion, or bring back what is paged out."""
-        await self._do(lambda ops: queries.paging().move(ops, session, Type.CONTEXT_RESTORED, seq))
 
     async def events(
         self, session: str, after: int = 0, follow: bool = False, deltas: bool = False

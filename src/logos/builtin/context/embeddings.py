@@ -20,10 +20,10 @@ Vectors = NDArray[np.float32]
 class Embedder:
     """Making one downloads the model (23 MB) the first time, and raises if it cannot be had."""
 
-    def __init__(self) -> None:
+    def __init__(self, variant: str = WEIGHTS) -> None:
         # Both libraries read these as they are imported.
         os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-        vocabulary, weights = json.loads(fetch("tokenizer.json").read_bytes()), fetch(WEIGHTS)
+        vocabulary, weights = json.loads(fetch("tokenizer.json").read_bytes()), fetch(variant)
         import onnxruntime
         from tokenizers import Tokenizer
 

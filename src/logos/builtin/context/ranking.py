@@ -25,7 +25,7 @@ TIMELY: Final = re.compile(
 )
 ASKS_WHEN: Final = re.compile(r"\s*(when|how long)\b", re.I)
 
-# Fitted to the first three LoCoMo conversations, as log odds that a passage is evidence; see bench/recall.py.
+# Fitted to the first three LoCoMo conversations, as log odds that a passage is evidence; see bench/paging.
 WEIGHTS: Final = {
     "meaning": 0.6,  # Its cosine with the question.
     "words": 0.37,  # The question's words that are in it or next to it, by rarity.

@@ -41,7 +41,7 @@ async def remind(args: dict[str, Any], call: Call, library: Callable[[], "Librar
     memories = [
         memory
         for memory in msgspec.convert(found["memories"], list[Memory])
-        if memory.id not in args["known"] and memory.about not in args["outdated"]
+        if memory.id not in args["known"]
         if memory.session != call.session or memory.seq < args["start"]  # Or else its source is in the window.
     ]
     shares = overlap(found["text"], memories)

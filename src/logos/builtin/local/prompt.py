@@ -10,13 +10,14 @@ from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any, NamedTuple
 
-from logos.events.messages import Image, Message, Offer, Text, ToolCall, ToolResult
+from logos.events.messages import OUT_OF_VIEW, QUOTED, REMEMBERED, Image, Message, Offer, Text, ToolCall, ToolResult
 from logos.events.values import clip
 
 # The tools in these examples are made up, and the grammar keeps the model from calling them.
 EXAMPLES = resources.files(__package__).joinpath("examples.txt").read_text("utf-8").strip().split("\n\n")
 RULES = "Solve each task with the fewest calls. Never guess what a tool can tell you."
 HELPFUL = "You are a helpful AI assistant."
+NOTED = "Noted."
 NO_IMAGE = "[An image was here. This model reads only text and cannot see it.]"
 
 
@@ -51,6 +52,12 @@ def read(messages: Sequence[Message]) -> tuple[str, list[Turn]]:
         match message.role, message.parts:
             case "system", _:
                 instructions.append(text)
+            case "user", _ if text.startswith((OUT_OF_VIEW, QUOTED, REMEMBERED)):
+                # As part of a task, a note sends the model to its tools. As a turn that is over, it is just known.
+                if turn.steps or turn.answer:
+                    turns.append(Turn(text, answer=NOTED))
+                else:
+                    turn.task, turn.answer = f"{turn.task}\n\n{text}".strip(), NOTED
             case "user", _ if turn.steps or turn.answer:
                 turns.append(Turn(text))
             case "user", _:
@@ -62,6 +69,8 @@ def read(messages: Sequence[Message]) -> tuple[str, list[Turn]]:
             case "tool", (ToolResult() as result, *_):
                 call = calls.get(result.id) or ToolCall(result.name)
                 turn.steps.append(Step(note, call, "Error: " * result.error + text, result.error))
+    if turns[-1].answer is NOTED and not turns[-1].steps:
+        turns[-1].answer = ""
     return "\n\n".join(filter(None, instructions)), turns
 
 

@@ -1,0 +1,1 @@
+"""What paging achieves and costs."""

@@ -1,0 +1,27 @@
+"""Measure paging: python -m bench.paging recall|windows LOCOMO.json, long, cost, scale, coding FOLDER, memory."""
+
+import argparse
+import asyncio
+import os
+import tempfile
+from pathlib import Path
+
+from bench.paging import recall, sessions
+
+MEASURES = {
+    "recall": recall.recall,
+    "windows": recall.windows,
+    "long": sessions.long,
+    "cost": sessions.cost,
+    "scale": sessions.scale,
+    "coding": sessions.coding,
+    "memory": sessions.memory,
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("measure", choices=MEASURES)
+parser.add_argument("data", nargs="*", type=lambda path: Path(path).resolve())
+args = parser.parse_args()
+with tempfile.TemporaryDirectory() as folder:
+    os.chdir(folder)
+    asyncio.run(MEASURES[args.measure](*args.data))

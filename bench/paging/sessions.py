@@ -1,0 +1,200 @@
+"""Long sessions, large indexes, recorded coding runs, and the embedded model's memory."""
+
+import itertools
+import json
+import random
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from logos import Agent, Budget, Limits, Paging, Plugin, Reply, Runtime, ToolCall, model, tool
+from logos.builtin.context import ranking, slices
+from logos.builtin.context.embeddings import DIMENSIONS, Embedder
+from logos.builtin.context.index import Index
+from logos.events.paging import Entry
+
+sys.path.append(str(Path(__file__).resolve().parents[2] / "tests"))
+from providers import MODELS, Provider, Say
+
+STEPS, TOKENS = 10_000, 8000
+RULE = "Never refund more than 50 euros without asking."
+SYLLABLES = [a + b for a in "bdfgklmnprstvz" for b in "aeiou"]
+WORDS = ["".join(parts) for parts in itertools.product(SYLLABLES, repeat=3)][::7]
+ZIPF = list(itertools.accumulate(1 / rank for rank in range(1, len(WORDS) + 1)))
+
+
+def prose(dice, words):
+    return " ".join(dice.choices(WORDS, cum_weights=ZIPF, k=words)) + "."
+
+
+@tool(effect="read")
+async def look(step: int) -> str:
+    """Look at the next record."""
+    return prose(random.Random(step), 60) + " The shipment's tracking id is TRK-90417-X." * (step == 3)
+
+
+def shared(a, b):
+    return list(itertools.takewhile(lambda pair: pair[0] == pair[1], zip(a, b, strict=False)))
+
+
+def text_of(seen):
+    return json.dumps(seen.items, ensure_ascii=False)
+
+
+class Watch:
+    """What the strict mock provider has been sent. Sizes are of the JSON on the wire, at four characters a token."""
+
+    def __init__(self, provider):
+        self.provider, self.last, self.sizes, self.repeated = provider, "", [], 0
+
+    def see(self, seen):
+        self.provider.requests.clear()
+        prefix = seen.prefix
+        self.repeated += len(self.last if prefix.startswith(self.last) else shared(self.last, prefix))
+        self.last = prefix
+        self.sizes.append(len(prefix) / 4)
+
+
+def hosted(provider):
+    return Plugin(MODELS["chat"], **provider.options("chat"))
+
+
+async def long():
+    """Validity, fit and the cache on the strict mock."""
+    with Provider() as provider:
+        watch, ruled, answers = Watch(provider), [], []
+
+        def step(seen):
+            watch.see(seen)
+            ruled.append(RULE in text_of(seen))
+            if len(ruled) <= STEPS:
+                return Say(calls=[("look", {"step": len(ruled)})], usage=None)
+            answers.append("tracking id is TRK-90417-X" in text_of(seen))
+            return Say("Done.", usage=None)
+
+        provider.script(*[step] * (STEPS + 2))
+        options = {"tools": [look], "context": Paging(tokens=TOKENS), "budget": Budget(steps=2 * STEPS)}
+        async with Runtime() as rt:
+            await rt.run(Agent(model=hosted(provider), **options), f"Go through the records. {RULE}", session="s")
+            await (await rt.send("s", "What was the shipment's tracking id?")).result()
+    print(f"requests: {len(ruled):,}, refused: {len(provider.refused)}, with the rule: {sum(ruled):,}")
+    print(f"largest: {max(watch.sizes):,.0f} tokens of {TOKENS:,}, mean: {statistics.mean(watch.sizes):,.0f}")
+    print(f"tokens that repeat the last request's prefix: {watch.repeated / 4 / sum(watch.sizes):.1%}")
+    print(f"the id from step 3 is in view before it is asked for: {answers[0]}, and then: {answers[1]}")
+
+
+async def cost():
+    """The time of a step early and late in a long session, evictions and background embedding included."""
+    times = []
+
+    @model(isolation="inline")
+    async def scripted(messages):
+        times.append(time.perf_counter())
+        return Reply(calls=[ToolCall("look", {"step": len(times)})]) if len(times) <= STEPS else "Done."
+
+    agent = Agent(model=scripted, tools=[look], context=Paging(tokens=TOKENS), budget=Budget(steps=2 * STEPS))
+    async with Runtime() as rt:
+        assert (await rt.run(agent, f"Go through the records. {RULE}", session="s")).status == "done"
+        print((await rt.history.stats("s")).context)
+    for first in range(0, STEPS, 1000):
+        print(f"steps {first + 1:,} to {first + 1000:,}: {times[first + 1000] - times[first]:.2f} ms a step")
+
+
+async def scale():
+    """One page-in: embed the question, rank, pack, and choose the table's lines. Stored vectors are random."""
+    dice, noise, embedder, indexes = random.Random(0), np.random.default_rng(0), Embedder(), {}
+
+    def random_vector(_):
+        return (vector := noise.standard_normal(DIMENSIONS, np.float32)) / np.linalg.norm(vector)
+
+    for size in (1000, 100_000):
+        index, seqs = Index(f"{size}.db"), itertools.count(1)
+        while (count := index.rows("SELECT count(*) FROM slices")[0][0]) < size:
+            batch = itertools.islice(seqs, min(5000, size - count))
+            index.add(Entry(seq, seq, "user", topical(dice)) for seq in batch)
+            slices.update(index)
+        while index.embed(random_vector, 5000):
+            pass
+        indexes[size] = index
+    times = {size: [] for size in indexes}
+    for _ in range(100):
+        question = prose(dice, 10)
+        for size, index in indexes.items():
+            began = time.perf_counter()
+            hits = ranking.rank(index, question, embedder, 2000)
+            assert ranking.pack(hits, 2000) and slices.table(index, len(index), (hit.passage for hit in hits), 24)
+            times[size].append(1000 * (time.perf_counter() - began))
+    for size, taken in times.items():
+        spread = f"median {statistics.median(taken):.1f} ms, p95 {np.percentile(taken, 95):.1f} ms"
+        print(f"{size:,} slices, {len(indexes[size]):,} passages: {spread}")
+    print(f"ratio of medians: {statistics.median(times[100_000]) / statistics.median(times[1000]):.1f}")
+
+
+def topical(dice):
+    """A message on a topic of its own, with a few words that are everywhere."""
+    return f"{prose(dice, 6)} {' '.join(dice.choices(dice.sample(WORDS, 60), k=110))}."
+
+
+async def coding(folder):
+    """The recorded model's moves and the recorded results, through the strict mock, in a quarter of their size."""
+    print(
+        "| run | steps | whole, tokens | budget | largest request | evictions | refused | ended |\n" + "|---" * 8 + "|"
+    )
+    with Provider() as provider:
+        async with Runtime() as rt:
+            for path in sorted(folder.rglob("*.traj")):
+                await play(rt, provider, path)
+
+
+async def play(rt, provider, path):
+    record = json.loads(path.read_text("utf-8"))
+    history, moves, watch = record["history"], record["trajectory"], Watch(provider)
+    opening = list(itertools.takewhile(lambda message: message["role"] != "assistant", history[1:]))
+    whole = sum(len(message["content"]) + len(json.dumps(message.get("tool_calls", ""))) for message in history) // 4
+
+    @tool(isolation="inline")
+    async def run(step: int, command: str) -> str:
+        """Run a command."""
+        return moves[step]["observation"]
+
+    def say(step, seen):
+        watch.see(seen)
+        if step == len(moves):
+            return Say("Done.", usage=None)
+        return Say(moves[step]["thought"], [("run", {"step": step, "command": moves[step]["action"]})], usage=None)
+
+    provider.script(*(lambda seen, step=step: say(step, seen) for step in range(len(moves) + 1)))
+    options = {"instructions": history[0]["content"], "context": Paging(tokens=whole // 4), "limits": Limits(repeats=0)}
+    agent = Agent(path.stem, model=hosted(provider), tools=[run], **options)
+    result = await rt.run(agent, "\n\n".join(message["content"] for message in opening))
+    evictions = sum(
+        [event.type == "context.paged" and "before" in event.data async for event in rt.events(result.session)]
+    )
+    figures = len(moves), whole, whole // 4, round(max(watch.sizes, default=0)), evictions, len(provider.refused)
+    print(f"| {path.stem} | {' | '.join(f'{figure:,}' for figure in figures)} | {result.error or result.status} |")
+
+
+FACTS = [
+    (["My dog is called Biscuit."], "What is my dog called?", "biscuit"),
+    (["I work at Fjordline as a pilot."], "Which company do I work for?", "fjordline"),
+    (["Remember that my locker number is 4417."], "What is my locker number?", "4417"),
+    (["I am allergic to peanuts."], "What am I allergic to?", "peanut"),
+    (["My favourite colour is teal."], "Which colour do I like best?", "teal"),
+    (["I live in Oslo.", "I moved to Lima.", "My brother lives in Oslo."], "Where do I live?", "lima"),
+]
+
+
+async def memory():
+    """The embedded model is told each fact in a session of its own, and asked in another. So is a stranger."""
+    agent = Agent(model="local", instructions="Be brief.", context=Paging(memory=["user"]))
+    async with Runtime() as rt:
+        for facts, question, wanted in FACTS:
+            for fact in facts:
+                await rt.run(agent, fact, vars={"user": "ann"})
+            for user in ("ann", "bob"):
+                result = await rt.run(agent, question, vars={"user": user})
+                answer = str(result.output or result.error)
+                print(f"{user}: {question} {'knows' if wanted in answer.lower() else 'does not know'}: {answer[:90]!r}")

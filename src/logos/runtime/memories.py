@@ -1,0 +1,93 @@
+"""`rt.memory`: what is remembered across sessions, for people to look at and correct."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, Final, Literal
+
+from logos.agent import memory
+from logos.events.errors import UsageError
+from logos.events.event import Delivery, Input, Type
+from logos.events.paging import SCOPES, Memory
+from logos.graph.items import Conflict
+from logos.history import erasing
+from logos.kernel.natives import MEMORY_CHARS
+from logos.runtime import inputs
+from logos.runtime.history import study
+from logos.runtime.operations import Operations
+from logos.runtime.worker import load
+
+KINDS: Final = ("fact", "preference")
+Vars = Mapping[str, Any] | None
+
+
+def scope(vars: Vars) -> dict[str, Any]:
+    if not isinstance(vars, Mapping | None):
+        raise UsageError(f"vars must be a dict, not a {type(vars).__name__}.")
+    normal: dict[str, Any] = inputs.value(vars or {}, "vars")
+    return normal
+
+
+class Memories:
+    """`vars` name a scope: those that an agent's `memory` setting names, with a session's values."""
+
+    def __init__(self, do: Callable[[Callable[[Operations], Any]], Awaitable[Any]]) -> None:
+        self._do = do
+
+    async def scopes(self) -> list[dict[str, Any]]:
+        """The vars of each scope that has memories."""
+
+        def find(ops: Operations) -> list[dict[str, Any]]:
+            store = ops.engine.store
+            held = (load(store, row.name) for row in store.sessions(inner=True) if row.name.startswith(SCOPES))
+            return [s.vars for s in held if s.name == memory.name_of(s.vars) and memory.listed(s)][::-1]
+
+        found: list[dict[str, Any]] = await self._do(find)
+        return found
+
+    async def all(self, vars: Vars = None, *, history: bool = False) -> list[Memory]:
+        """Oldest first. `history` adds those that have been replaced."""
+        name = memory.name_of(scope(vars))
+        known = await self._do(lambda ops: memory.listed(load(ops.engine.store, name), None))
+        return [one for one in known if history or not one.replaced_by]
+
+    async def add(self, text: str, vars: Vars = None, *, kind: Literal["fact", "preference"] | None = None) -> Memory:
+        """It replaces an older one about the same thing, as a user's own words would."""
+        if kind not in (None, *KINDS):
+            raise UsageError(f"A memory that you add is a {' or a '.join(KINDS)}, not {kind!r:.40}.")
+        return await self._write(text, vars, kind=kind)
+
+    async def correct(self, id: str, text: str, vars: Vars = None) -> Memory:
+        """Replace a memory. The old one stays in the history."""
+        return await self._write(text, vars, replaces=(await self._find(id, vars)).id)
+
+    async def forget(self, id: str, vars: Vars = None, *, by: str | None = None) -> Memory:
+        """Erase a memory for good, and its copies in the sessions that were reminded of it."""
+        found, name = await self._find(id, vars), memory.name_of(scope(vars))
+
+        async def erase(ops: Operations) -> None:
+            now, who = ops.engine.clock(), inputs.value(by, "The name")
+            await study(ops.engine.store, lambda store: erasing.forget(store, name, found, who, now))
+            ops.engine.sweep()
+
+        await self._do(erase)
+        return found
+
+    async def _find(self, id: str, vars: Vars) -> Memory:
+        for one in await self.all(vars, history=True):
+            if one.id == id:
+                return one
+        raise UsageError(f"There is no memory {id!r:.40} for these vars. `logos memory` lists every scope's.")
+
+    async def _write(self, text: str, vars: Vars, **args: Any) -> Memory:
+        if not isinstance(text, str) or not 0 < len(text := " ".join(text.split())) <= MEMORY_CHARS:
+            raise UsageError(f"A memory is a text of 1 to {MEMORY_CHARS:,} characters. Split a longer one.")
+        name, args = memory.name_of(scope(vars)), inputs.value({"text": text, **args}, "The memory")
+        created = Delivery(name, Input(Type.SESSION_CREATED, *memory.creation(scope(vars))), "created")
+
+        async def write(ops: Operations) -> Any:
+            await ops.engine.submit(name, [created])
+            return await ops.own_call(name, memory.WRITE, args, None)
+
+        try:
+            return await self._find(await self._do(write), vars)
+        except Conflict as error:
+            raise UsageError(str(error)) from None
