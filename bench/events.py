@@ -15,6 +15,7 @@ from bench.speed import environments
 from bench.speed.launch import execute
 
 SIDES = Path(__file__).parent / "reacting"
+LOGGED = 4  # For a reading: itself, its change to the graph, and the start and end of its behavior.
 
 
 def trial(python, side, folder, *arguments):
@@ -28,20 +29,24 @@ def logos(folder, what, *numbers):
 def compare(options):
     """The two take turns, so that both meet the same load."""
     peer, sizes = environments.python("activegraph"), (options.singles, options.bulk)
-    rounds = {"Logos": [], "ActiveGraph": []}
+    rounds = {"Logos": [], "ActiveGraph": [], "ActiveGraph, no view": []}
     for _ in range(options.rounds):
         with tempfile.TemporaryDirectory(dir=options.folder) as folder:
             rounds["Logos"].append(logos(folder, "compare", *sizes))
-            rounds["ActiveGraph"].append(trial(peer, "activegraph_side.py", folder, folder, *sizes))
+            for name, view in (("ActiveGraph", "default"), ("ActiveGraph, no view", "none")):
+                rounds[name].append(trial(peer, "activegraph_side.py", folder, view, *sizes))
     ones = {name: [median(found["each"]) * 1000 for found in runs] for name, runs in rounds.items()}
     rates = {name: [options.bulk / found["bulk"] for found in runs] for name, runs in rounds.items()}
     for name in rounds:
         one, rate = ones[name], rates[name]
-        print(f"{name:12} one event {median(one):.2f} ms ({min(one):.2f} to {max(one):.2f}), ", end="")
+        print(f"{name:21} one event {median(one):.2f} ms ({min(one):.2f} to {max(one):.2f}), ", end="")
         print(f"in bulk {median(rate):,.0f} a second ({min(rate):,.0f} to {max(rate):,.0f})")
-    one, bulk = (median(figure["Logos"]) / median(figure["ActiveGraph"]) for figure in (ones, rates))
-    print(f"One event takes {one:.2f} times as long as in ActiveGraph. Bulk is {bulk:.1f} times as fast.")
-    return one <= 1 and bulk >= 5
+    met = []
+    for name in list(rounds)[1:]:
+        one, bulk = (median(figure["Logos"]) / median(figure[name]) for figure in (ones, rates))
+        print(f"Beside {name}: one event takes {one:.2f} times as long, and bulk is {bulk:.1f} times as fast.")
+        met.append(one <= 1 and bulk >= 5)
+    return all(met)
 
 
 def resume(options):
@@ -49,7 +54,7 @@ def resume(options):
         tempfile.TemporaryDirectory(dir=options.folder) as small,
         tempfile.TemporaryDirectory(dir=options.folder) as big,
     ):
-        sizes = {small: 10_000, big: options.events}
+        sizes = {small: 10_000 // LOGGED, big: options.events // LOGGED}
         logged = {folder: logos(folder, "fill", size)["seq"] for folder, size in sizes.items()}
         rounds = [[logos(folder, "resume", size + n) for folder, size in sizes.items()] for n in range(options.rounds)]
     found = [[median(run[key] for run in runs) for key in ("seconds", "bytes")] for runs in zip(*rounds, strict=True)]
@@ -64,8 +69,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("what", choices=["compare", "resume"])
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--singles", type=int, default=500)
-    parser.add_argument("--bulk", type=int, default=5000)
+    parser.add_argument("--singles", type=int, default=300)
+    parser.add_argument("--bulk", type=int, default=2000)
     parser.add_argument("--events", type=int, default=1_000_000)
     parser.add_argument("--folder", help="on the disk to measure")
     options = parser.parse_args()

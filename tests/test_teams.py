@@ -2,9 +2,10 @@
 
 import asyncio
 import json
+import os
 
 import pytest
-from support import events, eventually
+from support import ROOT, events, eventually
 
 from logos import (
     Agent,
@@ -437,3 +438,21 @@ async def test_an_anchor_reaches_a_member_that_never_read_it():
         [told] = await events(rt, "s", "message.added")
         assert "Ship it." in told.content["text"]
         assert "anchor" in [event.data["reason"] for event in await events(rt, "s", "board.seen")]
+
+
+def test_the_example_team_runs_on_a_model_of_ones_own(scripts):
+    scripts.write(
+        "plain.py",
+        """
+        import json
+        from logos import Reply, ToolCall, model
+
+        @model
+        def plain(messages, request):
+            if messages[-1].role == "user":
+                return Reply(calls=[ToolCall("board_read", {"keys": [messages[-1].text.split('"')[1]]})])
+            return json.dumps({request.output["required"][0]: json.loads(messages[-1].text)[0]["value"][:5]})
+    """,
+    )
+    example, env = ROOT / "examples/team/newsroom.py", os.environ | {"MODEL": "plain.py"}
+    assert scripts.json("run", "Ferry late.", "-c", example, env=env)["output"] == "Ferry\n\nFerry Rain "

@@ -207,3 +207,69 @@ async def test_an_action_that_has_gone_stale_in_an_outage_is_dropped(ledger):
         await rt.advance(1000)
         assert "had not begun within 60 seconds" in (await late.result()).error
     assert ledger.lines == ["unlocked"]
+
+
+async def test_a_task_group_cancels_its_other_calls_when_one_fails(send, ledger):
+    @workflow
+    async def both(ctx) -> str:
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(ctx.sleep(9999))
+                group.create_task(ctx.call(send, {"to": "nobody"}))
+        except* CallError:
+            await ctx.call(send, {"to": "boss"})
+        return "Told."
+
+    async with TestRuntime() as rt:
+        result = await rt.run(both)
+    assert (result.status, result.output, result.waits, ledger.lines) == ("done", "Told.", [], ["sent boss"])
+
+
+async def test_a_race_and_its_chance_come_out_the_same_when_the_code_is_run_again(send, ledger):
+    @workflow
+    async def race(ctx) -> str:
+        tasks = {asyncio.ensure_future(ctx.wait_for(type)): type for type in ("left", "right")}
+        [first], _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        await ctx.call(send, {"to": (name := f"{tasks[first]} {ctx.random.random()} {ctx.now}")})
+        await ctx.wait_for("end")
+        return name
+
+    async with TestRuntime() as rt:
+        await rt.run(race, session="s")
+        for type in ("right", "left", "end"):
+            result = await (await rt.emit("s", type)).result()
+    assert ledger.lines == [f"sent {result.output}"] and result.output.startswith("right")
+
+
+async def test_undoing_a_workflow_reverses_its_calls_and_those_of_its_agents(send, ledger):
+    clerk = Agent("clerk", model=Script(ToolCall("send", {"to": "b"}), "Sent."), tools=[send])
+
+    @workflow
+    async def post(ctx) -> None:
+        await ctx.call(send, {"to": "a"})
+        await ctx.run(clerk, "Send it.")
+        await ctx.sleep(9999)
+
+    async with TestRuntime() as rt:
+        await rt.run(post, session="s")
+        assert (await rt.undo("s")).status == "undone"
+    assert ledger.lines == ["sent a", "sent b", "recalled b", "recalled a"]
+
+
+async def test_resuming_a_failed_workflow_tries_the_failed_call_again_and_no_other(ledger):
+    @tool
+    def step(name: str) -> None:
+        ledger.add(name)
+        if ledger.lines == ["a", "b"]:
+            raise ToolError("Down for now.")
+
+    @workflow
+    async def job(ctx) -> str:
+        for name in "abc":
+            await ctx.call(step, {"name": name})
+        return "Done."
+
+    async with TestRuntime() as rt:
+        assert (await rt.run(job, session="s")).error == "Down for now."
+        assert (await rt.resume("s")).output == "Done."
+    assert ledger.lines == ["a", "b", "b", "c"]

@@ -6,16 +6,18 @@ import time
 
 from activegraph import Event, Graph, Runtime, behavior
 
+# By default a behavior is handed a copy of the whole graph, so each event costs more than the last.
+VIEWS = {"default": None, "none": {"around": "event.payload.nothing", "recent_events": 0}}
 
-# Its default view copies the whole graph for each event. This one is empty, which is the fastest.
-@behavior(on=["reading"], view={"around": "event.payload.nothing", "recent_events": 0})
+
+@behavior(on=["reading"], view=VIEWS[sys.argv[1]])
 def record(event, graph, ctx):
     graph.add_object("reading", event.payload)
 
 
-def main(folder, singles, bulk):
+def main(view, singles, bulk):
     def opened(name):
-        runtime = Runtime(Graph(run_id=name), [record], persist_to=f"{folder}/{name}.db")
+        runtime = Runtime(Graph(run_id=name), [record], persist_to=f"{view}-{name}.db")
         runtime.graph.store._conn.execute("PRAGMA synchronous = FULL")  # It has no public setting for this.
         return runtime, runtime.graph
 

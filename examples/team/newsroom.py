@@ -3,16 +3,23 @@
 import asyncio
 import os
 
+from pydantic import BaseModel
+
 from logos import Agent, Budget, Context, workflow
 
 MODEL = os.environ.get("MODEL", "local")
 
-writer = Agent(
-    "writer",
-    model=MODEL,
-    instructions="Call board_read with the key that you are given. Then answer with one short sentence.",
-)
-editor = Agent("editor", model=MODEL, instructions="Answer with a title of at most eight words. Call no tool.")
+
+class Report(BaseModel):
+    sentence: str
+
+
+class Title(BaseModel):
+    short_title: str
+
+
+writer = Agent("writer", model=MODEL, output=Report, instructions="You write for the town's newsletter.")
+editor = Agent("editor", model=MODEL, output=Title, instructions="You think of short titles for stories.")
 
 
 @workflow(board=True, budget=Budget(steps=20))
@@ -20,9 +27,9 @@ async def newsroom(ctx: Context, news: str, weather: str = "Rain until noon, the
     facts = {"news": news, "weather": weather}
     for key, value in facts.items():
         await ctx.call("board_write", {"key": key, "value": value})
-    written = await asyncio.gather(
-        *(ctx.run(writer, f'Read the key "{key}" from the board, and report it.') for key in facts)
-    )
-    story = " ".join(line.output for line in written)
-    title = (await ctx.run(editor, f"Give this a title: {story}")).output
-    return f"{title}\n\n{story}"
+    tasks = [f'Read the key "{key}" from the board. What is the {key} today?' for key in facts]
+    reports = await asyncio.gather(*(ctx.run(writer, task) for task in tasks))
+    story = " ".join(report.output.sentence for report in reports)
+    await ctx.call("board_write", {"key": "story", "value": story})
+    titled = await ctx.run(editor, 'Read the key "story" from the board. What is a good short title for it?')
+    return f"{titled.output.short_title}\n\n{story}"

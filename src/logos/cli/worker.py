@@ -14,6 +14,7 @@ from logos.config import loading, toml
 from logos.events.errors import LogosError
 from logos.events.event import root_of
 from logos.runtime.operations import Operations
+from logos.runtime.worker import Held
 
 LOOK_SECONDS: Final = 0.25
 
@@ -48,10 +49,14 @@ async def worker(
                 screen.print(styled(f"Giving {count(busy, 'open call')} up to {drain:g} s. It is safe not to wait."))
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(drain):
-                    while await rt._do(lambda ops: bool(ops.engine.worker.held)):
+                    while await rt._do(lambda ops: any(map(is_busy, ops.engine.worker.held.values()))):
                         await asyncio.sleep(0.01)
         screen.print(styled("Stopped. Unfinished sessions carry on in any other worker."))
     return 0
+
+
+def is_busy(held: Held) -> bool:
+    return bool(held.session.in_flight or held.session.fresh)
 
 
 async def take_up_strays(ops: Operations, refused: dict[str, int]) -> list[str]:

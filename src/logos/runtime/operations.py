@@ -282,7 +282,8 @@ class Operations:
         ours = (held[other].session for other in held if other == name or other.startswith(name + KIN))
         if any(session.fresh or session.status != "waiting" for session in ours) or self._store.inbox(name):
             return None  # Known without folding anything, which matters after each of a team's commits.
-        found = self.describe(self.session(name))
+        last = self.engine.worker.lingering.get(name)
+        found = self.describe(last.session if last and last.lease.seq == self._store.head(name) else self.session(name))
         awaits_us = linked and any(wait.site == linked.id for wait in found.waits)
         return None if found.status == "running" or awaits_us else found
 

@@ -75,6 +75,7 @@ class Worker:
         self.watched: set[str] = set()  # Roots driven from here and not yet at rest, whatever their agent.
         self.kept: set[str] = set()  # Held even while they wait, so that only this site's processes make their calls.
         self.stalled: dict[str, int] = {}  # Where each stalled session stood when we last tried it.
+        self.lingering: dict[str, Held] = {}  # Let go since the last tick. Their next input often follows at once.
         self._submitted: list[Submission] = []
         self._wanted: dict[str, None] = {}
         self._dirty: dict[str, Held] = {}
@@ -95,7 +96,7 @@ class Worker:
 
     def tick(self) -> None:
         """Everything that time alone brings about, in the sessions that are held."""
-        now = self._clock()
+        now, self.lingering = self._clock(), {}
         self.attempts.tick()
         for name, held in self.held.items():
             if (until := held.session.next_timer) is not None and until <= now:
@@ -227,7 +228,9 @@ class Worker:
         if is_new := held is None:
             if (lease := self.store.claim(name)) is None:
                 return
-            held = self.held[name] = Held(load(self.store, name), lease)
+            last = self.lingering.pop(name, None)
+            session = last.session if last and last.lease.head == lease.head else load(self.store, name)
+            held = self.held[name] = Held(session, lease)
         assert held
         self._dirty[name] = held
         session = held.session
@@ -303,7 +306,7 @@ class Worker:
         session.committed()
         held.taken, held.settled = [], []
         if released := self._may_go(session):
-            del self.held[name]
+            self.lingering[name] = self.held.pop(name)
             if session.wake_at is None and not session.awaits_others:
                 self.watched.discard(name)
             if held.lease.summary and held.lease.summary.stalled:
