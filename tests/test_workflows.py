@@ -273,3 +273,25 @@ async def test_resuming_a_failed_workflow_tries_the_failed_call_again_and_no_oth
         assert (await rt.run(job, session="s")).error == "Down for now."
         assert (await rt.resume("s")).output == "Done."
     assert ledger.lines == ["a", "b", "b", "c"]
+
+
+async def test_a_fan_out_that_failed_is_resumed_and_slept_through_with_each_effect_once(ledger):
+    @tool
+    async def post(number: int) -> int:
+        if number % 3 == 0 and "up" not in ledger.lines:
+            raise ToolError("Down for now.")
+        ledger.add(number)
+        return number
+
+    @workflow
+    async def job(ctx) -> int:
+        total = sum(await asyncio.gather(*(ctx.call(post, {"number": number}) for number in range(9))))
+        await ctx.wait_for("go")
+        return total
+
+    async with TestRuntime() as rt:
+        assert [(await rt.run(job, session="s")).status, (await rt.resume("s")).status] == ["failed"] * 2
+        ledger.add("up")
+        assert (await rt.resume("s")).status == "waiting"
+        assert (await (await rt.emit("s", "go")).result()).output == 36
+    assert sorted(ledger.lines) == [*"012345678", "up"]

@@ -1,5 +1,7 @@
 """What a flow's host is told: a step's news, and when it has lost the coroutine, the whole story."""
 
+import itertools
+from collections.abc import Container
 from typing import Any
 
 from logos.events.event import Event, Type, is_erased
@@ -30,8 +32,8 @@ def opening(log: Journal, name: str, seq: int, match: list[str]) -> dict[str, An
     return found
 
 
-def turn(log: Journal, step: Event, at: int = 0) -> dict[str, Any]:
-    results = [outcome(log, log.read(seq)) for seq in step.data.get("results", ())]
+def turn(log: Journal, step: Event, at: int = 0, skip: Container[int] = ()) -> dict[str, Any]:
+    results = [outcome(log, log.read(seq)) for seq in step.data.get("results", ()) if seq not in skip]
     return {"at": at or step.seq, "time": step.time, "results": results, "state": state_of(log, at or step.seq)}
 
 
@@ -44,6 +46,17 @@ def outcome(log: Journal, finished: Event) -> dict[str, Any]:
     return found | ({"child": data["child"]} if "child" in data else {})
 
 
+def made_anew(steps: list[Event], finished: list[Event], told: set[int]) -> dict[int, Event]:
+    """The results that a resumed flow forgets: of the calls that it failed on, and of those that it then gave up.
+
+    Nothing was called on the strength of them. A call that may have happened is never among them.
+    """
+    fatal = {seq for last, step in itertools.pairwise(steps) if not step.data["count"] for seq in last.data["results"]}
+    through = max((step.seq for step in steps if not step.data["count"]), default=0)
+    failed = (event for event in finished if event.data["status"] not in ("ok", "unknown"))
+    return {e.seq: e for e in failed if e.seq in fatal or (e.seq not in told and e.seq < through)}
+
+
 def story(log: Journal, flow: int, before: int) -> dict[str, Any]:
     """How a flow began, what it has called, and what each of its steps before this one was told."""
     started = log.read(flow).data
@@ -52,18 +65,18 @@ def story(log: Journal, flow: int, before: int) -> dict[str, Any]:
     steps = [event for event in events if event.type == Type.CALL_REQUESTED and event.data["kind"] == "step"]
     told = {seq for step in steps for seq in step.data["results"]}
     asked = {e.seq: e for e in events if e.type == Type.CALL_REQUESTED and "key" in (e.content or ())}
-    untold = [e for e in events if e.type == Type.CALL_FINISHED and e.data["call"] in asked and e.seq not in told]
-    # A flow that failed gave up its calls. Those that had not begun are made anew when it is resumed.
-    for event in untold:
-        if event.data["status"] == "cancelled":
-            del asked[event.data["call"]]
+    finished = [e for e in events if e.type == Type.CALL_FINISHED and e.data["call"] in asked]
+    again = made_anew(steps, finished, told)
+    for event in again.values():
+        del asked[event.data["call"]]
+    turns = [turn(log, step, skip=again) for step in steps if step.seq < before]
     first = turn(log, log.read(started["step"] or flow), flow)  # It saw what those before it in its step wrote.
     return dict(
         normalise(
             {
                 "opening": opening(log, started["name"], started["event"], started.get("match", [])),
-                "turns": [first, *(turn(log, step) for step in steps if step.seq < before)],
-                "late": [outcome(log, event) for event in untold if event.data["call"] in asked],
+                "turns": [first, *turns],
+                "late": [outcome(log, e) for e in finished if e.seq not in told and e.seq not in again],
                 "calls": {e.content["key"]: [e.seq, e.data["name"], e.content["args"]] for e in asked.values()},
                 "erased": any(map(is_erased, (*events, log.read(started["event"])))),
             }
