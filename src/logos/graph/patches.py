@@ -39,7 +39,7 @@ def plan(log: Journal, changes: list[Change]) -> list[tuple[Item, bool]]:
     schemas = log.roster.schemas if log.state.spec else {}
     for change in changes:
         last = source.item(change.key)
-        for item in consequences(change, source):
+        for item in consequences(change, last, source):
             schema = None if item.removed else schemas.get(item.type)
             if schema and (misfit := log.roster.misfit(schema, item.data)):
                 raise Conflict(f"{item.id} does not fit the schema of {item.type}. {misfit}")

@@ -21,20 +21,21 @@ class Held:
     """A source in memory."""
 
     def __init__(self, items: Iterable[Item] = ()) -> None:
-        self.items: dict[str, Item] = {}
+        self.items = {item.id: item for item in items}
         self._listed: dict[str, dict[str, None]] = {}
-        for item in items:
-            self.add(item)
+        self._unlisted = list(self.items.values())  # Most are never asked for by anything but their id.
 
     def add(self, item: Item) -> None:
         self.items[item.id] = item
-        for prefix in prefixes(item):
-            self._listed.setdefault(prefix, {})[item.id] = None
+        self._unlisted.append(item)
 
     def item(self, id: str) -> Item | None:
         return self.items.get(id)
 
     def listed(self, prefix: str) -> list[Item]:
+        while self._unlisted:
+            for listing in prefixes(item := self._unlisted.pop()):
+                self._listed.setdefault(listing, {})[item.id] = None
         return [self.items[id] for id in self._listed.get(prefix, ())]
 
 
@@ -145,7 +146,7 @@ class Overlay:
     def _settle(self) -> None:
         pending, self._pending = self._pending, []
         for change in pending:
-            for item in consequences(change, self):
+            for item in consequences(change, self.item(change.key), self):
                 self.hold(item)
 
     def item(self, id: str) -> Item | None:
@@ -159,9 +160,9 @@ class Overlay:
         return unchanged + self._held.listed(prefix)
 
 
-def consequences(change: Change, source: Source) -> list[Item]:
+def consequences(change: Change, last: Item | None, source: Source) -> list[Item]:
     """The versions that a change makes. An object takes its relations with it. Raises Conflict."""
-    item = applied(change, source.item(change.key))
+    item = applied(change, last)
     if item is None:
         return []
     graph = Graph(source)
