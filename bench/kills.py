@@ -1,6 +1,7 @@
 """Workflows, behaviors and teams under SIGKILL, judged by their effects' own ledgers.
 
 python -m bench.kills workflow
+python -m bench.kills messages
 python -m bench.kills office --file READINGS.csv
 python -m bench.kills markers --runs 50
 python -m bench.kills tree --runs 20
@@ -21,18 +22,27 @@ from logos.cli.app import execute
 OFFICE = Path(__file__).resolve().parent.parent / "examples" / "office"
 
 
-def workflow(options):
+def at_every_commit(work, expected, sent, every):
     """Killed just before and just after each commit in turn: the runtime alone, and then with all its processes."""
     runs = 0
     for way, (before, everything) in enumerate(itertools.product((False, True), repeat=2)):
-        for commit in itertools.count(1 + way % options.every, options.every):
+        for commit in itertools.count(1 + way % every, every):
             with folder():
-                result, struck = survive(cast.tender, [Kill(commit, before, 0, everything)])
-                assert (result, lines("sent")) == (["done", "Sent."], ["Ada 2470"]), (commit, result, lines("sent"))
+                result, struck = survive(work, [Kill(commit, before, 0, everything)])
+                assert (result, lines("sent")) == (expected, sent), (commit, result, lines("sent"))
             if not struck:
                 break
             runs += 1
-    return f"{runs} runs, each killed at another commit, and each sent one e-mail."
+    return f"{runs} runs, each killed at another commit"
+
+
+def workflow(options):
+    return f"{at_every_commit(cast.tender, ['done', 'Sent.'], ['Ada 2470'], options.every)}, and each sent one e-mail."
+
+
+def messages(options):
+    runs = at_every_commit(cast.briefed, ["done", "Heard 0 1 2", True], [], options.every)
+    return f"{runs}. Each message was read once, and the last result reached the parent."
 
 
 def plain_loop(path):
@@ -115,12 +125,14 @@ def tree(options):
 
 
 if __name__ == "__main__":
-    trials = {trial.__name__: trial for trial in (workflow, office, markers, tree)}
+    trials = {trial.__name__: trial for trial in (workflow, messages, office, markers, tree)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("trial", choices=trials)
     parser.add_argument("--runs", type=int, default=50)
     parser.add_argument("--kills", type=int, help="in each run: by default 20 for the office, and otherwise up to 3")
-    parser.add_argument("--every", type=int, default=1, help="kill the workflow only at every so many commits")
+    parser.add_argument(
+        "--every", type=int, default=1, help="kill the workflow or the messages only at every so many commits"
+    )
     parser.add_argument("--file", default=OFFICE / "readings.csv")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()

@@ -125,3 +125,25 @@ async def undo_tree():
             verdict = {"not_done": True} if find("released", wait.args["seat"]) is NOT_DONE else {"done": None}
             result = await (await rt.settle("s", wait.id, **verdict)).result()
     return result.status
+
+
+@model
+async def briefing(messages):
+    notes = [ToolCall("message", {"to": "listener", "text": f"Note {number}."}) for number in range(3)]
+    calls = [ToolCall("listener", {"task": "Listen.", "wait": False}), *notes]
+    made = sum(message.role == "assistant" for message in messages)
+    return Reply(calls=[calls[made]]) if made < len(calls) else Reply(messages[-1].text)
+
+
+@model
+async def listening(messages):
+    return Reply(" ".join(["Heard", *(m.text[-2] for m in messages if m.role == "user" and "Note" in m.text)]))
+
+
+async def briefed():
+    lead = Agent("lead", model=briefing, tools=["message"], agents=[Agent("listener", model=listening)])
+    async with Runtime() as rt:
+        result = await rt.run(lead, "Go.", session="s")
+        [listener] = await rt.sessions(parent="s")
+        told = [event.content["text"] async for event in rt.events("s") if event.type == "message.received"]
+    return [result.status, listener.output, listener.output in told[-1]]

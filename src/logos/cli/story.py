@@ -131,6 +131,7 @@ class Story:
     def _agent(self, data: Fields, content: Fields) -> Told:
         route = ", ".join(content.get("settings", {}).get("route", ()))
         tools = sum(len(p["manifest"].get("tools", ())) for p in content.get("plugins", ()) if not p.get("missing"))
+        tools += sum("hidden" not in tool for tool in content.get("settings", {}).get("natives", ()))
         yield (
             "·",
             "dim",
