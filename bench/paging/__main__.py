@@ -1,4 +1,4 @@
-"""Measure paging: python -m bench.paging recall|windows LOCOMO.json, long, cost, scale, coding FOLDER, memory."""
+"""Measure paging. `recall` and `windows` take LoCoMo's JSON file, and `coding` a folder of SWE-agent runs."""
 
 import argparse
 import asyncio
@@ -14,6 +14,7 @@ MEASURES = {
     "long": sessions.long,
     "cost": sessions.cost,
     "scale": sessions.scale,
+    "imported": sessions.imported,
     "coding": sessions.coding,
     "memory": sessions.memory,
 }

@@ -133,6 +133,22 @@ async def scale():
     print(f"ratio of medians: {statistics.median(times[100_000]) / statistics.median(times[1000]):.1f}")
 
 
+async def imported():
+    """The same from outside, with real embeddings that are still catching up in the larger session."""
+    dice, times = random.Random(0), {1000: [], 100_000: []}
+    async with Runtime() as rt:
+        for size, taken in times.items():
+            chat = [{"role": ("user", "assistant")[n % 2], "content": prose(dice, 20)} for n in range(size)]
+            await rt.history.import_(json.dumps(chat).encode(), session=str(size))
+            for _ in range(51):
+                began = time.perf_counter()
+                assert await rt.context(str(size), prose(dice, 10), 2000)
+                taken.append(time.perf_counter() - began)
+            print(
+                f"{size:,} messages: first {taken[0]:.1f} s, then a median of {1000 * statistics.median(taken):.0f} ms"
+            )
+
+
 def topical(dice):
     """A message on a topic of its own, with a few words that are everywhere."""
     return f"{prose(dice, 6)} {' '.join(dice.choices(dice.sample(WORDS, 60), k=110))}."

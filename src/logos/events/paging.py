@@ -37,7 +37,7 @@ class Slice(Struct, omit_defaults=True):
 
 
 class Choice(Struct, omit_defaults=True):
-    """What matters now, most first. `ranking` is "full text" where embeddings were not used."""
+    """What matters now, most first. `ranking` is hybrid, full text, or partly hybrid while embeddings catch up."""
 
     passages: list[Span] = []
     slices: list[Slice] = []

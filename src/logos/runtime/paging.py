@@ -27,7 +27,7 @@ READ_CHARS: Final = 16_000  # What `recall` gives at once, where the window sets
 PAGE_CHARS: Final = 4 * 2**20  # Of entries in one answer, unless a single group has more.
 MAX_TOKENS: Final = 10**7
 PINS_SHARE: Final = 0.5
-PATIENCE_SECONDS: Final = 1800.0  # A first question has the whole session embedded.
+PATIENCE_SECONDS: Final = 1800.0  # A first question has the whole session indexed.
 
 
 def outlook(session: Session) -> Outlook:

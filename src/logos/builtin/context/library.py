@@ -19,6 +19,7 @@ from logos.sdk import Call, query
 
 OPEN: Final = 32
 BATCH: Final = 16
+PER_SECOND: Final = 50  # Passages that a slow machine embeds.
 logger = logging.getLogger("logos")
 
 
@@ -61,8 +62,11 @@ class Library:
             del self._open[next(iter(self._open))]
         return index
 
-    async def embed(self, index: Index, count: int, seconds: float | None) -> Embedder | None:
-        """Embed in the background, and wait this long for the first `count` passages. Gives the model if it is up."""
+    async def embed(self, index: Index, count: int, seconds: float) -> Embedder | None:
+        """Embed in the background. Wait this long for the first `count` passages, if that can be enough.
+
+        Gives the model if it is up.
+        """
         if not self._embeds:
             return None
         with self._changed:
@@ -70,12 +74,13 @@ class Library:
             self._behind[index] = None
             self._changed.notify_all()
         self._start()
+        wanted = count if count - index.embedded <= PER_SECOND * seconds else 0
 
         def is_ready() -> bool:
             over = not self._embeds or index not in self._behind
-            return over or (self.embedder is not None and index.embedded >= count)
+            return over or (self.embedder is not None and index.embedded >= wanted)
 
-        if seconds != 0 and not is_ready():
+        if seconds and not is_ready():
             await asyncio.to_thread(self._wait, is_ready, seconds)
         return self.embedder
 
@@ -90,7 +95,7 @@ class Library:
             self._thread = threading.Thread(target=self._work, name="embeddings", daemon=True)
             self._thread.start()
 
-    def _wait(self, condition: Callable[[], bool], seconds: float | None = None) -> None:
+    def _wait(self, condition: Callable[[], bool], seconds: float) -> None:
         with self._changed:
             self._changed.wait_for(condition, seconds)
 

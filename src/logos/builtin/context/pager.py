@@ -14,6 +14,7 @@ from logos.events.paging import Choice, Outlook
 from logos.sdk import Call, ToolError
 
 PATIENCE_SECONDS: Final = 5.0  # How long a question waits for embeddings that are behind.
+QUERY_SECONDS: Final = 100.0  # And a person's query, which holds up no session.
 AHEAD: Final = 6  # Only the very best are brought in unasked, and only if the window lacks them.
 TABLE_LINES: Final = 24
 LABEL_TOKENS: Final = 6
@@ -35,21 +36,22 @@ class Pager:
         self.library = library
 
     async def rank(
-        self, index: Index, outlook: Outlook, text: str, start: int, patience: float | None, tokens: int = 0
+        self, index: Index, outlook: Outlook, text: str, start: int, patience: float, tokens: int = 0
     ) -> tuple[list[Hit], str]:
         """What is before `start` has to be found by its meaning, so that much is waited for."""
         before = index.rows("SELECT id FROM passages WHERE at < ? ORDER BY id DESC LIMIT 1", start)
         count = before[0][0] if before else 0
         embedder = await self.library.embed(index, count, patience) if outlook.embeddings else None
         hits = await asyncio.to_thread(ranking.rank, index, text, embedder, tokens)
-        return [hit for hit in hits if is_allowed(hit.passage, outlook)], "hybrid" if embedder else "full text"
+        how = "full text" if not embedder else "hybrid" if index.embedded >= count else "partly hybrid"
+        return [hit for hit in hits if is_allowed(hit.passage, outlook)], how
 
     async def choose(self, args: dict[str, Any], call: Call) -> Choice:
         """Choose `tokens` of passages for a `query`, or for the entries that a window is `about`."""
         index, outlook = await self.library.session(call)
         tokens, need = args["tokens"], args["for"]
         if need == "query":
-            hits, how = await self.rank(index, outlook, args["query"], index.through + 1, None, tokens)
+            hits, how = await self.rank(index, outlook, args["query"], index.through + 1, QUERY_SECONDS, tokens)
             return Choice([passage.span for passage in ranking.pack(hits, tokens)], ranking=how)
         start, limit = args["start"], args["limit"]
         text = "\n".join(gist(index, seq) for seq in args["about"])
@@ -88,7 +90,7 @@ class Pager:
             hits = [hit for hit in hits if int(place[1]) <= hit.passage.seq <= int(place[2] or place[1])] or hits
         taken = ranking.pack(hits, min(room, FOUND_CHARS) // CHARS_PER_TOKEN, 2 * LABEL_TOKENS)
         lines = [quote(passage) for passage in sorted(taken)] or ["Nothing that is out of view matches."]
-        return "\n".join(lines + ["(Searched by full text alone.)"] * (how != "hybrid"))
+        return "\n".join(lines + ["(Searched by full text alone.)"] * (how == "full text"))
 
 
 def gist(index: Index, seq: int) -> str:
