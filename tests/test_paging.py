@@ -441,11 +441,12 @@ async def test_replay_derives_every_move_again(rt):
         raise ModelError("Too long.", overflow=True)
 
     search = ToolCall("recall", {"query": "locker"})
-    witness = Witness(SECRET, *reads(20, 4), overflow, search, "Read.", "Here.", *reads(9, 40))
+    witness = Witness(SECRET, *reads(20, 4), search, "Read.", "Here.", "There.", *reads(9, 40), overflow)
     agent = witness.agent(2500, paging={"summary": Witness(name="notes").model, "memory": True})
     await rt.memory.add("I like tea.")
     await done(rt, agent)
     await done(rt, agent, "I live in Oslo. What does page 9 say?")
+    await done(rt, agent, "And what does page 12 say?")
     await rt.pin("s", await seq_of(rt, "Page 5"))
     await done(rt, agent, "Go on.")
     kinds = {event.type for event in await events(rt, "s")}

@@ -1,4 +1,4 @@
-"""Measure paging. `recall` and `windows` take LoCoMo's JSON file, and `coding` a folder of SWE-agent runs."""
+"""Measure paging. `recall`, `windows` and `chat` take LoCoMo's JSON file, and `coding` a folder of SWE-agent runs."""
 
 import argparse
 import asyncio
@@ -11,8 +11,8 @@ from bench.paging import recall, sessions
 MEASURES = {
     "recall": recall.recall,
     "windows": recall.windows,
+    "chat": recall.chat,
     "long": sessions.long,
-    "cost": sessions.cost,
     "scale": sessions.scale,
     "imported": sessions.imported,
     "coding": sessions.coding,

@@ -4,6 +4,7 @@ A turn is "speaker: text", and every message costs a token for each four charact
 The ranking's weights were fitted to the first three conversations, so the others are reported apart.
 """
 
+import itertools
 import json
 import math
 import re
@@ -152,3 +153,24 @@ async def windows(path):
                 last = (talk.lines[-np.searchsorted(sizes, size, "right") :] for size in BUDGETS)
                 scores["the last turns alone"].append([number, *(share(evidence, lines) for lines in last)])
     report(scores)
+
+
+async def chat(path):
+    """The cache in a live chat of 8,000 tokens, where any message may bring something in."""
+    sizes, repeated, last = [], [], []
+
+    @model(isolation="inline")
+    async def partner(messages):
+        common = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(last, messages, strict=False))
+        repeated.append(sum(tokens(message.text) for message, _ in common))
+        sizes.append(sum(tokens(message.text) for message in messages))
+        last[:] = messages
+        return next(lines, "Bye.")
+
+    lines = (line for sample in json.loads(path.read_text("utf-8"))[FITTED:] for line in Conversation(sample).lines)
+    agent = Agent(model=partner, context=Paging(tokens=8000))
+    async with Runtime() as rt:
+        for line in lines:
+            await (await rt.start(agent, line, session="s")).result()
+        print((await rt.history.stats("s")).context)
+    print(f"turns: {len(sizes):,}, tokens that repeat the last request's prefix: {sum(repeated) / sum(sizes):.1%}")

@@ -1,11 +1,13 @@
 """Long sessions, large indexes, recorded coding runs, and the embedded model's memory."""
 
+import contextlib
 import itertools
 import json
 import random
 import statistics
 import sys
 import time
+from http.client import HTTPConnection
 from pathlib import Path
 
 import numpy as np
@@ -62,45 +64,64 @@ def hosted(provider):
     return Plugin(MODELS["chat"], **provider.options("chat"))
 
 
+def as_chat(message):
+    if message.role == "tool":
+        return {"role": "tool", "tool_call_id": message.parts[0].id, "content": message.text}
+    calls = [
+        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": json.dumps(call.args)}}
+        for call in message.calls
+    ]
+    return {"role": message.role, "content": message.text or None} | ({"tool_calls": calls} if calls else {})
+
+
+def post(provider, messages, request):
+    """In OpenAI's format, without an SDK, whose own work would hide the cost of a step."""
+    functions = [{"name": t.name, "description": t.description, "parameters": t.schema} for t in request.tools]
+    tools = [{"type": "function", "function": function} for function in functions]
+    body = {
+        "model": "m",
+        "stream_options": {"include_usage": True},
+        "tools": tools,
+        "messages": list(map(as_chat, messages)),
+    }
+    with contextlib.closing(HTTPConnection(*provider.server_address)) as connection:
+        connection.request("POST", "/v1/chat/completions", json.dumps(body))
+        connection.getresponse().read()
+
+
 async def long():
-    """Validity, fit and the cache on the strict mock."""
-    with Provider() as provider:
-        watch, ruled, answers = Watch(provider), [], []
+    """A step's cost is all that is not the model's: commits, the tool, evictions, and embedding in the background."""
+    ruled, answers, gaps, left = [], [], [], [0.0]
 
-        def step(seen):
-            watch.see(seen)
-            ruled.append(RULE in text_of(seen))
-            if len(ruled) <= STEPS:
-                return Say(calls=[("look", {"step": len(ruled)})], usage=None)
+    def see(seen):
+        watch.see(seen)
+        ruled.append(any(RULE in text for text in seen.all("user")))
+        if len(ruled) > STEPS:
             answers.append("tracking id is TRK-90417-X" in text_of(seen))
-            return Say("Done.", usage=None)
+        return Say("Seen.")
 
-        provider.script(*[step] * (STEPS + 2))
-        options = {"tools": [look], "context": Paging(tokens=TOKENS), "budget": Budget(steps=2 * STEPS)}
+    @model(isolation="inline")
+    def scripted(messages, request):
+        gaps.append(time.perf_counter() - left[0])
+        post(provider, messages, request)
+        left[0] = time.perf_counter()
+        return Reply(calls=[ToolCall("look", {"step": len(gaps)})]) if len(gaps) <= STEPS else "Done."
+
+    agent = Agent(model=scripted, tools=[look], context=Paging(tokens=TOKENS), budget=Budget(steps=2 * STEPS))
+    with Provider() as provider:
+        watch = Watch(provider)
+        provider.script(*[see] * (STEPS + 2))
         async with Runtime() as rt:
-            await rt.run(Agent(model=hosted(provider), **options), f"Go through the records. {RULE}", session="s")
+            await rt.run(agent, f"Go through the records. {RULE}", session="s")
             await (await rt.send("s", "What was the shipment's tracking id?")).result()
-    print(f"requests: {len(ruled):,}, refused: {len(provider.refused)}, with the rule: {sum(ruled):,}")
+            print((await rt.history.stats("s")).context)
+    print(f"requests: {len(gaps):,}, refused: {len(provider.refused)}, with the rule: {sum(ruled):,}")
     print(f"largest: {max(watch.sizes):,.0f} tokens of {TOKENS:,}, mean: {statistics.mean(watch.sizes):,.0f}")
     print(f"tokens that repeat the last request's prefix: {watch.repeated / 4 / sum(watch.sizes):.1%}")
     print(f"the id from step 3 is in view before it is asked for: {answers[0]}, and then: {answers[1]}")
-
-
-async def cost():
-    """The time of a step early and late in a long session, evictions and background embedding included."""
-    times = []
-
-    @model(isolation="inline")
-    async def scripted(messages):
-        times.append(time.perf_counter())
-        return Reply(calls=[ToolCall("look", {"step": len(times)})]) if len(times) <= STEPS else "Done."
-
-    agent = Agent(model=scripted, tools=[look], context=Paging(tokens=TOKENS), budget=Budget(steps=2 * STEPS))
-    async with Runtime() as rt:
-        assert (await rt.run(agent, f"Go through the records. {RULE}", session="s")).status == "done"
-        print((await rt.history.stats("s")).context)
-    for first in range(0, STEPS, 1000):
-        print(f"steps {first + 1:,} to {first + 1000:,}: {times[first + 1000] - times[first]:.2f} ms a step")
+    for first in range(1, STEPS, STEPS // 10):
+        some = 1000 * np.array(gaps[first : first + STEPS // 10])
+        print(f"from step {first:,}: mean {some.mean():.1f} ms, median {np.median(some):.1f} ms")
 
 
 async def scale():

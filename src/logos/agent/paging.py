@@ -27,6 +27,8 @@ T = TypeVar("T")
 TOOLS_SHARE, NAMES_SHARE = 0.2, 0.1
 BROUGHT_SHARE: Final = 0.08  # What one page-in may add, and so may the memories.
 BROUGHT_CHARS: Final = 6000  # However large the window is.
+SMALL_SHARE, SMALL_CHARS = 0.2, 800  # A small window gives more of itself, or no passage would fit.
+NOTES: Final = ("ahead", "memory")
 NOTE_CHARS: Final = 150  # A note's own words.
 RESTORED_CHARS: Final = 500
 
@@ -76,11 +78,10 @@ class Draft:
             why = "preview"
             self._measure(replace(self._refreshed(), recall=True), extend=False)
         scope = memory.scope_of(self.log)
-        remembers = scope is not None
-        notes = (
-            (self.layout.recall + remembers) * bool(window.heard) * (not window.answers.keys() & {"ahead", "memory"})
+        expects_notes = window.heard and (self.layout.recall or scope is not None)
+        is_full = (
+            self.chars + self._allowance() * bool(expects_notes and not window.answers.keys() & NOTES) > self.ceiling
         )
-        is_full = self.chars + notes * self._allowance() > self.ceiling
         if not (is_full and self._make_room()) and why:
             self._log_layout(why)
         if scope is not None and (window.heard or window.forgot) and window.answers.get("memory") != 0:
@@ -216,7 +217,8 @@ class Draft:
         return reply.seq if is_usable else 0
 
     def _allowance(self) -> int:
-        return min(int(BROUGHT_SHARE * self.ceiling), BROUGHT_CHARS)
+        least = min(SMALL_SHARE * self.ceiling, SMALL_CHARS)
+        return int(min(max(BROUGHT_SHARE * self.ceiling, least), BROUGHT_CHARS))
 
     def _room(self) -> int:
         return min(self._allowance(), self.ceiling - self.chars - NOTE_CHARS)

@@ -15,6 +15,7 @@ SAID: Final = (Type.MESSAGE_RECEIVED, Type.MESSAGE_ADDED)
 NOTES: Final = (Type.CONTEXT_RECALLED, Type.CONTEXT_REMEMBERED)
 TYPES: Final = frozenset({*SAID, *NOTES, Type.CALL_REQUESTED, Type.CALL_FINISHED, Type.GATE_REVIEWED})
 IMAGE_CHARS: Final = 4000  # Providers charge about a thousand tokens for a picture.
+CALL_CHARS: Final = 48  # Their formats wrap a call in more than ours does.
 EXCLUDED: Final = "[This was taken out of the conversation.]"
 
 Hidden = Sequence[Sequence[int]]
@@ -276,6 +277,8 @@ def extend(digest: str, added: Iterable[Message]) -> tuple[str, int]:
         for part in message.parts:
             if type(part) is Image:
                 chars += IMAGE_CHARS - len(part.data)
+            elif type(part) is ToolCall:
+                chars += CALL_CHARS
             elif type(part) is Native:
                 chars -= len(encode(part))
     return state.hex(), chars

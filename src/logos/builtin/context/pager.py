@@ -15,7 +15,8 @@ from logos.sdk import Call, ToolError
 
 PATIENCE_SECONDS: Final = 5.0  # How long a question waits for embeddings that are behind.
 QUERY_SECONDS: Final = 100.0  # And a person's query, which holds up no session.
-AHEAD: Final = 6  # Only the very best are brought in unasked, and only if the window lacks them.
+# Only the very best are brought in unasked, and only if the window lacks them. Each one hastens the next eviction.
+FOR_QUESTION, FOR_REMARK = 10, 3
 TABLE_LINES: Final = 24
 LABEL_TOKENS: Final = 6
 FOUND_CHARS: Final = 4000
@@ -42,9 +43,9 @@ class Pager:
         before = index.rows("SELECT id FROM passages WHERE at < ? ORDER BY id DESC LIMIT 1", start)
         count = before[0][0] if before else 0
         embedder = await self.library.embed(index, count, patience) if outlook.embeddings else None
-        hits = await asyncio.to_thread(ranking.rank, index, text, embedder, tokens)
+        hits = await asyncio.to_thread(ranking.rank, index, text, embedder, tokens, outlook.hidden)
         how = "full text" if not embedder else "hybrid" if index.embedded >= count else "partly hybrid"
-        return [hit for hit in hits if is_allowed(hit.passage, outlook)], how
+        return hits, how
 
     async def choose(self, args: dict[str, Any], call: Call) -> Choice:
         """Choose `tokens` of passages for a `query`, or for the entries that a window is `about`."""
@@ -55,10 +56,11 @@ class Pager:
             return Choice([passage.span for passage in ranking.pack(hits, tokens)], ranking=how)
         start, limit = args["start"], args["limit"]
         text = "\n".join(gist(index, seq) for seq in args["about"])
+        outlook.hidden += [[seq, seq] for seq in args["about"]]  # A question would be its own best answer.
         hits, how = await self.rank(index, outlook, text, start, PATIENCE_SECONDS * (need != "step"), tokens)
-        hits = [hit for hit in hits if hit.passage.seq not in (*args["about"], *args["kept"])]
+        hits = [hit for hit in hits if hit.passage.seq not in args["kept"]]
         if need == "ahead":
-            hits = hits[:AHEAD] if any(hit.strong for hit in hits[:AHEAD]) else []
+            hits = hits[: FOR_QUESTION if "?" in text else FOR_REMARK]
         shown = {hit.passage.hash for hit in hits if not is_out(hit.passage, start, limit)}
         shown |= {hit.passage.hash for hit in hits if hit.passage.span in args["shown"]}
         hits = [hit for hit in hits if (hit.related or hit.passage.uses) and hit.passage.hash not in shown]

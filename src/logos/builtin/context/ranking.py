@@ -1,8 +1,9 @@
 """Which passages matter to a question: one linear score over words, meaning, neighbours and information."""
 
+import itertools
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from logos.builtin.context.embeddings import Vectors
 from logos.builtin.context.index import POSTINGS, Ids, Index, Passage
 
 Scores = NDArray[np.float64]
+Ranges = Sequence[Sequence[int]]  # Of seqs, first and last.
 
 SCORED: Final = 1000  # Passages that get a full score. A larger index is narrowed to about this many first.
 REACH: Final = 3  # Neighbours on each side that come with a passage when it is narrowed.
@@ -153,11 +155,19 @@ def signals(index: Index, question: Question, passages: list[Passage]) -> tuple[
     return found, (near > 0) | (meaning > 1) | strong, strong
 
 
-def rank(index: Index, text: str, embedder: Callable[[str], Vectors] | None, tokens: int = 0) -> list[Hit]:
-    """Passages by importance, most first. There are enough of them to fill `tokens`."""
+def rank(
+    index: Index, text: str, embedder: Callable[[str], Vectors] | None, tokens: int = 0, without: Ranges = ()
+) -> list[Hit]:
+    """Passages by importance, most first. There are enough of them to fill `tokens`.
+
+    The entries in `without` are not there at all, so they lend their neighbours nothing.
+    """
     question = Question(index, text, embedder)
     passages = index.get(narrow(index, question, max(SCORED, tokens // 10)).tolist())
-    if not passages:
+    seqs, is_left_out = np.array([passage.seq for passage in passages]), np.zeros(len(passages), bool)
+    for first, last in without:
+        is_left_out |= (first <= seqs) & (seqs <= last)
+    if not (passages := list(itertools.compress(passages, ~is_left_out))):
         return []
     found, related, strong = signals(index, question, passages)
     scores = np.sum([WEIGHTS[name] * values for name, values in found.items()], 0)
