@@ -79,7 +79,7 @@ class Conversation(Struct, omit_defaults=True):
                 self.review = self.last = event.seq
             else:
                 (self.unreleased if data["of"] in self.unreleased else self.unreviewed).remove(data["of"])
-        elif type in (Type.AGENT_SET, Type.SESSION_ERASED, Type.SESSION_FORKED, Type.CONTEXT_PAGED):
+        elif type in (Type.AGENT_SET, Type.SESSION_ERASED, Type.CONTEXT_PAGED):
             self.request = 0
             if type == Type.AGENT_SET:
                 self.mute = "mute" in data

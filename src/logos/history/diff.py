@@ -136,6 +136,8 @@ def side(store: Store, name: str, found: list[Entry], shared: int) -> tuple[Side
         agent["tools"] = {offer.name: offer.description for offer in roster.request.tools}
         agent["model"] = ", ".join(agent.pop("route", ()))
     answer = session.output
+    if answer is None and session.status == "done":  # As an imported conversation that ends with the user.
+        answer = next((entry.value for entry in reversed(found) if entry.kind == "reply"), None)
     parts_at = found[shared].seq if shared < len(found) else None
     totals = spent.steps, sum(spent.calls.values()), spent.tokens, round(spent.usd, 9), round(spent.seconds, 3)
     return Side(name, session.status, parts_at, answer, *totals), agent

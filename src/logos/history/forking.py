@@ -25,7 +25,7 @@ def branch(
     data = {"id": os.urandom(12).hex(), "parent": source, **data}
     if past.state.spec and is_erased(past.read(past.state.spec)):
         data["renew"] = True
-    store.fork(source, at, name, agent)
+    store.fork(source, at, name, agent, past.snapshot())
     store.deliver(Delivery(name, Input(Type.SESSION_FORKED, data, content), key))
     if lost := erased_later(store, source, at):
         store.deliver(Delivery(name, Input(Type.SESSION_ERASED, {"events": lost})))

@@ -19,6 +19,7 @@ from logos.history import forking
 from logos.runtime import inputs
 from logos.runtime.inputs import Prompt
 from logos.runtime.operations import Operations
+from logos.store.reading import LAST_SEQ
 
 UNCHANGED: Final[Any] = object()
 
@@ -51,7 +52,7 @@ async def fork(ops: Operations, source: str, name: str | None, how: Fork) -> str
     past = past if at == past.state.seq else ops.session(source, at)
     said = [] if how.message is None else [inputs.message(how.message)]
     supply = None
-    if how.agent or ops.session(source).state.spec:
+    if how.agent or engine.store.latest(source, "agent", LAST_SEQ):
         base = how.agent or (await ops.attend(source, None)).blueprint
         supply = await engine.supply(varied(base, how), known=False)
         content, said = supply.secrets.redact(content), supply.secrets.redact(said)
