@@ -166,7 +166,7 @@ class Node:
     def ignore(self, *arguments):
         """A cancel is a frame, and this world loses all of those."""
 
-    flush = cancel = forget = preview = ignore
+    prepare = flush = cancel = forget = preview = ignore
 
 
 class World:

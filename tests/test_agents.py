@@ -27,6 +27,7 @@ from logos import (
     resource,
     tool,
 )  # fmt: skip
+from logos.sdk.signature import Signature
 from logos.testing import Script
 
 pytestmark = pytest.mark.anyio
@@ -390,3 +391,16 @@ def test_the_same_code_runs_in_a_notebook(ledger):
         manager.shutdown_kernel(now=True)
     assert "".join(printed) == "top level\ndone Done.\n"
     assert ledger.lines == ["A7 1200"]
+
+
+def test_plain_hints_give_what_pydantic_gives():
+    def fn(a: str, b: list[int | None], c: float = 1, d: bool | None = None, e: list[list[str]] | None = None): ...
+
+    plain, whole = Signature(fn), Signature(fn)
+    whole._plain = None
+    assert plain.is_plain and json.dumps(plain.describe()) == json.dumps(whole.describe())
+    for args in ({"a": "x", "b": [1, None], "c": 2}, {"a": "", "b": [2.0], "d": True}):
+        assert repr(plain.parse(args)) == repr(whole.parse(args))
+    for args in ({"a": "x"}, {"a": 1, "b": []}, {"a": "x", "b": [], "f": 1}):
+        with pytest.raises(ToolError, match="Invalid arguments"):
+            plain.parse(args)

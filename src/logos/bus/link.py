@@ -8,7 +8,7 @@ from typing import Final, cast
 
 from logos.bus.frames import Lines
 
-READ_BYTES: Final = 256 * 1024
+READ_BYTES: Final = 96 * 1024  # Any larger, and each read would have the allocator map memory for it.
 
 
 class Link(asyncio.Protocol):

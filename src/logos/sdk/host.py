@@ -25,7 +25,7 @@ from logos.bus.link import READ_BYTES, Link
 from logos.events.errors import UsageError
 from logos.events.values import clean, normalise
 from logos.sdk import loader
-from logos.sdk.functions import Function, describe
+from logos.sdk.functions import Function, Tool, describe
 from logos.sdk.job import Bench, Job
 from logos.sdk.loader import LOADING, MISUSED, Report
 from logos.sdk.runner import Runner
@@ -116,7 +116,13 @@ class Host:
         manifest = describe(functions, **self._declared) if wanted else None
         for spec in (*manifest.tools, *manifest.checks) if manifest and self._is_set_up else ():
             spec.shared = True  # What they rely on was set up here, so plain functions run here too, in threads.
-        self._report(Report(manifest))
+        self._report(
+            Report(
+                manifest,
+                uses_pydantic="pydantic" in sys.modules
+                or any(isinstance(f, Tool) and "schema" not in f.options and not f.main.is_plain for f in functions),
+            )
+        )
 
     def publish(self, session: str, type: str, content: Any = None, key: str | None = None) -> None:
         self.send(pack(Publish(session, type, self.bench.secrets.redact(normalise(content)), key)))

@@ -46,6 +46,7 @@ class Report(Struct, omit_defaults=True):
 
     manifest: Manifest | None = None
     error: str = ""
+    uses_pydantic: bool = False
 
 
 def pin(sources: dict[str, bytes]) -> None:

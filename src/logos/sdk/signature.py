@@ -1,12 +1,16 @@
 """A Python function's parameters: their JSON Schema, and calling it with values picked by name."""
 
+import contextlib
 import inspect
 import typing
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, NotRequired
 
+import msgspec
+
 from logos.events.errors import UsageError
+from logos.sdk import plain
 from logos.sdk.call import Call, ToolError
 
 if TYPE_CHECKING:
@@ -50,6 +54,34 @@ class Signature:
         return None
 
     @cached_property
+    def _plain(self) -> dict[str, dict[str, Any]] | None:
+        """Each parameter's schema, if all are plain."""
+        found = {}
+        for name, default in self.defaults.items():
+            if name != self.call_name:
+                schema = plain.schema_of(self.hints.get(name))
+                if schema is None or not (default is EMPTY or type(default) in plain.SCALARS):
+                    return None
+                found[name] = dict(sorted((schema if default is EMPTY else schema | {"default": default}).items()))
+        return found
+
+    @property
+    def is_plain(self) -> bool:
+        return self._plain is not None
+
+    def _schema(self) -> dict[str, Any]:
+        if self._plain is None:
+            return dict(without_titles(self._adapter.json_schema()))
+        required = [name for name in self._plain if self.defaults[name] is EMPTY]
+        properties = {name: dict(schema) for name, schema in self._plain.items()}
+        return {
+            "additionalProperties": False,
+            "properties": properties,
+            **({"required": required} if required else {}),
+            "type": "object",
+        }
+
+    @cached_property
     def _adapter(self) -> "TypeAdapter[dict[str, Any]]":
         import pydantic
         from pydantic.fields import FieldInfo
@@ -74,7 +106,7 @@ class Signature:
 
     def describe(self) -> tuple[str, dict[str, Any]]:
         """The description and the JSON Schema, from the docstring and the type hints."""
-        schema = without_titles(self._adapter.json_schema())
+        schema = self._schema()
         text = inspect.getdoc(self.fn) or ""
         if "\n" not in text:
             return text, schema
@@ -88,6 +120,12 @@ class Signature:
 
     def parse(self, args: dict[str, Any]) -> dict[str, Any]:
         """JSON arguments as the Python values that the hints ask for, with defaults filled in."""
+        if self._plain is not None and args.keys() <= self._plain.keys():
+            with contextlib.suppress(msgspec.ValidationError):  # Then pydantic has the last word.
+                given = {name: msgspec.convert(value, self.hints[name]) for name, value in args.items()}
+                values = {name: given.get(name, self.defaults[name]) for name in self._plain}
+                if EMPTY not in values.values():
+                    return values
         from pydantic import ValidationError
 
         try:

@@ -56,7 +56,7 @@ class Channel:
         with theirs, open(self._folder.output, "wb") as log:
             try:
                 self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-c", START, *map(str, fds)],
+                    [sys.executable, "-P", "-c", START, *map(str, fds), "warm" * ("pydantic" in sys.modules)],
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,

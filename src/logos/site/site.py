@@ -84,6 +84,13 @@ class Site:
         hosted = self.plugins.get(plugin.version)
         return not isinstance(hosted, Hosted) or bool(hosted.pools[shared].ready)
 
+    def prepare(self, plugin: Supplied) -> None:
+        """Let a model's host start while its request is being put together."""
+        if isinstance(hosted := self.plugins.get(plugin.version), Hosted) and not self.obstacle(plugin, True):
+            pool = self._pools[hosted.pools[True].key] = hosted.pools[True]
+            if not (pool.size or pool.failures):
+                self._spawn(pool)
+
     def send(self, plugin: Supplied, shared: bool, order: Order) -> None:
         if why := self.obstacle(plugin, shared):
             return self.tell(Lost(order.id, unavailable=why))
@@ -206,6 +213,7 @@ class Site:
         pool.starting += 1
         self._deadlines[pool] = time.monotonic() + LOAD_SECONDS
         self.channel.supervisor.send(pack(control.Spawn(pool.key, pool.shared, pool.plugin.launch)))
+        self.channel.supervisor.flush()
 
     def _dismiss(self, pool: Pool) -> None:
         if pool.size and not pool.dismissed:

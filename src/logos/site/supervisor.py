@@ -5,6 +5,7 @@ It outlives a killed runtime for as long as any host is finishing an effect, and
 
 import codecs
 import contextlib
+import functools
 import gc
 import os
 import selectors
@@ -162,6 +163,8 @@ class Supervisor:
             child.error, child.ready = report.error, child.ready or not report.error
             if not report.error:
                 self._tell(control.Reported(child.pool, child.pid, report))
+            if report.uses_pydantic:
+                warm()
 
     def _relay(self, child: Child) -> None:
         try:
@@ -172,7 +175,7 @@ class Supervisor:
             self._ignore(child.output, child.output)
         if text := child.decode(data):
             child.tail = (child.tail + text)[-2 * LAST_OUTPUT_CHARS :]
-            if self._worker and len(self._worker.out) < 16 * READ_BYTES:
+            if self._worker and len(self._worker.out) < 40 * READ_BYTES:
                 self._tell(control.Printed(child.pool, text))
 
     def _reap(self) -> None:
@@ -211,18 +214,25 @@ def name_process(title: str) -> None:
         file.write(title)
 
 
-def warm(text: str, count: int = 0) -> None:
-    """Pydantic loads most of itself when it builds its first validator."""
+@functools.cache
+def warm() -> None:
+    """Load pydantic for all later hosts. Most of it comes with its first validator."""
+
+    def sample(value: dict[str, int], count: int = 0) -> None: ...
+
+    Signature(sample).parse({"value": {}})
+    gc.freeze()
 
 
 def main() -> None:
     name_process("logos-site")
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
-    worker, listener = (socket.socket(fileno=int(fd)) for fd in sys.argv[1:])
+    worker, listener = (socket.socket(fileno=int(fd)) for fd in sys.argv[1:3])
     for sock in (worker, listener):
         sock.set_inheritable(False)
-    Signature(warm).parse({"text": ""})
+    if sys.argv[3]:
+        warm()
     gc.freeze()  # Or each host's first collection would copy every shared page.
     Supervisor(worker, listener).run()
     os._exit(0)

@@ -9,6 +9,8 @@ from typing import Any, Final
 from logos.events.values import encode
 
 LARGE_BYTES: Final = 4096
+PACKED_BYTES: Final = 512  # What stays in its event is compressed from this size.
+PACKED: Final = b"(8HXhx"  # How packed bytes can begin. No JSON does.
 REFERENCE: Final = struct.Struct(">I32s")  # Where in what remains the blob goes, and its address.
 
 
@@ -42,7 +44,9 @@ def join(remains: bytes, references: bytes, fetch: Callable[[bytes], bytes]) -> 
 
 def pack(body: bytes) -> bytes:
     """Compressed, with a checksum of the compressed bytes, since zlib ignores some of their bits."""
-    packed = zlib.compress(body, 1)
+    bits = min(15, max(10, len(body).bit_length()))  # Setting up a large window costs more than packing a small body.
+    packer = zlib.compressobj(1, zlib.DEFLATED, bits, bits - 7)
+    packed = packer.compress(body) + packer.flush()
     return packed + zlib.crc32(packed).to_bytes(4)
 
 
@@ -50,6 +54,11 @@ def unpack(stored: bytes) -> bytes:
     if zlib.crc32(stored[:-4]).to_bytes(4) != stored[-4:]:
         raise zlib.error("the checksum is wrong")
     return zlib.decompress(stored[:-4])
+
+
+def unpacked(content: bytes) -> bytes:
+    """An event's own content, whether or not it was packed."""
+    return unpack(content) if content and content[0] in PACKED else content
 
 
 def long_strings(value: Any) -> Iterator[str]:

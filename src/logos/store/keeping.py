@@ -93,7 +93,7 @@ class Store(Writing):
     def _rejoin(self, remains: bytes | None, references: bytes | None) -> bytes | None:
         """Content with its blobs, which must be stored exactly as they would be today."""
         if references is None:
-            return remains
+            return remains and blobs.unpacked(remains)
         assert remains is not None and references
         whole = blobs.join(remains, references, self._blob)
         if blobs.split(decode(whole), whole)[:2] != (remains, references):
@@ -114,7 +114,7 @@ class Store(Writing):
         id, last = self._create(session, parent, at, summary.agent), 0
         for last, type, time, cause, data, hash, salt, content, _ in events:
             references = None
-            if content and len(content) >= blobs.LARGE_BYTES:
+            if content and len(content) >= blobs.PACKED_BYTES:
                 content, references = self._stow(decode(content), content)
             self._insert("events", [(id << 32 | last, type, time, cause, data, hash, salt, references, content)])
             self._mark(id, [Event(session, last, type, time, cause, decode(data))])

@@ -76,7 +76,7 @@ class Reading(ABC):
         rows = self._rows("type, time, cause, data, salt IS NULL, blobs, content", session, first, last, *(types or ()))
         for id, type, time, cause, data, is_bare, references, content in rows:
             try:
-                content = blobs.join(content, references, self._blob) if references else content
+                content = blobs.join(content, references, self._blob) if references else blobs.unpacked(content)
                 content = decode(content) if content else None if is_bare else tombstone()
                 events.append(Event(session, id & LAST_SEQ, type, time, cause, decode(data), content))
             except (ValueError, TypeError, zlib.error) as error:

@@ -124,13 +124,15 @@ class Writing(Reading):
         if event.content is not None:
             content, salt = encode(event.content), os.urandom(chain.SALT_BYTES)
             digest = chain.digest(salt, content)
-            if len(content) >= blobs.LARGE_BYTES:
-                content, references = self._stow(event.content, content)
+            content, references = self._stow(event.content, content)
         lease.seq, lease.head = event.seq, chain.link(lease.head, event, data, digest)
         id = lease.id << 32 | event.seq
         return id, event.type, event.time, event.cause, data, lease.head, salt, references, content
 
-    def _stow(self, content: Any, encoded: bytes) -> tuple[bytes, bytes]:
+    def _stow(self, content: Any, encoded: bytes) -> tuple[bytes, bytes | None]:
+        """Content as it is stored, and its references to blobs."""
+        if len(encoded) < blobs.LARGE_BYTES:
+            return blobs.pack(encoded) if len(encoded) >= blobs.PACKED_BYTES else encoded, None
         remains, references, bodies = blobs.split(content, encoded)
         self._keep_blobs()
         for address, body in bodies.items():
