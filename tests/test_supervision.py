@@ -291,6 +291,7 @@ async def test_the_next_runtime_clears_away_what_a_runtime_killed_whole_has_left
     async with Runtime():
         assert folder.exists()  # A live runtime's is left alone.
     kill_tree(server.pid)
+    server.wait()  # Its locks go with its last thread.
     assert folder.exists()
     async with Runtime():
         assert not folder.exists()

@@ -10,7 +10,6 @@ import time
 from bench.cluster import effects
 from bench.cluster.machines import HERE, Machine
 from logos import LogosError, Runtime
-from logos.store.moving import compare
 
 LEASE = 2
 PATIENCE = 180
@@ -117,11 +116,7 @@ async def chaos(cluster, sessions, faults, seed=0):
         await trouble
         results = await at_rest(rt, sessions)
         logs = [event for result in results async for event in rt.events(result.session)]
-        unverified = [
-            r.session
-            for r in results
-            if not await rt._do(lambda ops, r=r: compare(ops.engine.store, ops.engine.store, r.session))
-        ]
+        verified = await rt.history.verify()
     made, heard = (
         collections.Counter(effects.lines()),
         [e.content["text"] for e in logs if e.type == "message.received"],

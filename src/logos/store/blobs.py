@@ -10,7 +10,7 @@ from logos.events.values import encode
 
 LARGE_BYTES: Final = 4096
 PACKED_BYTES: Final = 512  # What stays in its event is compressed from this size.
-PACKED: Final = b"(8HXhx"  # How packed bytes can begin. No JSON does.
+PACKED: Final = b"z"  # It then begins with this, as no JSON does.
 REFERENCE: Final = struct.Struct(">I32s")  # Where in what remains the blob goes, and its address.
 
 
@@ -46,8 +46,8 @@ def pack(body: bytes) -> bytes:
     """Compressed, with a checksum of the compressed bytes, since zlib ignores some of their bits."""
     bits = min(15, max(10, len(body).bit_length()))  # Setting up a large window costs more than packing a small body.
     packer = zlib.compressobj(1, zlib.DEFLATED, bits, bits - 7)
-    packed = packer.compress(body) + packer.flush()
-    return packed + zlib.crc32(packed).to_bytes(4)
+    small = packer.compress(body) + packer.flush()
+    return small + zlib.crc32(small).to_bytes(4)
 
 
 def unpack(stored: bytes) -> bytes:
@@ -56,9 +56,13 @@ def unpack(stored: bytes) -> bytes:
     return zlib.decompress(stored[:-4])
 
 
+def packed(content: bytes) -> bytes:
+    return PACKED + pack(content) if len(content) >= PACKED_BYTES else content
+
+
 def unpacked(content: bytes) -> bytes:
     """An event's own content, whether or not it was packed."""
-    return unpack(content) if content and content[0] in PACKED else content
+    return unpack(content[1:]) if content and content[:1] == PACKED else content
 
 
 def long_strings(value: Any) -> Iterator[str]:

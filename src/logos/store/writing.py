@@ -132,7 +132,7 @@ class Writing(Reading):
     def _stow(self, content: Any, encoded: bytes) -> tuple[bytes, bytes | None]:
         """Content as it is stored, and its references to blobs."""
         if len(encoded) < blobs.LARGE_BYTES:
-            return blobs.pack(encoded) if len(encoded) >= blobs.PACKED_BYTES else encoded, None
+            return blobs.packed(encoded), None
         remains, references, bodies = blobs.split(content, encoded)
         self._keep_blobs()
         for address, body in bodies.items():
