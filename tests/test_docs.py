@@ -7,6 +7,8 @@ import textwrap
 import pytest
 from support import ROOT
 
+from logos.events.event import Type
+
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/README.md"))]
 FENCE = re.compile(r"^( *)```(.*)\n((?s:.*?))^\1```$", re.MULTILINE)
 LINK = re.compile(r"\]\((?!\w+:)([^)#\s]*)(?:#([^)\s]+))?\)")
@@ -49,3 +51,8 @@ def test_every_link_within_the_repository_leads_somewhere():
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name} -> {path}#{anchor}")
     assert not broken
+
+
+def test_the_logs_page_lists_every_type_of_event():
+    listed = set(re.findall(r"`(\w+\.\w+)`", (ROOT / "docs/log.md").read_text()))
+    assert {type for name, type in vars(Type).items() if name.isupper()} <= listed

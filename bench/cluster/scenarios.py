@@ -140,7 +140,7 @@ async def chaos(cluster, sessions, faults, seed=0):
             "missing effects": sorted(owed - made.keys()),
             "lost inputs": sorted(set(acknowledged) - set(heard)),
             "repeated inputs": [text for text, count in collections.Counter(heard).items() if count > 1],
-            "broken chains": unverified,
+            "broken chains": verified.faults,
             "stuck sessions": [r for r in results if r.status != "done" and {w.kind for w in r.waits} != {"doubt"}],
         },
     }
