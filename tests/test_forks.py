@@ -8,6 +8,7 @@ from studied import LOOK, PAY, clerk, done, exported, keeper, parrot, seq_of, te
 from support import events
 
 from logos import Image, Runtime, ToolCall, UsageError, tool, workflow
+from logos.store import Store
 from logos.testing import Script, TestRuntime
 
 pytestmark = pytest.mark.anyio
@@ -148,6 +149,19 @@ async def test_a_fork_stores_none_of_its_parents_past(ledger, tmp_path):
             fork = await done(rt.fork("s", message=["And these?", *pictures]))
             assert fork.output == "Again."
     assert size() - before < 100_000 < before / 6
+
+
+async def test_a_late_fork_reads_only_the_last_stretch_of_its_parent(ledger, monkeypatch):
+    async with TestRuntime() as rt:
+        await rt.run(clerk(ledger, "One.", "Two.", "Three."), "Hello.", session="s")
+        await done(rt.emit_all("s", "noted", range(3000)))
+        await done(rt.send("s", "Again."))
+        await done(rt.emit_all("s", "noted", range(300)))
+        last = (await done(rt.send("s", "Again."))).seq
+        read, counts = Store.read, []
+        monkeypatch.setattr(Store, "read", lambda *args: counts.append(len(found := read(*args))) or found)
+        assert (await done(rt.fork("s", last - 4))).output == "Three."
+    assert sum(counts) < 1100
 
 
 async def test_diff_shows_where_two_sessions_part_and_their_calls_side_by_side(ledger):

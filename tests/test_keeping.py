@@ -241,6 +241,20 @@ async def test_a_session_at_work_is_not_erased(ledger):
         assert (await handle.result()).output == "Done." and await rt.history.search(CANARY)
 
 
+async def test_either_store_forks_searches_erases_exports_and_prunes(ledger, any_log):
+    async with Runtime() as rt:
+        await rt.run(clerk(ledger, model=parrot), f"{CANARY} " + "and so on " * 600, session="s")
+        await done(rt.fork("s", 6, session="f"))
+        assert {hit.session for hit in await rt.history.search(CANARY)} == {"s", "f"}
+        assert list((await rt.history.erase("s", match=CANARY)).events) == ["s", "f"]
+        assert not await rt.history.search(CANARY) and (await done(rt.send("f", "Next."))).status == "done"
+        copy, report = await exported(rt), await rt.history.verify()
+        assert report.ok and CANARY.encode() not in copy
+        assert (await rt.history.prune(2**40)).removed == ["s", "f"]
+        await rt.history.import_(copy)
+        assert (await exported(rt), await rt.history.verify()) == (copy, report)
+
+
 async def test_prune_removes_what_is_old_and_keeps_what_forks_and_waits_need(ledger):
     async with TestRuntime(now=1000) as rt:
         for name in ("old", "parent", "line"):

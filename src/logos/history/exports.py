@@ -110,7 +110,8 @@ class Reader:
         self._events.append(Sealed(*header, encode(line.data), bytes.fromhex(line.hash), salt, content))
         try:
             if fault := self.links.add(self._events[-1]):
-                raise Broken(self._source, number, str(fault).replace("was dropped", "is missing, or out of order"))
+                cause = str(fault).replace("was dropped", "is missing, or out of order")
+                raise Broken(self._source, number, f"{cause} An export must stay as it was, to the order of its keys.")
             self._session.fold(Event(self.name, *header, line.data, tombstone() if line.digest else line.content))
         except (LookupError, TypeError, ValueError, AttributeError, AssertionError):
             raise Broken(self._source, number, f"Event {line.seq} does not follow from those before it.") from None
