@@ -12,6 +12,7 @@ from logos.testing import TestRuntime
 pytestmark = pytest.mark.anyio
 
 TAU = DATA / "tau-bench"
+RUNS = 36  # Both rules have stopped something by then.
 ODD = "nul \0 next \x85 line \u2028 paragraph \u2029 é 😀"
 CALL = {"id": "c1", "type": "function", "function": {"name": "pay", "arguments": '{"cents": 1200}'}}
 OPENAI = [
@@ -167,10 +168,10 @@ async def test_a_backtest_of_the_imported_recordings_finds_what_the_live_gate_de
     from recordings import recordings
     from rules import POLICY
 
-    running = scripts.start(ROOT / "examples/airline/run.py", TAU, "--state", "live", "--rules")
+    running = scripts.start(ROOT / "examples/airline/run.py", TAU, "--state", "live", "--rules", "--runs", RUNS)
     async with TestRuntime() as rt:
-        imported = await rt.history.import_(TAU / "airline-runs.json")
-        names = dict(zip((one.session for one in imported), recordings(str(TAU)), strict=True))
+        imported = await rt.history.import_(lines(json.loads((TAU / "airline-runs.json").read_bytes())[:RUNS]).encode())
+        names = dict(zip((one.session for one in imported), recordings(str(TAU)), strict=False))
         stops = (await rt.history.backtest(policy=POLICY)).stops
     assert running.wait() == 0
     denied = []

@@ -234,6 +234,8 @@ class Erasure:
             named = (name for name in reading.everything(self._store) if needle.is_in(name))
             found.remaining += [f"The name of the session {name} has it. Only `prune` removes that." for name in named]
         else:
+            if any(name.startswith(SCOPES) for name in found.events):
+                self._note("Its memory's scope is still named by its vars. Erase those everywhere by their text.")
             for name in found.events.keys() - self._scope - {name for name in found.events if name.startswith(SCOPES)}:
                 self._note(f"What was made of it in {name}, or read from there, may stay. Erase that by its text.")
         return found

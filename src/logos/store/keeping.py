@@ -13,7 +13,7 @@ from logos.events.values import decode, encode
 from logos.store import blobs
 from logos.store.base import Sealed, Summary
 from logos.store.reading import LAST_SEQ
-from logos.store.writing import SNAPSHOT_EVENTS, Writing, digest
+from logos.store.writing import Writing, digest, slot
 
 PAGE: Final = 2000
 CACHES: Final = ("caches", "manifests")  # In the store's folder.
@@ -57,7 +57,7 @@ class Store(Writing):
         """Make a session whose events up to `at` are its parent's. A `snapshot` of those saves folding them again."""
         id = self._create(session, parent, at, agent)
         if snapshot:
-            self._query("INSERT INTO snapshots VALUES (?, ?, ?)", id << 32 | at - at % SNAPSHOT_EVENTS, at, snapshot)
+            self._query("INSERT INTO snapshots VALUES (?, ?, ?)", id << 32 | slot(at), at, snapshot)
 
     def lineage(self, session: str) -> tuple[str, int] | None:
         """For a fork, the session that holds the event that it was forked at, and that event's seq."""

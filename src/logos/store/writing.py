@@ -105,7 +105,7 @@ class Writing(Reading):
             self._query(f"DELETE FROM inbox WHERE id IN ({','.join(map(str, taken))})")
         if snapshot:
             sql = "INSERT INTO snapshots VALUES (?, ?, ?) ON CONFLICT (id) DO UPDATE SET seq = ?, state = ?"
-            id = lease.id << 32 | lease.seq - lease.seq % SNAPSHOT_EVENTS
+            id = lease.id << 32 | slot(lease.seq, len(events))
             self._query(sql, id, lease.seq, snapshot, lease.seq, snapshot)
         if release or summary != lease.summary:  # Most steps change none of this, and write one page.
             lease.summary = summary
@@ -142,6 +142,12 @@ class Writing(Reading):
 
     def _keep_blobs(self) -> None:
         """Stop a sweep from deleting a blob that this transaction is about to refer to."""
+
+
+def slot(seq: int, added: int = 0) -> int:
+    """A stretch keeps its first snapshot and its latest, so that a session which goes on leaves no gap behind."""
+    offset = seq % SNAPSHOT_EVENTS
+    return seq - offset + (offset > 0 and offset >= added)
 
 
 def digest(key: str) -> bytes:
