@@ -23,6 +23,11 @@ OPENAI = [
     {"role": "assistant", "content": "Done."},
     {"role": "user", "content": "Bye."},
 ]
+RESPONSES = [
+    {"type": "reasoning", "summary": []},
+    {"type": "function_call", "call_id": "c1", **CALL["function"]},
+    {"type": "function_call_output", "call_id": "c1", "output": "paid"},
+]
 ANTHROPIC = {
     "system": [{"type": "text", "text": "Be kind."}],
     "messages": [
@@ -98,6 +103,7 @@ async def test_both_providers_messages_however_saved_become_the_same_session():
         lines(OPENAI).encode("utf-16"),
         json.dumps({"messages": OPENAI}).encode(),
         json.dumps(ANTHROPIC).encode(),
+        json.dumps([*OPENAI[:2], *RESPONSES, *OPENAI[4:]]).encode(),
     ]
     async with TestRuntime() as rt:
         for number, raw in enumerate(files):
@@ -110,6 +116,15 @@ async def test_both_providers_messages_however_saved_become_the_same_session():
         assert len(await rt.history.search("zoe")) == len(files) and (await rt.history.verify()).ok
         many = await rt.history.import_(lines([{"messages": OPENAI}, ANTHROPIC]).encode(), label="old/chats.jsonl")
     assert [one.session for one in many] == ["chats-1", "chats-2"]
+
+
+async def test_an_imported_conversation_can_be_continued_and_forked_with_an_agent_of_ones_own(ledger):
+    agent = clerk(ledger, model=parrot, instructions="")
+    async with TestRuntime() as rt:
+        await rt.history.import_(json.dumps(OPENAI).encode(), session="c")
+        assert (await done(rt.fork("c", 3, agent=agent))).output.startswith("Refund Zoë. | {")
+        assert (await done(rt.start(agent, "A7", session="c"))).output.startswith("Refund Zoë. | paid | Bye. | A7")
+        assert (await rt.history.replay("c")).identical
 
 
 SHOP = '''

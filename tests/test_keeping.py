@@ -8,10 +8,24 @@ from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
-from studied import LOOK, clerk, done, exported, keeper, parrot, team
+from studied import LOOK, PAY, clerk, done, exported, keeper, parrot, team
 from support import events, eventually
 
-from logos import Agent, Board, LogosError, Paging, Reply, Rule, Runtime, ToolCall, UsageError, model, tool
+from logos import (
+    Agent,
+    Board,
+    Budget,
+    LogosError,
+    Paging,
+    Reply,
+    Rule,
+    Runtime,
+    ToolCall,
+    UsageError,
+    model,
+    tool,
+    workflow,
+)
 from logos.history.verify import verify
 from logos.store import open_store
 from logos.testing import Script, TestRuntime
@@ -215,6 +229,34 @@ async def test_a_waiting_call_whose_arguments_are_erased_can_no_longer_be_approv
         assert (await rt.resume("s")).output == "Gave up."
         assert (await rt.history.replay("s")).identical
     assert not ledger.lines
+
+
+async def test_whatever_a_session_waits_for_it_can_go_on_after_an_erasure(ledger):
+    @workflow
+    async def patient(ctx) -> None:
+        await ctx.wait_for("go")
+
+    asks = clerk(ledger, ToolCall("ask_user", {"question": "Well?"}), "Ok.", tools=["ask_user"])
+    gated = clerk(ledger, PAY, "Ok.", approval=True)
+    lead = Agent("lead", model=Script(ToolCall("clerk", {"task": "Pay."}), "Ok."), agents=[gated])
+    async with TestRuntime() as rt:
+        for name, agent in {"asks": asks, "poor": clerk(ledger, budget=Budget(steps=1)), "lead": lead}.items():
+            assert (await rt.run(agent, "Go.", session=name)).status == "waiting"
+        await rt.run(patient, session="flow")
+        outcomes = {}
+        for name in ("asks", "poor", "lead", "flow"):
+            await rt.history.erase(name)
+            result = await rt.resume(name)
+            outcomes[name] = result.status, [wait.kind for wait in result.waits]
+            assert (replay := await rt.history.replay(name)).identical, replay
+        assert "erased" in result.error and (await rt.history.verify()).ok
+    assert outcomes == {
+        "asks": ("done", []),
+        "poor": ("waiting", ["budget"]),
+        "lead": ("done", []),
+        "flow": ("failed", []),
+    }
+    assert ledger.lines == ["look A7"]
 
 
 async def test_a_rule_that_held_the_text_asks_a_person_from_then_on(ledger):
