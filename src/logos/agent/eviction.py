@@ -69,7 +69,11 @@ def plan(log: Journal, layout: Layout, lens: Lens, ceiling: int, is_question: bo
         trial, size = replace(layout, start=start, goal_limit=0), kept(replace(layout, start=start, goals=[]))
         while (extra := kept(trial) - size) > GOALS_SHARE * room:
             limit = trial.goal_limit // 2 or int(GOALS_SHARE * room)
-            trial = replace(trial, goal_limit=limit) if limit >= SMALLEST_SQUEEZE else replace(trial, goals=[])
+            if limit < SMALLEST_SQUEEZE:
+                break
+            trial = replace(trial, goal_limit=limit)
+        if extra > room:  # A request without its task would be worse than none.
+            raise NoRoom(ceiling - room + extra)
         return trial, room - extra
 
     cut, shares = len(groups) - unseen, AT_QUESTION if is_question else AT_WORK
