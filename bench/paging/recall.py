@@ -18,7 +18,7 @@ from logos.builtin.context.embeddings import Embedder
 
 BUDGETS = (1000, 2000, 4000)
 FITTED = 3
-EVERY = 4  # `windows` asks one question in this many.
+EVERY = 5  # `windows` asks one question in this many.
 STOP_WORDS = set(
     re.findall(
         r"\w+",

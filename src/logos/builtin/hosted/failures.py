@@ -15,6 +15,7 @@ MAX_QUOTE = 400
 MAX_WAIT_SECONDS = 366 * 86400  # A longer Retry-After is taken for nonsense.
 PASSING_STATUSES = (408, 409, 429)
 TOO_LARGE = ("was sent more than fits", "Lower its `window` option.")
+POISONED = "If one message or result is the cause, take it out with `logos context SESSION --exclude SEQ`."
 
 # The first match decides: the error, whether to retry, what happened and the way out.
 CAUSES: list[tuple[type[Exception], bool, str, str]] = [
@@ -50,7 +51,7 @@ def classify(error: Exception, status: int | None, answering: bool) -> tuple[boo
     if status is not None and (status >= 500 or status in PASSING_STATUSES):
         return True, "failed", ""
     if status is not None or isinstance(error, ai.ModelRequestRejectedError):
-        return False, "refused the request", ""
+        return False, "refused the request", POISONED * (status == 400)
     if answering or isinstance(error, ai.AgentRunError):
         return True, "sent a broken reply", ""
     return False, "could not be asked", "Check its settings."
