@@ -22,11 +22,11 @@ LONG = """
     @model(isolation="inline")
     def counter(messages):
         number = int(messages[-1].text)
-        return Reply(f"That makes {number}.", [ToolCall("successor", {"number": number})] * (number < STEPS))
+        return Reply(f"That makes {number}.", [ToolCall("successor", {"number": number})] * 10 * (number < STEPS))
 
     Agent("counter", model=counter, tools=[successor], budget=Budget(steps=10**6)).run("0", session="long")
 """
-EVENTS_A_STEP = 6
+EVENTS_A_STEP = 33  # A model call and ten tool calls, of three events each.
 # By the page's own clock, from a change of address or a click on a button to the frame that has the element.
 STOPWATCH = """async ([place, selector]) => {
     const button = [...document.querySelectorAll("aside button")].find((one) => one.textContent === place);
@@ -45,15 +45,15 @@ def signed_in(shop, browser, **options):
 
 
 def speed(shop, browser, events=100_000, rounds=5):
-    done = shop.scripts.run(shop.scripts.write("long.py", LONG.replace("STEPS", str(events // EVENTS_A_STEP))))
-    assert done.returncode == 0, done.stderr
+    builder = shop.scripts.start(shop.scripts.write("long.py", LONG.replace("STEPS", str(events // EVENTS_A_STEP + 1))))
+    assert not builder.communicate()[1] and builder.returncode == 0
     head, page, times = shop.get("/sessions/long")["seq"], signed_in(shop, browser), {}
 
     def timed(name, place, selector):
         times.setdefault(f"ms to {name}", []).append(page.evaluate(STOPWATCH, [place, selector]))
 
     for number in range(rounds):
-        middle = EVENTS_A_STEP * (head // 12 + 1000 * number) + 4
+        middle = EVENTS_A_STEP * (head // EVENTS_A_STEP // 2 + 100 * number) + 4
         timed("open it, at its end", "#/sessions/long", f".row[data-seq='{head}']")
         timed("jump to an event in the middle", f"#/sessions/long/timeline?at={middle}", "aside .facts")
         timed("show why that happened", "Why", ".causes")

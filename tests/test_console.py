@@ -124,6 +124,10 @@ def test_markup_stays_text_in_every_view(shop, visit):
     page.goto(f"{shop.url}/#/inbox")
     page.get_by_label("Your answer").press_sequentially("No\n")
     until(lambda: shop.get(path)["output"] == "It said: No")
+    page.goto(f"{shop.url}/#{path}")
+    expect(page.locator(".rows")).to_contain_text("It said: No")
+    shop.post("/erasures", session=name)
+    expect(page.locator(".rows")).not_to_contain_text("It said")  # Not even a page that is open keeps it.
 
 
 def test_an_approver_signs_in_on_a_phone_and_a_reader_has_no_controls(shop, visit):

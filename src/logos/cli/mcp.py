@@ -17,7 +17,6 @@ from logos.config.blueprint import Blueprint
 from logos.events.errors import UsageError
 from logos.runtime.direct import Direct
 from logos.runtime.results import Wait
-from logos.runtime.runtime import Runtime
 from logos.server.mcp import Gateway
 
 LAUNCHERS: Final = re.compile(r"-.*|uvx?|npx|bunx?|deno|node|python[\d.]*|pipx|docker|run|exec")
@@ -41,6 +40,8 @@ async def mcp(
         session: Where the calls are logged. By default, in a new session each time the host starts this.
         wait: Seconds to keep a request open for an approval, before its model is told to come back. By default 45.
     """
+    if common.no_drive:
+        raise UsageError("`mcp` makes its calls itself, so it cannot take --no-drive or LOGOS_NO_DRIVE.")
     agent, vars = chosen(command, config, tools), pairs(var, "--var")
     name = f"{agent.settings.name[:100]}-{os.urandom(4).hex()}" if session is None else session
     anywhere = dataclasses.replace(common, log=common.log if "://" in common.path else os.path.abspath(common.path))
@@ -49,7 +50,7 @@ async def mcp(
         verb = VERBS.get(wait.kind, "approve")
         return f"{wait.why} They can run: {anywhere.command(verb, name, *([] if verb == 'resume' else [wait.id]))}"
 
-    async with Runtime(common.log) as rt:
+    async with common.serving() as rt:
         direct = await rt._do(lambda ops: Direct(ops, agent, name, vars))
         await rt._do(lambda _: direct.open())
         print(f"Serving MCP on standard input and output. To look: {anywhere.command('show', name)}", file=sys.stderr)

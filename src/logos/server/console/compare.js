@@ -74,7 +74,7 @@ function heading(side, { session, status, steps, calls, tokens, usd }) {
   const spent = dotted(count(steps, "step"), count(calls, "call"), count(tokens, "token"), dollars(usd));
   return h(
     `div.cell.heading.${side}`,
-    h("div", h("div.head", h("h3", link(session)), pill(status)), h("small", spent)),
+    h("div", h("div.head", h("h2", link(session)), pill(status)), h("small", spent)),
   );
 }
 

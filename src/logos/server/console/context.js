@@ -59,7 +59,7 @@ export async function contextView({ session }) {
       "div.card.stack",
       h(
         "div.toolbar",
-        h("h3", "Tokens in each request"),
+        h("h2", "Tokens in each request"),
         h("p"),
         legend.map(([kind, label, isUsed]) => isUsed && h(`small.key.${kind}`, label)),
       ),

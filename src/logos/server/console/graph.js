@@ -79,7 +79,7 @@ export async function graphView({ session, fields, origin }) {
       h(
         "small",
         visible(type),
-        link(`v${version}`, `The change that made version ${version}`, address(session, "timeline", { at: seq })),
+        link(`v${version}`, `v${version}: the change that made it`, address(session, "timeline", { at: seq })),
       ),
       link(h("b", visible(id)), null, address(session, "graph", { at, around: id })),
       inline(data),

@@ -26,7 +26,7 @@ const TABS = { Event: details, Why: causes, "Model saw": seen };
 let tab = "Event"; // It stays as you move from event to event.
 
 const isTelling = ({ type }) => type !== "call.started";
-const section = (title, ...body) => h("section", h("h4", title), body);
+const section = (title, ...body) => h("section", h("h3.label", title), body);
 
 function folded(title, body) {
   const element = h(
@@ -49,6 +49,7 @@ const step = (event, isCurrent) =>
   );
 
 function contents({ type, content }) {
+  if (content?.erased === true && content.text === "[erased]") return h("p.quiet", "Its content has been erased.");
   if (type === "agent.set")
     return content.settings?.instructions && section("Instructions", whole(content.settings.instructions));
   if (!/^(call|message|wait|gate|turn)\./.test(type)) return content != null && section("Content", whole(content));
@@ -87,7 +88,7 @@ async function details(session, event, together) {
     result && contents(result),
     together.length > 1 &&
       section(
-        "Events of this call",
+        "Its events",
         h(
           "ol.chain",
           together.filter(isTelling).map((one) => step(one, one.seq === event.seq)),
@@ -117,7 +118,7 @@ function message({ role, parts }) {
   };
   return h(
     `div.seen.${role}`,
-    h("h4", dotted(role, parts[0]?.type === "result" && visible(parts[0].name))),
+    h("h3.label", dotted(role, parts[0]?.type === "result" && visible(parts[0].name))),
     parts.map(part),
   );
 }
@@ -172,7 +173,7 @@ export function inspector(session, seq, together, choose) {
     { "aria-label": `Event ${seq}` },
     h(
       "header",
-      h("h3", `Event ${seq}`),
+      h("h2", `Event ${seq}`),
       type,
       iconButton("close", "Close", () => choose(null)),
     ),

@@ -99,7 +99,7 @@ const TELLERS = {
     inline(content?.data ?? {}),
   ],
   "graph.promoted": ({ data }) => ["graph", "", [`Took ${count(data.changes, "change")} from `, link(data.fork)]],
-  "flow.requested": ({ data, content }) => ["event", "running", `Run ${data.name}`, said(content, "args")],
+  "flow.requested": ({ data, content }) => ["event", "running", `Run ${data.name}`, inline(content.args)],
   "flow.started": ({ data }) => ["dot", "", `${data.name} began`],
   "flow.ended": ({ data, content }) => [
     data.status === "done" ? "check" : "alert",
@@ -186,7 +186,7 @@ function modelCall(entry, streamed) {
   return [
     h("div.head", h("b", name), h("small", dotted(used, usage?.usd && dollars(usage.usd))), standing(entry, result)),
     text && prose(text),
-    result?.content.error && h("div.outcome", asText(result.content.error)),
+    result?.content.error && !result.content.erased && h("div.outcome", asText(result.content.error)),
     asides(entry),
   ];
 }
@@ -230,6 +230,8 @@ function drawn(entry, streamed) {
   if (type === "message.received")
     return ["message", "person", h("div.said", asText(content.text), pictures(content.images))];
   if (type === "turn.ended" || type === "undo.finished") return ["ending", "", ending(entry)];
+  // A behavior may run for every event, so its beginning and its end share a line.
+  if (type === "flow.started" && entry.others.length) return ["note", "", line(entry.others[0])];
   if (type !== "call.requested" && type !== "call.finished") return ["note", "", [line(entry.event), asides(entry)]];
   if (data.kind === "model") return ["model", "model", modelCall(entry, streamed)];
   return ["tool", data.kind === "undo" ? "undo" : "tool", toolCall(entry, streamed)];

@@ -1,6 +1,6 @@
 // A session's page: its heading, its tabs, the chat box, and the inspector beside them.
 
-import { download, follow, get, may, of, poll, post } from "./api.js";
+import { download, follow, get, may, me, of, poll, post } from "./api.js";
 import { compareView } from "./compare.js";
 import { composer } from "./composer.js";
 import { contextView } from "./context.js";
@@ -73,7 +73,11 @@ export async function sessionPage({ root, place, signal }) {
   });
   const raw = h("input", { type: "checkbox", onchange: () => (timeline.isRaw = raw.checked) });
   const options = h("div.options", h("label", raw, "Every event"), jump);
-  const live = h("div.live", timeline.element, may("admin") && h("div.column.wider.dock", box));
+  const live = h(
+    "div.live",
+    timeline.element,
+    may("admin") && !me.workflows.includes(state.agent) && h("div.column.wider.dock", box),
+  );
   const status = h("span", { role: "status" });
 
   fill(

@@ -10,6 +10,7 @@ const newTurn = () => ({ spans: [], usd: 0, steps: 0 });
 /** The earlier event whose entry this one belongs to. An inverse is about a result too, but is told by itself. */
 function about({ type, cause, data }) {
   if (type === "child.started") return cause;
+  if (type === "flow.ended") return data.flow;
   if (!/^(call|gate|wait)\./.test(type) || "from" in data) return null;
   return data.call ?? data.wait ?? (data.kind === "undo" ? null : data.of);
 }
@@ -42,6 +43,7 @@ export function tell(events) {
   for (const event of events) {
     const { type, data, seq } = event;
     let entry = owners.get(about(event));
+    if (type === "flow.ended" && entry !== entries.at(-1)) entry = null; // It did things, and its end comes after them.
     if (entry) {
       entry.others.push(event);
     } else {

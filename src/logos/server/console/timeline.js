@@ -61,6 +61,7 @@ export class Timeline {
         continue;
       }
       if (type === "call.finished" || type === "call.lost") this.#streamed.delete(data.call);
+      if (type === "session.erased") this.#load(() => this.#reload());
       this.#head = Math.max(this.#head, seq);
       if (seq === this.#last + 1 && (this.#isPinned || this.#events.length < MOST)) this.#events.push(event);
     }
@@ -135,6 +136,12 @@ export class Timeline {
     if (this.#loading || !clientHeight) return;
     if (scrollTop < NEAR_PX && this.#first > 1 && !this.#isPinned) this.#load(() => this.#extend(-1));
     else if (below < NEAR_PX && this.#last < this.#head) this.#load(() => this.#extend(1));
+  }
+
+  async #reload() {
+    this.#events = await this.#fetch(this.#first - 1, 2 * PAGE);
+    this.#rows.clear();
+    this.#draw();
   }
 
   async #extend(way) {

@@ -70,16 +70,16 @@ export function waitCard({ session, wait }, where) {
   return h(
     `article.wait.${FOR_PEOPLE.includes(wait.kind) ? "warn" : "calm"}`,
     { "aria-label": title },
-    h("header", icon(name), h("h3", title), h("small", terms), (where || child) && link(owner, seq)),
+    h("header", icon(name), h("h2", title), h("small", terms), (where || child) && link(owner, seq)),
     h(
       "div.stack",
       h("p", asText(wait.why)),
       h(
         "div.subject",
-        isCall && h("section", h("h4.code", visible(wait.tool)), whole(wait.args)),
-        wait.preview && h("section", h("h4", "Dry run"), preview(wait.preview)),
-        wait.result != null && h("section", h("h4", "Result"), whole(wait.result)),
-        wait.answer && h("section", h("h4", "Answer"), whole(wait.answer)),
+        isCall && h("section", h("h3.label.code", visible(wait.tool)), whole(wait.args)),
+        wait.preview && h("section", h("h3.label", "Dry run"), preview(wait.preview)),
+        wait.result != null && h("section", h("h3.label", "Result"), whole(wait.result)),
+        wait.answer && h("section", h("h3.label", "Answer"), whole(wait.answer)),
       ),
     ),
     may("approver") && controls(session, wait, hint, choices),
