@@ -12,7 +12,6 @@ from logos.cli.options import COMMON, Common, Session
 from logos.cli.screen import Piece, Screen, console, output, styled, table
 from logos.cli.story import COLOURS, Story
 from logos.cli.text import arguments, as_text, brief, count, dollars, duration, spending, write_json
-from logos.events.event import Type
 from logos.history.stats import Context, Team, Use
 from logos.runtime.agent import Agent
 
@@ -36,7 +35,7 @@ async def why(session: Session, seq: str, /, *, item: bool = False, common: Comm
             out.print(styled((name, "bold")))
         for event in events:
             told = [line.render(wrap=False) for line in story.tell(event)]
-            if not told and (event is chain[-1] or event.type not in (Type.CALL_REQUESTED, Type.CALL_STARTED)):
+            if not told and (event is chain[0] or event is chain[-1]):
                 told = [styled((f"{event.seq:>4} · {event.type} {as_text(event.data)}", "dim"))]
             for line in told:
                 out.print(line)
