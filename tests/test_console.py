@@ -13,8 +13,11 @@ MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 
 
 @pytest.fixture(scope="module")
-def shop(tmp_path_factory):
-    with Shop(tmp_path_factory.mktemp("shop")) as shop:
+def shop(tmp_path_factory, request):
+    folder, flags = tmp_path_factory.mktemp("shop"), []
+    if getattr(request, "param", "") == "postgres":
+        flags = ["--log", request.getfixturevalue("postgres").database()]
+    with Shop(folder, *flags, LOGOS_SITE=str(folder / "site")) as shop:
         yield shop
 
 
@@ -51,6 +54,7 @@ def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
 
 
+@pytest.mark.parametrize("shop", ["postgres", "sqlite"], indirect=True)
 def test_a_session_is_started_watched_approved_forked_compared_and_undone(shop, visit):
     page = visit()
     (shop.folder / "hold").touch()

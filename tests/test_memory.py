@@ -3,6 +3,7 @@
 import asyncio
 from pathlib import Path
 
+import psycopg
 import pytest
 from paged import Witness, reads
 from support import events
@@ -161,6 +162,21 @@ async def test_erasing_reaches_a_memory_and_its_copies(how):
         await (await rt.send("reminded", "Hello again.")).result()
         assert "Canary" not in assistant.seen[-1].text and "I like tea." in assistant.seen[-1].text
         assert (await rt.history.verify()).ok
+
+
+async def test_on_postgres_a_memory_is_used_and_erasing_clears_the_servers_tables(postgres, database):
+    def tables_with_it():
+        with psycopg.connect(database, autocommit=True) as db:
+            db.execute("CHECKPOINT")
+            [(oid,)] = db.execute("SELECT oid FROM pg_database WHERE datname = current_database()")
+        return [path for path in Path(postgres.folder).glob(f"base/{oid}/*") if b"Canary8841" in path.read_bytes()]
+
+    async with Runtime(database) as rt:
+        assistant = Assistant(rt)
+        await assistant.say("My passphrase is Canary8841.", session="told")
+        assert "Canary8841" in await assistant.say("Hello.") and tables_with_it()
+        assert "write-ahead log" in (await rt.history.erase("told")).remaining[0]
+        assert await texts(rt) == [] and not tables_with_it() and (await rt.history.verify()).ok
 
 
 async def test_wrong_memories_are_refused(rt):

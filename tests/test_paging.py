@@ -383,9 +383,10 @@ async def test_skills_are_names_first_and_read_on_demand(rt, encoding):
     assert rates.last == "VAT is 25%." and "outside the skill" in outside.last
 
 
-async def test_the_pagers_process_and_its_index_can_be_lost_at_any_time():
+async def test_the_pagers_process_and_its_index_can_be_lost_at_any_time(any_log, tmp_path):
     def sabotage(seen):
-        shutil.rmtree(".logos/log.db-site/caches")
+        [caches] = tmp_path.glob("**/caches")
+        shutil.rmtree(caches)
         return ToolCall("recall", {"query": "locker code"})
 
     witness = Witness(SECRET, *reads(20, 4), sabotage, "Found.", *reads(12, 30))

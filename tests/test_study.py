@@ -60,7 +60,7 @@ async def test_context_is_exactly_what_the_model_was_sent_at_each_step(ledger):
     assert len(sent) == 6 and all(one.exact for one in seen)
 
 
-async def test_search_finds_words_in_any_form_and_takes_any_text_as_words(ledger):
+async def test_search_finds_words_in_any_form_and_takes_any_text_as_words(ledger, any_log):
     async with Runtime() as rt:
         agent = clerk(ledger, model=parrot)
         await rt.run(agent, "The parcels were\0 delayed\u2028in Zürich", session="a")

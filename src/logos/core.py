@@ -268,6 +268,8 @@ class Session(Journal):
 
     @property
     def next_timer(self) -> float | None:
+        if not (self.state.waits or self.flows.timers):
+            return None
         times = [wait.until for wait in self.state.waits.values() if wait.until is not None]
         return min([*times, *(timer.until for timer in self.flows.timers.values())], default=None)
 

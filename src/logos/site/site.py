@@ -230,7 +230,9 @@ class Site:
         if type(frame) is Result and isinstance(pool := self._calls.get(frame.id), Pool):
             pool.answered(frame.seconds)
         elif type(frame) is Lost and frame.pid:
-            if frame.pid not in self._deaths and any(frame.pid in pool.ready for pool in self._pools.values()):
+            # The router may tell of a host's death before the supervisor has told of its start.
+            pool = self._calls.get(frame.id)
+            if frame.pid not in self._deaths and isinstance(pool, Pool) and (frame.pid in pool.ready or pool.starting):
                 return self._bereaved.setdefault(frame.pid, []).append(frame.id)
             frame.crash = self._deaths.get(frame.pid, "")
         return self.tell(frame)

@@ -9,6 +9,7 @@ import functools
 import os
 import re
 import time
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any, Final
@@ -32,6 +33,12 @@ PASSING: Final = ("08", "40", "57P", "53300", "25P03", "25006", "23505")  # SQLS
 @functools.lru_cache(maxsize=512)
 def translate(sql: str) -> str:
     return sql.replace(AMONG, "= ANY(ARRAY(SELECT json_array_elements_text(?::json)))").replace("?", "%s")
+
+
+def plain_words(text: str) -> str:
+    """Cut up and without accents, as SQLite's index has them."""
+    bare = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text.lower()))
+    return " ".join(re.findall(r"[^\W_]{1,200}", unicodedata.normalize("NFC", bare)))
 
 
 class PostgresStore(Store):
@@ -269,12 +276,12 @@ class PostgresStore(Store):
     # Search and erasure.
 
     def _index(self, rows: list[tuple[int, str]]) -> None:
-        texts = [" ".join(re.findall(r"[^\W_]{1,200}", text[:MAX_VECTOR_CHARS])) for _, text in rows]
+        texts = [plain_words(text[:MAX_VECTOR_CHARS]) for _, text in rows]
         sql = "INSERT INTO words SELECT id, to_tsvector('stemmed', t) FROM unnest(?::int8[], ?::text[]) AS _ (id, t)"
         self._query(sql, [id for id, _ in rows], texts)
 
     def _matching(self, text: str, first: int, last: int, limit: int) -> list[int]:
-        phrases = [" ".join(parts) for word in text.split() if (parts := re.findall(r"[^\W_]+", word))]
+        phrases = list(filter(None, map(plain_words, text.split())))
         query = " && ".join(["phraseto_tsquery('stemmed', ?)"] * len(phrases))
         sql = f"SELECT id FROM words, (SELECT {query} AS q) asked WHERE vector @@ q AND id BETWEEN ? AND ?"
         ranked = f"{sql} ORDER BY ts_rank(vector, q, 1) DESC, id LIMIT ?"
