@@ -93,9 +93,10 @@ class Session(Journal):
     def fold(self, event: Event) -> None:
         super().fold(event)
         self.talk.fold(event)
-        self.flows.fold(event)
-        self.team.fold(event)
-        self.sync.fold(event)
+        if event.type != Type.CALL_STARTED:  # A third of all events, and none of these has a use for it.
+            self.flows.fold(event)
+            self.team.fold(event)
+            self.sync.fold(event)
 
     def accept(self, input: Input) -> None:
         """Log an input, unless it has lost its meaning while it was in the inbox."""
