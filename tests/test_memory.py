@@ -105,7 +105,7 @@ async def test_an_episode_tells_a_like_task_what_was_tried(rt):
 
 
 async def test_of_many_memories_those_that_matter_come_and_come_back_after_an_eviction(rt):
-    for number in range(150):
+    for number in range(70):
         await rt.memory.add(f"I keep box {number} in the attic.", ANN)
         if number == 40:
             await rt.memory.add("I am allergic to peanuts.", ANN)

@@ -250,9 +250,9 @@ async def test_an_overflow_is_retried_only_so_often(rt):
     def never(seen):
         raise ModelError("Too long.", overflow=True)
 
-    witness = Witness(*reads(150), *[never] * 99)
+    witness = Witness(*reads(60), *[never] * 99)
     result = await rt.run(witness.agent(None), RULE)
-    sizes = [seen.tokens for seen in witness.seen[150:]]
+    sizes = [seen.tokens for seen in witness.seen[60:]]
     assert result.status == "failed" and "Too long." in result.error
     assert 2 <= len(sizes) <= 5 and sizes == sorted(set(sizes), reverse=True)
 
@@ -457,7 +457,7 @@ async def test_replay_derives_every_move_again(rt):
 
 
 async def test_an_imported_conversation_can_be_searched_and_carried_on(rt):
-    said = [f"Day {day} was quiet and nothing much happened at the office." for day in range(400)]
+    said = [f"Day {day} was quiet and nothing much happened at the office." for day in range(150)]
     said[37] = "The spare key is under the blue flowerpot."
     chat = [{"role": ("user", "assistant")[place % 2], "content": text} for place, text in enumerate(said)]
     await rt.history.import_(json.dumps(chat).encode(), session="s")

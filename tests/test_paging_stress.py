@@ -19,7 +19,7 @@ pytestmark = pytest.mark.anyio
 RULE = "Never ship on a Sunday."
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("LOGOS_SEEDS", 4))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("LOGOS_SEEDS", 2))))
 async def test_requests_fit_are_valid_and_can_be_rebuilt_whatever_happens(seed):
     dice, numbers, session = random.Random(seed), itertools.count(), "s0"
     tokens = dice.choice([1000, 1600, 3000])

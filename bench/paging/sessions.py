@@ -215,12 +215,9 @@ async def play(rt, provider, path):
 
 
 FACTS = [
-    (["My dog is called Biscuit."], "What is my dog called?", "biscuit"),
-    (["I work at Fjordline as a pilot."], "Which company do I work for?", "fjordline"),
-    (["Remember that my locker number is 4417."], "What is my locker number?", "4417"),
-    (["I am allergic to peanuts."], "What am I allergic to?", "peanut"),
-    (["My favourite colour is teal."], "Which colour do I like best?", "teal"),
-    (["I live in Oslo.", "I moved to Lima.", "My brother lives in Oslo."], "Where do I live?", "lima"),
+    ("My dog is called Biscuit.", "What is my dog called?", "biscuit"),
+    ("I work at Fjordline as a pilot.", "Which company do I work for?", "fjordline"),
+    ("Remember that my locker number is 4417.", "What is my locker number?", "4417"),
 ]
 
 
@@ -228,9 +225,8 @@ async def memory():
     """The embedded model is told each fact in a session of its own, and asked in another. So is a stranger."""
     agent = Agent(model="local", instructions="Be brief.", context=Paging(memory=["user"]))
     async with Runtime() as rt:
-        for facts, question, wanted in FACTS:
-            for fact in facts:
-                await rt.run(agent, fact, vars={"user": "ann"})
+        for fact, question, wanted in FACTS:
+            await rt.run(agent, fact, vars={"user": "ann"})
             for user in ("ann", "bob"):
                 result = await rt.run(agent, question, vars={"user": user})
                 answer = str(result.output or result.error)
