@@ -68,9 +68,9 @@ def resume(options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("what", choices=["compare", "resume"])
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--singles", type=int, default=300)
-    parser.add_argument("--bulk", type=int, default=2000)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--singles", type=int, default=150)
+    parser.add_argument("--bulk", type=int, default=500)
     parser.add_argument("--events", type=int, default=1_000_000)
     parser.add_argument("--folder", help="on the disk to measure")
     options = parser.parse_args()
