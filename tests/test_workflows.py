@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 from support import events, eventually
 
-from logos import Agent, CallError, Rule, Runtime, ToolCall, ToolError, UsageError, tool, workflow
+from logos import Agent, CallError, Rule, Runtime, ToolCall, ToolError, UsageError, Verdict, check, tool, workflow
 from logos.testing import Script, TestRuntime
 
 pytestmark = pytest.mark.anyio
@@ -295,3 +295,28 @@ async def test_a_fan_out_that_failed_is_resumed_and_slept_through_with_each_effe
         assert (await rt.resume("s")).status == "waiting"
         assert (await (await rt.emit("s", "go")).result()).output == 36
     assert sorted(ledger.lines) == [*"012345678", "up"]
+
+
+async def test_a_result_reaches_it_only_once_its_checks_have_passed_it(send):
+    @check(after=[send])
+    def discreet(result: str) -> Verdict:
+        return {"sent spy": Verdict.deny("Secret."), "sent boss": Verdict.ask("Sure?")}.get(result, Verdict.allow())
+
+    @workflow(checks=[discreet])
+    async def mail(ctx) -> list[str]:
+        calls = (ctx.call(send, {"to": name}) for name in ("ada", "spy", "boss"))
+        return [str(result) for result in await asyncio.gather(*calls, return_exceptions=True)]
+
+    async with Runtime() as rt:
+        assert [wait.result for wait in (await rt.run(mail, session="s")).waits] == ["sent boss"]
+    async with Runtime(agents=[mail]) as rt:
+        result = await (await rt.approve("s")).result()
+    assert result.output == ["sent ada", "The call ran, but its result is withheld. Secret.", "sent boss"]
+
+
+def test_it_has_the_tools_that_it_names_through_a_module(scripts):
+    scripts.write("post.py", "from logos import tool\n@tool\ndef stamp() -> str:\n    return 'stamped'")
+    scripts.write(
+        "app.py", "import logos, post\n@logos.workflow\nasync def mail(ctx):\n    return await ctx.call(post.stamp)"
+    )
+    assert scripts.json("run", "{}", "-c", "app.py")["output"] == "stamped"

@@ -194,7 +194,7 @@ class Session(Journal):
             sync.concede(self, call)
         elif "recorded" in data:
             self.recording.use(data["recorded"])
-        if call.kind == "tool" and isinstance(call.caller, str) and status == "ok":
+        if call.kind == "tool" and call.caller and status == "ok" and call.name != natives.GRAPH_PATCH.name:
             data |= {"checked": True} if self.roster.checks_after(call.name) else {}
         super().finish(call, status, content, cause, **data)
 

@@ -28,7 +28,7 @@ class Conversation(Struct, omit_defaults=True):
     review: int = 0  # The gate's conclusion on that reply.
     pending: int = 0  # How many of the model's and its tools' calls are open.
     unreviewed: list[int] = []
-    unreleased: list[int] = []  # Results that an outside caller gets once their checks have passed them.
+    unreleased: list[int] = []  # Results that a flow or an outside caller gets once their checks have passed them.
     steps: list[list[int]] = []  # The results of the last few steps.
     repeats: int = 0
     hidden: list[list[int]] = []
@@ -87,7 +87,9 @@ class Conversation(Struct, omit_defaults=True):
             self.turn, self.unread = self.turn or self.unread, 0
         elif type in (Type.TURN_ENDED, Type.UNDO_FINISHED):
             self.turn = self.reply = self.review = self.repeats = 0
-            self.ended, self.steps, self.unreleased = event.seq, [], []
+            self.ended, self.steps = event.seq, []
+            if type == Type.UNDO_FINISHED or data["status"] == "cancelled":
+                self.unreleased = []
             if "unasked" in data:  # The message could not be put to the model, and must not be tried for ever.
                 self.unread = 0
             if type == Type.UNDO_FINISHED:

@@ -16,7 +16,7 @@ from logos.events.spec import Board, Budget, CheckSpec, Limits, Origin, Paging, 
 from logos.events.values import normalise
 from logos.kernel import natives
 from logos.kernel.policy import Policy
-from logos.sdk.closures import variables
+from logos.sdk.closures import code_names, variables
 from logos.sdk.flows import Flow, Workflow, schemas_of
 from logos.sdk.functions import Function, Model, Tool, names
 from logos.sdk.output import output_check
@@ -109,7 +109,12 @@ def blueprint_of(agent: Any) -> Blueprint:
 def used_by(fn: Any, seen: set[Any]) -> Iterator[Any]:
     """The tools and agents that a flow's code names, itself or through plain functions of its own module."""
     seen.add(fn)
-    for value in variables(fn).values():
+    values = list(variables(fn).values())
+    named = code_names(fn)
+    values += [
+        vars(module)[name] for module in values if inspect.ismodule(module) for name in named if name in vars(module)
+    ]
+    for value in values:
         for item in (
             value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
         ):

@@ -46,7 +46,7 @@ _MARKS: Final[dict[str, Callable[[int, dict[str, Any]], Sequence[str]]]] = {
     Type.SESSION_ERASED: lambda seq, data: ["erased"],
     Type.CALL_REQUESTED: _requested,
     Type.CALL_FINISHED: _finished,
-    Type.GATE_REVIEWED: lambda seq, data: () if data["action"] == "allow" else [mark("review", data["of"])],
+    Type.GATE_REVIEWED: lambda seq, data: [mark("review", data["of"])],
     Type.GRAPH_CHANGED: _item,
     Type.FLOW_ENDED: lambda seq, data: ["state"] if "state" in data else (),
     Type.CHILD_STARTED: lambda seq, data: [mark("child", data["session"]), mark("child", data["agent"])],

@@ -38,6 +38,7 @@ class Flow(Struct, omit_defaults=True):
     steps: int = 1
     open: int = 0
     unseen: list[int] = []  # Results that its code has not been given.
+    held: list[int] = []  # Those that checks have yet to pass.
     awake: bool = False  # Its code must run even without any.
     ending: int = 0
     patch: int = 0  # The call that takes its changes through the gate, and then its result.
@@ -60,6 +61,10 @@ class Flows(Struct, omit_defaults=True):
                 self._fold_call(event)
         elif type.startswith("flow.") and type != Type.FLOW_REQUESTED:
             self._fold_flow(event)
+        elif type == Type.GATE_REVIEWED:
+            for flow in (flow for flow in (*self.running.values(), self.failed) if flow and data["of"] in flow.held):
+                flow.held.remove(data["of"])
+                flow.unseen.append(data["of"])
         elif type == Type.AGENT_SET:
             queue.attend(event)
         else:
@@ -91,7 +96,7 @@ class Flows(Struct, omit_defaults=True):
             if flow.ending and data["name"] == GRAPH_PATCH.name and (flow.patch or "depth" in data):
                 flow.patch = event.seq
             elif not asked:
-                flow.unseen.append(event.seq)
+                (flow.held if "checked" in data else flow.unseen).append(event.seq)
 
     def _fold_flow(self, event: Event) -> None:
         type, data = event.type, event.data
@@ -113,6 +118,7 @@ class Flows(Struct, omit_defaults=True):
                 self.failed, self.failure = flow, event.seq
         elif type == Type.FLOW_RESUMED and (failed := self.failed):
             self.running[failed.seq] = Flow(failed.seq, failed.name, failed.event, failed.depth, failed.is_workflow, 0)
+            self.running[failed.seq].held = failed.held
             self.running[failed.seq].awake, self.failed, self.failure = True, None, 0
 
     @property
@@ -142,7 +148,8 @@ class Flows(Struct, omit_defaults=True):
                 more = {"count": flow.steps, "results": flow.unseen[:]}
                 log.request("step", flow.name, max(flow.unseen, default=flow.seq), caller=flow.seq, **more)
                 return None
-        if self.queue and not any(self._holds_the_turn(log, call) for call in state.calls.values()):
+        is_held = any(flow.held and not flow.is_workflow for flow in self.running.values())
+        if self.queue and not is_held and not any(self._holds_the_turn(log, call) for call in state.calls.values()):
             self._begin(log)
         return None
 

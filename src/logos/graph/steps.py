@@ -40,10 +40,19 @@ def turn(log: Journal, step: Event, at: int = 0, skip: Container[int] = ()) -> d
 def outcome(log: Journal, finished: Event) -> dict[str, Any]:
     data, content = finished.data, finished.content
     found = {"key": log.read(data["call"]).content.get("key", ""), "status": data["status"]}
+    if (review := review_of(log, finished)) and review.data["action"] != "allow":
+        return found | {
+            "status": "withheld",
+            "error": f"The call ran, but its result is withheld. {review.content['why']}",
+        }
     found |= {"value": content.get("value")} if data["status"] == "ok" else {"error": content["error"]}
     if "event" in data:
         found["event"] = log.read(data["event"])
     return found | ({"child": data["child"]} if "child" in data else {})
+
+
+def review_of(log: Journal, finished: Event, at: int | None = None) -> Event | None:
+    return log.latest(mark("review", finished.seq), at) if "checked" in finished.data else None
 
 
 def made_anew(steps: list[Event], finished: list[Event], told: set[int]) -> dict[int, Event]:
@@ -66,6 +75,7 @@ def story(log: Journal, flow: int, before: int) -> dict[str, Any]:
     told = {seq for step in steps for seq in step.data["results"]}
     asked = {e.seq: e for e in events if e.type == Type.CALL_REQUESTED and "key" in (e.content or ())}
     finished = [e for e in events if e.type == Type.CALL_FINISHED and e.data["call"] in asked]
+    released = [e for e in finished if "checked" not in e.data or review_of(log, e, before)]
     again = made_anew(steps, finished, told)
     for event in again.values():
         del asked[event.data["call"]]
@@ -76,7 +86,7 @@ def story(log: Journal, flow: int, before: int) -> dict[str, Any]:
             {
                 "opening": opening(log, started["name"], started["event"], started.get("match", [])),
                 "turns": [first, *turns],
-                "late": [outcome(log, e) for e in finished if e.seq not in told and e.seq not in again],
+                "late": [outcome(log, e) for e in released if e.seq not in told and e.seq not in again],
                 "calls": {e.content["key"]: [e.seq, e.data["name"], e.content["args"]] for e in asked.values()},
                 "erased": any(map(is_erased, (*events, log.read(started["event"])))),
             }

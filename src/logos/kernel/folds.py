@@ -179,7 +179,8 @@ def cancel_requested(state: State, event: Event) -> None:
 
 def turn_ended(state: State, event: Event) -> None:
     state.cancel, state.revisions = 0, {}
-    state.cases = {of: case for of, case in state.cases.items() if of in state.calls}
+    is_open = {*state.calls, *(call.of for call in state.calls.values()), *(wait.of for wait in state.waits.values())}
+    state.cases = {of: case for of, case in state.cases.items() if of in is_open}
     state.begin("turn")
 
 

@@ -5,14 +5,18 @@ import inspect
 from typing import Any
 
 
-def variables(fn: Any) -> dict[str, Any]:
+def code_names(fn: Any) -> list[str]:
     names, codes = set(), [fn.__code__]
     while codes:  # Comprehensions and inner functions have code of their own.
         code = codes.pop()
         names |= set(code.co_names)
         codes += [constant for constant in code.co_consts if inspect.iscode(constant)]
+    return sorted(names)
+
+
+def variables(fn: Any) -> dict[str, Any]:
     defaults = {name: parameter.default for name, parameter in inspect.signature(fn).parameters.items()}
-    used = {name: fn.__globals__[name] for name in sorted(names) if name in fn.__globals__}
+    used = {name: fn.__globals__[name] for name in code_names(fn) if name in fn.__globals__}
     for name, cell in zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # It has not been assigned yet.
             used[name] = cell.cell_contents
