@@ -6,6 +6,7 @@ import hashlib
 import json
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
@@ -14,6 +15,9 @@ from support import events, eventually, kill_tree, until
 from bench.cluster import scenarios
 from bench.cluster.servers import Nats, free_port
 from logos import Agent, LogosError, Plugin, Runtime, ToolCall, UsageError, tool
+from logos.events.event import Input
+from logos.history.pruning import prune
+from logos.store import Delivery, open_store
 from logos.testing import Script
 
 pytestmark = pytest.mark.anyio
@@ -233,13 +237,38 @@ async def test_without_a_bus_a_remote_plugin_runs_here_if_its_code_is_here(at):
     [
         ("--log", "postgresql://ada:hunter2@127.0.0.1:{}/x", "cannot be reached"),
         ("--log", "postgresql://ada:hunter2@127.0.0.1:{}/x?nonsense=1", "not a PostgreSQL address"),
+        ("--log", "postgresql://127.0.0.1:{}/x?password=a@hunter2", "cannot be reached"),
+        ("--log", "postgresql://ada@127.0.0.1:hunter2@127.0.0.1:{}/x", "not a PostgreSQL address"),
         ("--bus", "nats://ada:hunter2@127.0.0.1:{}", "cannot be reached"),
+        ("--bus", "nats://127.0.0.1:a/hunter2@127.0.0.1:{}", "not the address of a bus"),
+        ("--bus", "nats://127.0.0.1:hunter2#@127.0.0.1:{}", "not the address of a bus"),
         ("--bus", "http://ada:hunter2@127.0.0.1:{}", "not the address of a bus"),
     ],
 )
 def test_a_wrong_address_is_named_without_its_password(cli, flag, address, cause):
     done = cli("emit", "s", "noted", flag, address.format(free_port()))
     assert done.returncode and cause in done.stderr and "hunter2" not in done.stderr
+
+
+async def test_an_input_that_arrives_during_a_prune_is_kept(database, monkeypatch):
+    async with Runtime(database) as rt:
+        await rt.run(Agent(model=Script("Done.")), "Go.", session="s")
+    pruner, other, thread = open_store(database), open_store(database), ThreadPoolExecutor(1)
+    delete, sent = pruner.delete, []
+
+    def send():
+        with other.transaction():
+            return other.deliver(Delivery("s", Input("noted", {}, "late")))
+
+    def delete_after_an_input(name):
+        sent.append(thread.submit(send))
+        until(lambda: sent[0].done() or pruner._query("SELECT 1 FROM pg_locks WHERE NOT granted"))
+        delete(name)
+
+    monkeypatch.setattr(pruner, "delete", delete_after_an_input)
+    with contextlib.closing(pruner), contextlib.closing(other), thread:
+        assert prune(pruner, 2**40, False).removed == ["s"] and sent[0].result()
+        assert [input.content for _, input in other.inbox("s")] == ["late"]
 
 
 async def test_a_migrated_log_has_its_waits_keys_and_forks(database, scripts, ledger):

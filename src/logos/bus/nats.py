@@ -25,6 +25,7 @@ PIECE: Final = struct.Struct(">8sII")  # Which letter, which piece, and of how m
 PIECE_SECONDS: Final = 60.0  # How long the rest of a letter is waited for.
 RECONNECT_SECONDS: Final = 0.25
 FILES: Final = ("ca", "cert", "key", "creds")
+HOST: Final = re.compile(r"([\w.-]+|\[.+\])(:[0-9]+)?")
 
 logger = logging.getLogger("logos")
 
@@ -136,14 +137,17 @@ class NatsLink:
 def parse(url: str) -> tuple[str, str, dict[str, Any]]:
     """How messages name the bus, the prefix of its subjects, and how to connect."""
     way = f"Use nats://[USER:PASSWORD@]HOST:PORT[/NAME], or tls://, with any of ?{'=FILE&'.join(FILES)}=FILE."
+    # It is not shown, since any part of it may be the password.
+    malformed = UsageError(f"That is not the address of a bus. {way} In a password, write / as %2F and # as %23.")
     try:
         parts = urlsplit(url)
     except ValueError:
-        raise UsageError(f"That is not the address of a bus. {way}") from None
-    files, (login, _, hosts) = dict(parse_qsl(parts.query)), parts.netloc.rpartition("@")
+        raise malformed from None
+    files, (login, _, hosts) = dict(parse_qsl(parts.query, keep_blank_values=True)), parts.netloc.rpartition("@")
     label, name = f"{parts.scheme}://{hosts}{parts.path}", parts.path.strip("/") or "default"
-    if parts.scheme not in ("nats", "tls") or not hosts or files.keys() - {*FILES} or not re.fullmatch(r"[\w-]+", name):
-        raise UsageError(f"{label if hosts else 'That'} is not the address of a bus. {way}")
+    is_placed = all(map(HOST.fullmatch, hosts.split(","))) and re.fullmatch(r"[\w-]+", name)
+    if parts.scheme not in ("nats", "tls") or not is_placed or parts.fragment or files.keys() - {*FILES}:
+        raise malformed
     for path in (path for path in files.values() if not os.path.isfile(path)):
         raise UsageError(f"The bus {label} needs the file {path}, which does not exist.")
     user, has_password, password = map(unquote, login.partition(":"))

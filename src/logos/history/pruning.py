@@ -21,25 +21,35 @@ class Pruned(Struct):
 
 def prune(store: Store, before: float, dry_run: bool) -> Pruned:
     found = Pruned(dry_run=dry_run)
-    with store.transaction():
-        families = defaultdict(list)
-        for name in reading.everything(store):
-            families[root_of(name)].append(name)
-        needed: dict[str, str] = {}
-        for root, names in reversed(families.items()):  # A fork is newer than what it needs.
-            if not root.startswith("logos:") and all(updated(store, name) < before for name in names):
-                if not (why := needed.get(root) or next(filter(None, (use(store, name) for name in names)), "")):
-                    found.removed.insert(0, root)
-                    found.events += sum(store.head(name) - reading.inherited(store, name) for name in names)
-                    for name in () if dry_run else reversed(names):
-                        store.delete(name)
-                    continue
-                found.kept[root] = why
-            for name in names:
-                needed |= {root_of(parent): f"its fork {root} needs it" for parent in reading.parents(store, name)}
+    families = defaultdict(list)
+    for name in reading.everything(store):
+        families[root_of(name)].append(name)
+    needed: dict[str, str] = {}
+    for root, names in reversed(families.items()):  # A fork is newer than what it needs.
+        if not root.startswith("logos:") and all(updated(store, name) < before for name in names):
+            events = sum(store.head(name) - reading.inherited(store, name) for name in names)
+            why = needed.get(root) or next(filter(None, (use(store, name) for name in names)), "")
+            if not (why := why or ("" if dry_run else remove(store, names, before))):
+                found.removed.insert(0, root)
+                found.events += events
+                continue
+            found.kept[root] = why
+        for name in names:
+            needed |= {root_of(parent): f"its fork {root} needs it" for parent in reading.parents(store, name)}
     if found.removed and not dry_run:
         found.remaining = store.scrub()
     return found
+
+
+def remove(store: Store, names: list[str], before: float) -> str:
+    """Delete a family while nobody can give it an input or fork it, or else say why not."""
+    with store.transaction():
+        store.shut_out()
+        if any(store.inbox(name) or store.forks(name) or updated(store, name) >= before for name in names):
+            return "it has just been used"
+        for name in reversed(names):
+            store.delete(name)
+    return ""
 
 
 def updated(store: Store, name: str) -> float:

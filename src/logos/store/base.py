@@ -66,7 +66,8 @@ class Sealed(NamedTuple):
 
 
 def without_password(log: str) -> str:
-    return re.sub(r"(?<=[?&])(ssl)?password=[^&]*&?", "", re.sub(r"^(\w+://[^:/@]*):.*@", r"\1@", log)).rstrip("?&")
+    bare = re.sub(r"^(\w+://[^:/@]*):[^/@]*@", r"\1@", log)  # As libpq reads it.
+    return re.sub(r"(?<=[?&])(ssl)?password=[^&]*&?", "", bare).rstrip("?&")
 
 
 def lease_seconds() -> float:

@@ -168,6 +168,9 @@ class PostgresStore(Store):
     def queue_for(self, session: str) -> None:
         self._query("SELECT 1 FROM pg_advisory_xact_lock(hashtext(?))", session)
 
+    def shut_out(self) -> None:
+        self._query("LOCK TABLE sessions")
+
     def _keep_blobs(self) -> None:
         self._query("SELECT 1 FROM pg_advisory_xact_lock_shared(hashtext('logos:blobs'))")
 

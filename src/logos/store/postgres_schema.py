@@ -1,6 +1,8 @@
 """Opening a PostgreSQL log: connecting, and making its tables when many start at once."""
 
+import contextlib
 import os
+import re
 from typing import Any, Final
 
 import psycopg
@@ -60,17 +62,22 @@ SELECT set_config('search_path', 'logos', false),
 """
 
 
+def parse(url: str) -> dict[str, Any]:
+    """A malformed address is never shown, since any part of it may be the password."""
+    place = re.sub(r"^\w+://([^/@]*@)?", "", url).partition("?")[0]
+    with contextlib.suppress(psycopg.Error, UnicodeError):
+        if "@" not in place:
+            return conninfo_to_dict(url)
+    way = "Use postgresql://USER:PASSWORD@HOST/DATABASE, with %40 for @ and %2F for / in a name or a password."
+    raise UsageError(f"The log's address is not a PostgreSQL address. {way}")
+
+
 def connect(url: str, label: str, lease: float) -> psycopg.Connection[Any]:
     """A worker that freezes in a transaction loses its locks as it loses its lease.
 
     Every query is meant for an index, and is planned while the tables are small, so scans are switched off.
     """
-    try:
-        options: Any = {"application_name": "logos", "client_encoding": "utf8", **PATIENCE, **conninfo_to_dict(url)}
-    except psycopg.Error:
-        raise UsageError(
-            f"{label} is not a PostgreSQL address. Use postgresql://USER:PASSWORD@HOST/DATABASE."
-        ) from None
+    options: Any = {"application_name": "logos", "client_encoding": "utf8", **PATIENCE, **parse(url)}
     try:
         db = psycopg.connect(autocommit=True, prepare_threshold=2, **options)
         db.execute(SETTINGS, [str(int(lease * 1000))])

@@ -51,6 +51,9 @@ class Writing(Reading):
     def queue_for(self, session: str) -> None:
         """Wait for other transactions that have done the same. SQLite's run one at a time anyway."""
 
+    def shut_out(self) -> None:
+        """Wait for all other transactions, and hold new ones off. Call it first in a short one."""
+
     def post(self, address: str, about: str, body: bytes) -> None:
         """In a shared store, leave a letter, in place of an unread one about the same thing."""
         raise NotImplementedError
