@@ -24,6 +24,8 @@ from logos import (
     model,
     tool,
 )
+from logos.core import Session
+from logos.store import Transient
 from logos.testing import Script, TestRuntime
 
 pytestmark = pytest.mark.anyio
@@ -207,6 +209,49 @@ async def test_a_busy_team_does_not_starve_another_session():
             release.release()
         assert [(await handle.result()).status for handle in (busy, other)] == ["done", "done"]
     assert order.index("lone") <= 2
+
+
+async def test_a_member_cannot_raise_its_teams_limit_on_a_model():
+    running, peaks = [], []
+
+    @model
+    async def scarce(messages):
+        running.append(1)
+        await asyncio.sleep(0)
+        peaks.append(len(running))
+        running.pop()
+        return Reply("Done.")
+
+    for above, own in (({"*": 1}, {"scarce": 9}), ({"scarce": 9}, {"scarce": 1})):
+        greedy = Agent("w", model=scarce, limits=Limits(concurrency=own))
+        team = Agent(model=echoing([task("w")] * 4), agents=[greedy], limits=Limits(concurrency=above))
+        async with TestRuntime() as rt:
+            assert (await rt.run(team, "Go.")).status == "done"
+    assert peaks == [1] * 8
+
+
+async def test_an_outage_of_the_log_as_a_queued_model_call_is_let_in_stops_nothing(monkeypatch):
+    @model
+    async def scarce(messages):
+        await release.wait()
+        return Reply("Done.")
+
+    def unreachable(*args, **options):
+        raise Transient("The log is out of reach.")
+
+    def outage(engine):
+        with monkeypatch.context() as patch:
+            patch.setattr(engine.store, "transaction", unreachable)
+            patch.setattr(Session, "context", unreachable)
+            engine.worker.want("first")
+            engine.worker.flush()
+
+    release, agent = asyncio.Event(), Agent(model=scarce, limits=Limits(concurrency={"*": 1}))
+    async with TestRuntime() as rt:
+        handles = [await rt.start(agent, "Go.", session=name) for name in ("first", "queued")]
+        await rt._do(lambda ops: outage(ops.engine))
+        release.set()
+        assert [(await handle.result()).status for handle in handles] == ["done", "done"]
 
 
 def member(name, act, barrier, retry=False, tools=()):

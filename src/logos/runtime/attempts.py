@@ -82,7 +82,10 @@ class Attempts:
         self._site.forget(attempt.id, attempt.receipt)
         for admitted in self._turns.leave(attempt):
             admitted.sent, admitted.look_at = self._clock(), 0.0
-            self._send(admitted, whole=False)
+            try:
+                self._send(admitted, whole=False)
+            except Exception:  # Not the trouble of the session that made room. The next attempt meets it, if it lasts.
+                admitted.lost = Lost(admitted.id)
 
     def _send(self, attempt: Attempt, whole: bool) -> None:
         session, call, function, plugin = attempt.session, attempt.call, attempt.function, attempt.plugin

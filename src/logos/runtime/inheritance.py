@@ -20,7 +20,7 @@ def inherit(parent: Spec, own: Spec) -> Spec:
     bounds = replace(
         settings.limits,
         confidence=max(settings.limits.confidence, above.limits.confidence),
-        concurrency=settings.limits.concurrency | above.limits.concurrency,
+        concurrency=strictest(settings.limits.concurrency, above.limits.concurrency),
     )
     settings = replace(
         settings,
@@ -35,6 +35,12 @@ def inherit(parent: Spec, own: Spec) -> Spec:
     )
     lent = [lent_plugin(plugin, notifier, models) for plugin in parent.plugins]
     return replace(own, settings=settings, plugins=[*own.plugins, *(p for p in lent if p.manifest != Manifest())])
+
+
+def strictest(own: dict[str, int], above: dict[str, int]) -> dict[str, int]:
+    return {
+        model: min(filter(None, (caps.get(model) or caps.get("*") for caps in (own, above)))) for model in own | above
+    }
 
 
 def lent_name(name: str) -> str:
