@@ -356,3 +356,13 @@ async def test_a_server_that_held_up_one_start_does_not_hold_up_the_next_and_is_
         assert await eventually(offered) == ["late"]
     async with Runtime() as rt:
         assert await offered() == ["late"]
+
+
+async def test_a_varied_fork_has_the_plugins_that_its_agent_has_now():
+    agent = Agent(model=caller, tools=[provider("risky", "launch", "launched")])
+    async with Runtime() as rt:
+        await rt.add_plugin(agent, provider("extra", "look", "seen"))
+        await rt.remove_plugin(agent, "risky")
+        assert answer(await rt.run(agent, "look", session="s"))["offered"] == ["look"]
+        fork = await rt.fork("s", 3, live=True, instructions="Be brief.")
+        assert answer(await fork.result())["offered"] == ["look"]

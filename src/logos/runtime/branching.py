@@ -17,6 +17,7 @@ from logos.graph.merge import promotion
 from logos.graph.patches import Logged
 from logos.history import forking
 from logos.runtime import inputs
+from logos.runtime.changes import VARIED
 from logos.runtime.inputs import Prompt
 from logos.runtime.operations import Operations
 from logos.store.reading import LAST_SEQ
@@ -85,7 +86,7 @@ def varied(base: Blueprint, how: Fork) -> Blueprint:
     """Under another name, so that no runtime takes it for the original and changes it back."""
     if how.model is None and how.instructions is None:
         return base
-    name = f"{base.settings.name.removesuffix(' (fork)')} (fork)"
+    name = base.settings.name.removesuffix(VARIED) + VARIED
     settings, sources = replace(base.settings, name=name), list(base.sources)
     if how.instructions is not None:
         settings = replace(settings, instructions=inputs.value(how.instructions, "The instructions"))

@@ -1,7 +1,7 @@
 """Plugins added, removed and restarted while an agent runs. The store orders these, in a log of their own."""
 
 from collections import Counter
-from typing import Any
+from typing import Any, Final
 
 import msgspec
 
@@ -10,10 +10,12 @@ from logos.events.event import Event, Type
 from logos.events.spec import Supplied
 from logos.store import Store, Summary
 
+VARIED: Final = " (fork)"  # Ends the name of an agent that a fork has varied. It has the plugins of the original.
+
 
 class Changes:
     def __init__(self, store: Store, agent: str) -> None:
-        self._store, self.session = store, f"logos:plugins:{agent}"
+        self._store, self.session = store, f"logos:plugins:{agent.replace(VARIED, '')}"
         self.seq = 0
         self.added: dict[str, Supplied] = {}
         self.removed: set[str] = set()
