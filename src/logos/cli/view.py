@@ -16,7 +16,7 @@ from logos.cli.story import Story
 from logos.cli.text import brief, duration, spending
 from logos.events.errors import LogosError
 from logos.events.event import Event, Type
-from logos.runtime.engine import DELTA
+from logos.runtime.observers import DELTA
 from logos.runtime.results import Result
 from logos.runtime.runtime import Runtime
 

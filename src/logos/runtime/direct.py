@@ -11,7 +11,7 @@ from logos.config.blueprint import Blueprint
 from logos.events.event import Event, Type
 from logos.events.spec import ToolSpec
 from logos.runtime import inputs
-from logos.runtime.engine import Observer
+from logos.runtime.observers import Observer
 from logos.runtime.operations import Operations
 from logos.runtime.results import Wait
 from logos.runtime.tree import Tree

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import logging
 import time
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from typing import Any, Final
 
@@ -13,7 +13,7 @@ from logos.bus.frames import Frame, Lost, Publish, Query, Result
 from logos.config.blueprint import Blueprint
 from logos.core import Session
 from logos.events.errors import LogosError, UsageError
-from logos.events.event import KIN, Event, Type, root_of
+from logos.events.event import Event, Type, root_of
 from logos.events.spec import Manifest, Spec
 from logos.graph.triggers import selects
 from logos.kernel.natives import PAGER
@@ -21,6 +21,7 @@ from logos.kernel.roster import OUTPUT_CHECK, Roster
 from logos.kernel.state import OpenCall
 from logos.runtime import inputs, tracing
 from logos.runtime.loading import Loader
+from logos.runtime.observers import DELTA, PREVIEWS, Observer, ancestors
 from logos.runtime.supply import Supply
 from logos.runtime.worker import Worker, load
 from logos.sdk.receipts import name_of
@@ -31,35 +32,10 @@ from logos.store import Delivery, Store, Transient
 TICK_SECONDS: Final = 0.025
 WATCH_TICKS: Final = 8  # Between looks at plugins' files.
 RELOAD_SECONDS: Final = 10.0
-PREVIEWS: Final = 4096  # Kept for an observer that has not read them. Older ones are dropped, and counted.
-DELTA: Final = "stream.delta"
 
 Listener = Callable[[Session, Sequence[Event]], None]  # Hears of each commit, on the engine's thread.
 
 logger = logging.getLogger("logos")
-
-
-class Observer:
-    """Someone waiting on one session."""
-
-    def __init__(self, every_commit: bool = False, previews: bool = False, endless: bool = False) -> None:
-        self.every_commit, self.endless = every_commit, endless  # An endless one outlasts the turn.
-        self.previews: deque[Event] | None = deque(maxlen=PREVIEWS) if previews else None
-        self.dropped = 0
-        self.woken = asyncio.Event()
-        self.error: Exception | None = None
-
-    async def wait(self) -> None:
-        await self.woken.wait()
-        self.woken.clear()
-        if error := self.error:
-            self.error = None
-            raise error
-
-
-def ancestors(session: str) -> Iterator[str]:
-    while session := session.rpartition(KIN)[0]:
-        yield session
 
 
 class Engine:
@@ -341,7 +317,7 @@ class Engine:
                     observer.woken.set()
         self._news = changed or self._news
         if changed or time.monotonic() - self._polled >= self.store.poll_seconds:
-            has_more = self.worker.poll(self.served, self._agents, self.store.is_shared and self.site.is_backlogged)
+            has_more = self.worker.poll(self.served, self._agents, self.site.queued if self.store.is_shared else ())
             self._polled = 0.0 if has_more else time.monotonic()
         if self.linked and self.linked.remotes and self.linked.remotes.arrivals != self._arrivals:
             self._arrivals = self.linked.remotes.arrivals

@@ -14,8 +14,9 @@ from logos.events.marks import mark
 from logos.graph.items import Conflict
 from logos.kernel import undo
 from logos.runtime import inputs
-from logos.runtime.engine import Engine, Observer
+from logos.runtime.engine import Engine
 from logos.runtime.inputs import Prompt
+from logos.runtime.observers import Observer
 from logos.runtime.results import Result, result
 from logos.runtime.supply import Supply
 from logos.runtime.tree import Tree

@@ -24,8 +24,9 @@ from logos.events.event import Event, Type
 from logos.graph.patches import Logged
 from logos.graph.view import Graph
 from logos.runtime import branching, queries
-from logos.runtime.engine import DELTA, Engine, Listener, Observer
+from logos.runtime.engine import Engine, Listener
 from logos.runtime.inputs import Prompt
+from logos.runtime.observers import DELTA, Observer
 from logos.runtime.operations import Operations
 from logos.runtime.plugins import PluginInfo, change_plugins, list_plugins
 from logos.runtime.results import Result

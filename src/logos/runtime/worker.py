@@ -23,6 +23,7 @@ from logos.store.writing import SNAPSHOT_EVENTS
 MAX_TAKEN: Final = 500  # Sessions that a worker holds before it stops looking for more.
 RETRY_SECONDS: Final = 2.0  # Before a session that failed here is taken again.
 OUTAGE_SECONDS: Final = 30.0  # How long an input waits for the store to come back.
+BUSY_SECONDS: Final = 1.0  # Between sessions taken for an agent whose calls queue.
 SHARE: Final = 8  # Sessions taken from a shared store at one look, so that other workers get theirs.
 
 
@@ -79,6 +80,7 @@ class Worker:
         self._submitted: list[Submission] = []
         self._wanted: dict[str, None] = {}
         self._dirty: dict[str, Held] = {}
+        self._stretched = 0.0
         self._resting: dict[str, float] = {}
         self._scheduled = self._draining = False
         self.is_passive = False  # It only stores inputs, for other workers to act on.
@@ -104,30 +106,41 @@ class Worker:
         for submission in self._submitted:
             self.want(submission.session)
 
-    def poll(self, served: Collection[str], known: Collection[str], is_backlogged: bool = False) -> bool:
-        """Look for work: timers, inputs from elsewhere, and the sessions of dead owners. True if there is more."""
+    def poll(self, served: Collection[str], known: Collection[str], queued: Collection[str] = ()) -> bool:
+        """Look for work: timers, inputs from elsewhere, and the sessions of dead owners. True if there is more.
+
+        `queued` has the attempts that wait for a host.
+        """
         now, store = self._clock(), self.store
         self._resting = {name: until for name, until in self._resting.items() if until > now}
         unread = store.unread()
         for row in (row for row in unread if row.name in self.held):
             self.want(row.name)
-        names = [
-            name
+        new = {
+            name: agent
             for name, agent, _ in [*unread, *(store.due(now, known) if known else ())]
+            if name not in self.held and name not in self._resting
             if agent in served or (not agent and (served or self.watched)) or root_of(name) in self.watched
-        ]
-        new = [name for name in dict.fromkeys(names) if name not in self.held and name not in self._resting]
-        room = MAX_TAKEN - sum(
-            held.lease.summary is None or held.lease.summary.status != "waiting" for held in self.held.values()
-        )
-        if store.is_shared and len(new) > 1:  # Workers that look at the same moment should not reach for the same.
-            new, room = (
-                random.sample(new[: 8 * SHARE], min(len(new), 8 * SHARE)),
-                min(room, 1 if is_backlogged else SHARE),
-            )
-        for name in new[: max(0, room)]:
+        }
+        if not new:
+            return False
+        at_work = sum(not held.lease.summary or held.lease.summary.status != "waiting" for held in self.held.values())
+        names, room = list(new), max(0, MAX_TAKEN - at_work)
+        if store.is_shared:
+            names, room = self._share(new, queued), min(room, SHARE)
+        for name in names[:room]:
             self.want(name)
-        return len(new) > room > 0 and not is_backlogged
+        return len(names) > room > 0
+
+    def _share(self, new: dict[str, str], queued: Collection[str]) -> list[str]:
+        """Leave an agent's sessions to other workers while its calls queue here, but never for long."""
+        busy = {attempt.session.state.agent for id in queued if (attempt := self.attempts.open.get(id))}
+        names = [name for name, agent in new.items() if agent not in busy][: 8 * SHARE]
+        random.shuffle(names)  # Workers that look at the same moment should not reach for the same.
+        if busy and self._clock() - self._stretched > BUSY_SECONDS:
+            self._stretched = self._clock()
+            return [name for name, agent in new.items() if agent in busy][:1] + names
+        return names
 
     def drain(self) -> int:
         """Start nothing more, and let each session go once its calls have ended. Returns how many are open."""

@@ -15,7 +15,7 @@ from logos.events.event import Event, Type
 from logos.events.messages import Image
 from logos.events.values import as_text, clean, normalise
 from logos.runtime import inputs
-from logos.runtime.engine import DELTA
+from logos.runtime.observers import DELTA
 from logos.runtime.results import Result, Wait
 from logos.runtime.runtime import MISSING, Runtime
 from logos.server.routing import Rt, Served, Who, name_for, route

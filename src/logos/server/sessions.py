@@ -14,7 +14,7 @@ from logos.events.errors import UsageError
 from logos.events.event import Event
 from logos.events.messages import Image
 from logos.events.values import encode
-from logos.runtime.engine import DELTA
+from logos.runtime.observers import DELTA
 from logos.runtime.operations import Operations
 from logos.runtime.results import Result
 from logos.runtime.runtime import Handle, Runtime

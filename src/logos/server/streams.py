@@ -12,7 +12,7 @@ from starlette.types import Receive, Scope, Send
 from logos.events.errors import LogosError
 from logos.events.event import Event
 from logos.events.values import encode
-from logos.runtime.engine import DELTA, Observer
+from logos.runtime.observers import DELTA, Observer
 from logos.runtime.runtime import Runtime
 from logos.server.access import refusal
 

@@ -134,9 +134,10 @@ class Site:
                 os.killpg(group, signal.SIGKILL if force else signal.SIGTERM)
 
     @property
-    def is_backlogged(self) -> bool:
-        """Whether calls queue for a pool."""
-        return any(len(pool.calls) > max(1, pool.size) and not pool.shared for pool in self._pools.values())
+    def queued(self) -> list[str]:
+        """The calls of the pools that have more than they can run at once."""
+        full = (pool for pool in self._pools.values() if len(pool.calls) > max(1, pool.size) and not pool.shared)
+        return [id for pool in full for id in pool.calls]
 
     def forget(self, id: str, receipt: str = "") -> None:
         if isinstance(pool := self._calls.pop(id, None), Pool):
