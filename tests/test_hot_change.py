@@ -366,3 +366,13 @@ async def test_a_varied_fork_has_the_plugins_that_its_agent_has_now():
         assert answer(await rt.run(agent, "look", session="s"))["offered"] == ["look"]
         fork = await rt.fork("s", 3, live=True, instructions="Be brief.")
         assert answer(await fork.result())["offered"] == ["look"]
+
+
+async def test_a_stray_event_or_an_erasure_cannot_ruin_the_log_of_plugins():
+    agent = Agent(model=caller)
+    async with Runtime() as rt:
+        await rt.add_plugin(agent, provider("extra", "look", "seen"))
+        await (await rt.emit(SUPPLY, "noted")).result()
+        assert await told(rt, agent, "look") == ["seen"]
+        with pytest.raises(UsageError, match="logos plugins remove"):
+            await rt.history.erase(SUPPLY)

@@ -313,3 +313,27 @@ async def test_prune_removes_what_is_old_and_keeps_what_forks_and_waits_need(led
         found = await rt.history.verify()
         assert (found.ok, list(found.heads)) == (True, ["parent", "waiting", "fork"])
         assert (await rt.history.replay("fork")).identical and not await rt.history.search("old")
+
+
+async def test_a_damaged_session_that_was_at_work_does_not_lock_everyone_out(ledger):
+    async with Runtime("log.db") as rt:
+        await rt.run(clerk(ledger), "Refund.", session="s")
+    with contextlib.closing(sqlite3.connect("log.db")) as db:
+        db.executescript("UPDATE sessions SET wake_at = 0; DELETE FROM snapshots; UPDATE events SET data = x'00'")
+    receipt = Path("log.db-site/receipts/00000000-000000000000/1")
+    receipt.parent.mkdir(parents=True)
+    receipt.touch()
+    async with Runtime("log.db") as rt:
+        assert (await rt.run(clerk(ledger), "Refund.", session="other")).status == "done"
+    assert receipt.exists()
+
+
+async def test_verify_of_one_session_misses_no_removed_child():
+    async with Runtime("log.db") as rt:
+        await rt.run(team(), "Go.", session="s")
+        heads = (await rt.history.verify("s")).heads
+    child = next(name for name in heads if name != "s")
+    with contextlib.closing(sqlite3.connect("log.db")) as db, db:
+        db.execute("DELETE FROM sessions WHERE name = ?", [child])
+    async with Runtime("log.db") as rt:
+        assert [str(f) for f in (await rt.history.verify("s", head=heads)).faults] == [f"{child} was removed."]

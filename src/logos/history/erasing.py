@@ -34,6 +34,8 @@ def erase(store: Store, name: str | None, text: str | None, by: str | None, now:
         raise UsageError("Say what to erase: a session, a text, or a text in a session.")
     if name is not None:
         reading.head(store, name)
+        if text is None and name.startswith(reading.PLUGINS):
+            raise UsageError(f"{name} says which plugins an agent has, so it stays. See `logos plugins remove`.")
     erasure = Erasure(store, None if text is None else Needle(text))
     erasure.found.dry_run = dry_run
     # Looking is slow and needs no lock. Only what has been logged since is looked at under one.

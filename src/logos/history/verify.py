@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from logos.events import chain
 from logos.events.errors import UsageError
-from logos.events.event import Event, Type
+from logos.events.event import KIN, Event, Type
 from logos.events.values import decode, encode
 from logos.history import reading
 from logos.store import Sealed, Store, StoreError
@@ -132,12 +132,13 @@ def verify(store: Store, session: str | None = None, head: str | Mapping[str, st
     kept = {name: hexed(hash) for name, hash in head.items()} if isinstance(head, Mapping) else {}
     if session is None:
         names = reading.everything(store)
-        faults = [Fault(name, None, "was removed") for name in kept.keys() - set(names)]
     else:
         if not (isinstance(session, str) and session.isprintable() and store.exists(session)):
             reading.head(store, session)
-        names, faults = [session, *(row.name for row in store.kin(session))], []
+        names = [session, *(row.name for row in store.kin(session))]
         kept |= {session: head} if isinstance(head, str) else {}
+    gone = sorted(name for name in kept.keys() - set(names) if session is None or name.startswith(session + KIN))
+    faults = [Fault(name, None, "was removed") for name in gone]
     found = Verified(True, None, 0, 0, faults, {})
     for name in names:
         links, fault = follow(store, name, kept.get(name))

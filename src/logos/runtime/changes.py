@@ -25,7 +25,7 @@ class Changes:
         """Fold what has been logged since. True if there was any."""
         events = self._store.read(self.session, self.seq + 1)
         for event in events:
-            self.seq, name = event.seq, event.data["name"]
+            self.seq, name = event.seq, event.data.get("name", "")
             if event.type == Type.PLUGIN_ADDED:
                 self.removed.discard(name)
                 self.added[name] = msgspec.convert(event.content, Supplied)

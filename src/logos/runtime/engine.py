@@ -27,7 +27,7 @@ from logos.runtime.worker import Worker, load
 from logos.sdk.receipts import name_of
 from logos.site.pools import Hosted
 from logos.site.site import Site
-from logos.store import Delivery, Store, Transient
+from logos.store import Delivery, Store, StoreError, Transient
 
 TICK_SECONDS: Final = 0.025
 WATCH_TICKS: Final = 8  # Between looks at plugins' files.
@@ -353,7 +353,8 @@ class Engine:
         return task
 
     def sweep(self) -> None:
-        self.site.book.sweep(self._open_receipts)
+        with contextlib.suppress(StoreError):  # Receipts stay while the log cannot say which are needed.
+            self.site.book.sweep(self._open_receipts)
 
     def _open_receipts(self) -> set[str]:
         sessions = map(functools.partial(load, self.store), self.store.in_flight())
@@ -369,8 +370,7 @@ class Engine:
             self.failed(session, LogosError("The runtime was closed."))
         try:
             await self.site.stop()
-            with contextlib.suppress(Transient):
-                self.sweep()
+            self.sweep()
         finally:
             self.store.close()
             if self._spans:
