@@ -9,11 +9,12 @@ from logos.events import chain
 from logos.events.errors import UsageError
 from logos.events.event import KIN, Event, Type
 from logos.events.values import decode, encode
-from logos.history import chats, exports
+from logos.history import chats, exports, reading
 from logos.history.exports import Copy
 from logos.history.files import Broken, Document
 from logos.history.playing import Player
 from logos.store import Sealed, Store, Summary
+from logos.store.writing import SNAPSHOT_EVENTS
 
 
 class Imported(Struct):
@@ -71,6 +72,10 @@ def keep(store: Store, source: str, copies: list[Copy]) -> list[Imported]:
             if is_new:
                 lineage = shared(store, copy)
                 store.restore(copy.name, copy.events[lineage[1] if lineage else 0 :], copy.summary, lineage=lineage)
+                if last.seq > SNAPSHOT_EVENTS and (lease := store.claim(copy.name)):
+                    # Or every look at a long session would fold all of it.
+                    snapshot = reading.folded(store, copy.name).snapshot()
+                    store.commit(lease, [], copy.summary, snapshot=snapshot, release=True)
             elif [event.hash for event in store.sealed(copy.name, last.seq, last.seq)] != [last.hash]:
                 problem = f"The log has another session named {copy.name!r}."
                 raise Broken(source, copy.line, f"{problem} Give this one another name, or use another log.")
