@@ -1,5 +1,6 @@
 """`verify`, `erase` and `prune`."""
 
+import asyncio
 import contextlib
 import random
 import shutil
@@ -26,6 +27,7 @@ from logos import (
     tool,
     workflow,
 )
+from logos.history.erasing import Erasure
 from logos.history.verify import verify
 from logos.store import open_store
 from logos.testing import Script, TestRuntime
@@ -337,3 +339,17 @@ async def test_verify_of_one_session_misses_no_removed_child():
         db.execute("DELETE FROM sessions WHERE name = ?", [child])
     async with Runtime("log.db") as rt:
         assert [str(f) for f in (await rt.history.verify("s", head=heads)).faults] == [f"{child} was removed."]
+
+
+async def test_an_erasure_is_refused_if_another_worker_has_added_a_turn_since_it_looked(ledger, database, monkeypatch):
+    loop, commit = asyncio.get_running_loop(), Erasure.commit
+
+    def commit_after_a_turn(*args):
+        asyncio.run_coroutine_threadsafe(done(rt.send("s", CANARY)), loop).result()
+        commit(*args)
+
+    async with Runtime(database) as rt:
+        await rt.run(clerk(ledger, model=parrot), CANARY, session="s")
+        monkeypatch.setattr(Erasure, "commit", commit_after_a_turn)
+        with pytest.raises(LogosError, match="Nothing was erased"):
+            await rt.history.erase("s", match=CANARY)

@@ -198,6 +198,8 @@ class Erasure:
         session = reading.folded(store, name)
         if session.in_flight or store.inbox(name) or not (lease := store.claim(name)):
             raise busy(name)
+        if lease.seq != self._looked.get(name, session.state.seq):  # On a shared store, others write meanwhile.
+            raise busy(name)
         session.now, was_due = now, session.wake_at
         content = {"by": by} if by and not (self._needle and self._needle.is_in(by)) else None
         before, is_foreign = len(session.state.calls), 0 < session.state.spec <= store.imported(name)
