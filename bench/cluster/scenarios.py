@@ -10,6 +10,7 @@ import time
 from bench.cluster import effects
 from bench.cluster.machines import HERE, Machine
 from logos import LogosError, Runtime
+from logos.store import Transient
 
 LEASE = 2
 PATIENCE = 180
@@ -45,7 +46,10 @@ async def at_rest(rt, count):
     """Every session's result, once none is running or waits for something that will come by itself."""
     deadline = time.monotonic() + PATIENCE
     while True:
-        if not await rt._do(lambda ops: ops.engine.store.in_flight()):
+        is_busy = True
+        with contextlib.suppress(Transient):  # After a restart, the client pauses before it connects again.
+            is_busy = await rt._do(lambda ops: ops.engine.store.in_flight())
+        if not is_busy:
             results = [await rt.get(f"s{number}") for number in range(count)]
             unread = await rt._do(lambda ops, found=results: [r for r in found if ops.engine.store.inbox(r.session)])
             passing = [r for r in results if r.status == "running" or any(w.kind == "capability" for w in r.waits)]
