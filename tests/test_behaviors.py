@@ -181,6 +181,25 @@ async def test_what_was_spent_is_still_spent_after_a_restart():
     assert statuses == ["done", "done", "waiting"]
 
 
+@pytest.mark.parametrize(("mended", "ran"), [("!= null && event.content.n > 1", []), ("== null", ["a"])])
+async def test_resuming_does_not_get_round_a_filter_that_could_not_be_evaluated(mended, ran):
+    def agent(test):
+        @behavior(on="seen", where=f"event.content.n {test}")
+        async def note(event, ctx):
+            ctx.graph.put("a", type="thing")
+
+        return Agent("noter", behaviors=[note])
+
+    async with Runtime(agents=[agent("> 1")]) as rt:
+        assert (await emit(rt, "seen", {"n": None})).status == "failed"
+        assert "could not be evaluated" in (await rt.resume("s")).error
+        assert await ids(rt) == []
+    async with Runtime(agents=[agent(mended)]) as rt:
+        assert (await rt.resume("s")).status == "done"
+        assert await ids(rt) == ran
+        assert (await rt.history.replay("s")).identical
+
+
 async def test_a_cascade_is_stopped():
     @behavior(on="ping")
     async def echo(event, ctx):

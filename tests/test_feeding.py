@@ -113,6 +113,29 @@ def test_a_feed_reacts_by_logos_toml_and_its_graph_is_shown_as_of_any_event(cli,
     assert "▸ note on event 4" in told and "note failed  KeyError: 'room'" in told
 
 
+def test_a_feed_finds_the_agent_that_reacts_among_those_of_a_file(cli, scripts):
+    scripts.write(
+        "app.py",
+        """
+        from logos import Agent, behavior, workflow
+
+        @workflow
+        async def nightly(ctx): ...
+
+        @behavior(on="reading", where="event.content.co2 > 1000")
+        async def vent(event, ctx): ...
+
+        home = Agent("home", behaviors=[vent])
+    """,
+    )
+    scripts.write("a.csv", "room,co2\nhall,1200\nattic,\n")
+    assert "put --file before" in cli("emit", "s", "reading", "a.csv").stderr
+    assert "0 agents react to readng" in cli("emit", "s", "readng", "-c", "app.py").stderr
+    assert "other has no agent" in cli("emit", "other", "reading").stderr
+    fed = cli("emit", "s", "reading", "--file", "a.csv", "-c", "app.py").stderr
+    assert "2 reactions · 1 failed" in fed and "FIELD != null" in fed
+
+
 def test_promote_lists_its_changes_and_a_conflict_promotes_nothing(cli):
     import asyncio
 

@@ -119,7 +119,7 @@ class Session(Journal):
                 wanted = state.undo is None
             case Type.TURN_RESUMED:
                 if self.status == "failed" and self.flows.failed:
-                    self.log(Type.FLOW_RESUMED, None, {})
+                    return self.flows.resume(self, self.flows.failed)
                 wanted = self.status == "failed" and self.read(talk.ended).type == Type.TURN_ENDED
             case Type.AGENT_SET:
                 wanted = input.data["version"] != state.version

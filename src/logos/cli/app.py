@@ -105,6 +105,8 @@ def execute(tokens: list[str]) -> int:
         problem = str(error).rstrip()
         if isinstance(error, UnusedCliTokensError):
             problem = f"Did not expect {shlex.join(error.unused_tokens or ())}. Text with spaces needs quotes."
+        elif not error.command_chain and tokens and tokens[0].startswith("--"):
+            problem = f"Name the command first, and put {tokens[0]} after it."
         return fail(tokens, f"{problem} See `{usage}`.", 2)
     except LogosError as error:
         return fail(tokens, str(error), 2 if isinstance(error, UsageError) else 1)

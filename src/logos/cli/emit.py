@@ -24,10 +24,12 @@ from logos.cli.prompts import text_or_stdin
 from logos.cli.rows import Rows
 from logos.cli.screen import Screen, styled
 from logos.cli.text import count
-from logos.config import toml
+from logos.config import loading, toml
 from logos.config.blueprint import Blueprint
 from logos.events.errors import UsageError
 from logos.events.event import Event, Type, users_type
+from logos.graph.triggers import selects
+from logos.kernel.roster import Roster
 from logos.runtime import inputs
 from logos.runtime.agent import Agent
 from logos.runtime.operations import Operations
@@ -62,13 +64,17 @@ async def emit(
     inputs.name(session), users_type(type)
     if file is not None and content is not None:
         raise UsageError("Give the event's content or --file, not both.")
+    choices = loading.each_agent(config) if config else []
+    config, choices = (None, choices) if len(choices) > 1 else (config, [])
     if file is None:
+        if content and content.endswith((".csv", ".tsv", ".json", ".jsonl", ".gz")):
+            raise UsageError(f"{content} is not JSON. To feed a file, put --file before its name.")
         if encoding or decimal:
             raise UsageError("--encoding and --decimal describe a file. Add --file, or leave them out.")
         value = None if content is None else parse_json(text_or_stdin(content), "The event's content")
 
         async def one(rt: Runtime) -> Handle:
-            await find_agent(rt, session)
+            await find_agent(rt, session, type, choices)
             return await rt.emit(session, type, value, key=key)
 
         return await drive(common, session, one, config, create=True)
@@ -83,7 +89,7 @@ async def emit(
         Screen().print(*(styled((note, "dim")) for note in rows.notes))
         whole = itertools.islice(rows, total)
         events = ((row, key) for row in whole) if key and rows.is_one_value else keyed(whole, f"{type} {key or ''}")
-        return await Feed(session, total).run(common, config, type, events)
+        return await Feed(session, total).run(common, config, choices, type, events)
 
 
 def opened(path: str, stack: contextlib.ExitStack) -> IO[bytes]:
@@ -109,14 +115,28 @@ def keyed(rows: Iterable[Any], source: str) -> Iterator[tuple[Any, str]]:
         yield row, f"row {digest:x} {seen[digest]}"
 
 
-async def find_agent(rt: Runtime, session: str) -> Blueprint | None:
-    """A session that has no agent gets the one in logos.toml, if that has anything to react with."""
-    if rt._default is None and os.path.exists(toml.DEFAULT_FILE):
-        row = await rt._do(lambda ops: ops.engine.store.row(session))
-        if not (row and row.agent):
-            blueprint = Agent.load()._blueprint
-            if (await rt._do(lambda ops: ops.engine.supply(blueprint, known=False))).roster.flows:
-                rt._default = blueprint
+async def find_agent(rt: Runtime, session: str, type: str, choices: Sequence[str]) -> Blueprint | None:
+    """Of a file's `choices`, the session's own or the one that reacts. Or else logos.toml, if it has flows."""
+
+    async def roster(blueprint: Blueprint) -> Roster:
+        return (await rt._do(lambda ops: ops.engine.supply(blueprint, known=False))).roster
+
+    row = await rt._do(lambda ops: ops.engine.store.row(session))
+    own = row.agent if row else ""
+    if choices:
+        agents = [loading.load(path) for path in choices]
+        keen = [agent for agent in agents if agent.settings.name == (own or session)]
+        keen = keen or [agent for agent in agents if selects((await roster(agent)).data.get("on", ()), type)]
+        if len(keen) != 1:
+            raise UsageError(
+                f"{len(keen)} agents react to {type}. Correct the type, or name one: {', '.join(choices)}."
+            )
+        rt._default = keen[0]
+    elif rt._default is None and not own:
+        if os.path.exists(toml.DEFAULT_FILE) and (await roster(blueprint := Agent.load()._blueprint)).flows:
+            rt._default = blueprint
+        else:
+            Screen().print(styled((f"{session} has no agent, so nothing reacts yet. -c FILE gives it one.", "dim")))
     return rt._default
 
 
@@ -128,12 +148,15 @@ class Feed:
         self._read = self._added = 0
         self._ended = Counter[str]()
 
-    async def run(self, common: Common, config: str | None, type: str, events: Iterator[tuple[Any, str]]) -> int:
+    async def run(
+        self, common: Common, config: str | None, choices: Sequence[str], type: str, events: Iterator[tuple[Any, str]]
+    ) -> int:
         with Screen().capturing() as screen:
             rt = common.runtime(config, create=True)
             rt._listeners.append(self._count)
             async with rt:
-                agent, progress = await find_agent(rt, self._session), asyncio.create_task(self._show(screen))
+                agent = await find_agent(rt, self._session, type, choices)
+                progress = asyncio.create_task(self._show(screen))
                 try:
                     while True:
                         batch = list(itertools.islice(events, BATCH))

@@ -215,8 +215,11 @@ def draw(name: str, cwd: str, **options: Unpack[Options]) -> Blueprint:
     given: dict[str, Any] = dict(options)
     if "/" in name:
         raise UsageError(f"`/` joins a sub-agent's name to its parent's, so {name!r} cannot have one.")
-    behaviors = listed(given.pop("behaviors", ()))
-    for part in (*listed(given.pop("tools", ())), *listed(given.pop("checks", ())), *behaviors):
+    checks, behaviors = listed(given.pop("checks", ())), listed(given.pop("behaviors", ()))
+    for mark, parts in (("@check(before=[...])", checks), ("@behavior(on=...)", behaviors)):
+        for plain in filter(inspect.isroutine, parts):  # It would become a tool, and guard nothing.
+            raise UsageError(f"{plain.__name__} does not say when it runs. Put {mark} above it.")
+    for part in (*listed(given.pop("tools", ())), *checks, *behaviors):
         draft.add(part)
     for agent in listed(given.pop("agents", ())):
         draft.member(blueprint_of(agent))

@@ -116,7 +116,8 @@ def locate(target: str, cwd: str) -> tuple[str, str]:
     if target.endswith(".py") or os.sep in target:
         path = os.path.realpath(os.path.join(cwd, os.path.expanduser(target)))
         if not (os.path.isfile(path) and path.endswith(".py")):
-            raise UsageError(f"There is no Python file {target} in {cwd}. Correct the path in `tools`.")
+            where = "" if os.path.isabs(target) else f" in {cwd}"
+            raise UsageError(f"There is no Python file {target}{where}. Correct the path in `tools`.")
         return os.path.basename(path).removesuffix(".py"), path
     import importlib.machinery
     import importlib.metadata

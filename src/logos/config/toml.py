@@ -4,7 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
-from typing import Any, Final, Literal, TypeVar
+from typing import Any, Final, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
 from msgspec import field
@@ -196,17 +196,17 @@ def convert(value: Mapping[str, Any], kind: type[T], where: str) -> T:
     except msgspec.ValidationError as error:
         problem, _, place = str(error).partition(" - at `$")
         place = place.strip(".`")
+    tables = {
+        "": File,
+        "policy": Rule,
+        "budget": Budget,
+        "critic": CriticTable,
+        "context": Paging,
+        "limits": Limits,
+        "waits": Waits,
+        "board": Board,
+    }
     if unknown := re.search(r"unknown field `(.*)`", problem):
-        tables = {
-            "": File,
-            "policy": Rule,
-            "budget": Budget,
-            "critic": CriticTable,
-            "context": Paging,
-            "limits": Limits,
-            "waits": Waits,
-            "board": Board,
-        }
         fields = tables.get(place.rpartition("].")[2].partition("[")[0], File).__struct_fields__
         top = (
             " Keys of the agent itself go above the first table."
@@ -215,4 +215,8 @@ def convert(value: Mapping[str, Any], kind: type[T], where: str) -> T:
         )
         hint = top.strip() or suggest(unknown[1], fields)
         raise UsageError(f"{where} has the unknown key {unknown[1]!r}{place and f' in `{place}`'}. {hint}")
+    if problem.startswith("Invalid enum value"):
+        table, _, key = place.rpartition(".")
+        allowed = get_type_hints(tables.get(table.rpartition(".")[2].partition("[")[0], File)).get(key)
+        problem += f". Choose from: {', '.join(get_args(allowed))}" if get_origin(allowed) is Literal else ""
     raise UsageError(f"{where} has a wrong value{place and f' at `{place}`'}: {problem}.")

@@ -16,7 +16,7 @@ from logos.graph import patches, timers
 from logos.graph.items import Change, Conflict
 from logos.graph.queue import Queue
 from logos.graph.timers import Timer
-from logos.graph.triggers import Trigger
+from logos.graph.triggers import Trigger, triggers
 from logos.kernel import gate, signals
 from logos.kernel.journal import Journal
 from logos.kernel.natives import GRAPH_PATCH
@@ -152,6 +152,19 @@ class Flows(Struct, omit_defaults=True):
         if self.queue and not is_held and not any(self._holds_the_turn(log, call) for call in state.calls.values()):
             self._begin(log)
         return None
+
+    def resume(self, log: Journal, failed: Flow) -> None:
+        """Take up a flow that failed. A behavior that was not let start must still pass its filter."""
+        log.log(Type.FLOW_RESUMED, None, {})
+        flow, started = self.running[failed.seq], log.read(failed.seq).data
+        if started["step"] or flow.is_workflow:
+            return
+        label = Trigger(flow.name, flow.event, started.get("match", ())).label
+        trigger = next((t for t in triggers(log, log.read(flow.event)) if t.label == label), None)
+        if trigger is None:
+            self._end(log, flow, {}, "cancelled")
+        elif problem := obstacle(log, trigger):
+            self._end(log, flow, {"error": problem})
 
     def _holds_the_turn(self, log: Journal, call: OpenCall) -> bool:
         flow = self.running.get(call.caller) if isinstance(call.caller, int) else None
@@ -296,7 +309,8 @@ def obstacle(log: Journal, trigger: Trigger) -> str:
     if trigger.name not in log.roster.flows:
         return f"The agent has no workflow named {trigger.name}. {suggest(trigger.name, log.roster.flows)}"
     if trigger.error:
-        return f"The filter of {trigger.name} could not be evaluated: {trigger.error}"
+        way = "If a field may be absent or empty, begin with `has(FIELD) && FIELD != null &&`."
+        return f"The filter of {trigger.name} could not be evaluated for event {trigger.event}: {trigger.error}. {way}"
     if log.read(trigger.event).data.get("depth", 0) >= limit:
         return f"Stopped a cascade: {limit} behaviors had set one another off. Mend the loop, or raise `cascade`."
     return ""

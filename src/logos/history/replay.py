@@ -165,6 +165,8 @@ class Rerun(Session):
                 raise Parted(None)
         elif event.type == Type.SESSION_FORKED or (event.type == Type.CALL_REQUESTED and data["name"] == UNKNOWN_TOOL):
             self.take_with_effects()
+        elif event.type == Type.FLOW_RESUMED and self.flows.failed:
+            self.flows.resume(self, self.flows.failed)
         elif event.type in (Type.WAIT_CLOSED, Type.CALL_REQUESTED) or is_users(event.type):
             self.accept(Input(event.type, data, event.content))  # These bring decisions with them.
         if self.next is event:

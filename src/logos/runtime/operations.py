@@ -58,8 +58,8 @@ class Operations:
 
     async def attend(self, name: str, agent: Blueprint | None, *, lenient: bool = False) -> Supply:
         """Make ready to drive a session and its tree, with the given agent or else its own."""
-        engine, root = self.engine, root_of(name)
-        row = self._store.row(inputs.name(name))
+        engine, root = self.engine, root_of(inputs.name(name))
+        row = self._store.row(name)
         own = row.agent if row else self.session(name).state.agent
         if agent:
             engine.bound[root] = supply = await engine.supply(agent)

@@ -120,10 +120,12 @@ class Workflow(Flow[P, R]):
         return coroutine
 
 
-def behavior(**options: Unpack[BehaviorOptions]) -> Callable[[Code[P, R]], Behavior[P, R]]:
+def behavior(_: None = None, /, **options: Unpack[BehaviorOptions]) -> Callable[[Code[P, R]], Behavior[P, R]]:
     """React to events `on` a type, to a `shape` that appears in the graph, to a change at an end of a
     `relation`, to a named `timer` or to a `cron` schedule. `where` narrows that, in CEL.
     """
+    if _ is not None:
+        raise UsageError('@behavior needs to be told what it reacts to, as in @behavior(on="door.opened").')
     return lambda fn: Behavior(fn, **options)
 
 

@@ -243,12 +243,14 @@ def tool(fn: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
     return Tool(fn, **options) if fn else functools.partial(Tool, **options)
 
 
-def check(**options: Unpack[CheckOptions]) -> Callable[[Callable[P, R]], Check[P, R]]:
+def check(_: None = None, /, **options: Unpack[CheckOptions]) -> Callable[[Callable[P, R]], Check[P, R]]:
     """Judge calls `before` they run, their results `after`, or the `answer`, by returning a `Verdict`.
 
     The function takes any of the tool's parameters by name, and `tool`, `args`, `result`, `answer` or `call`.
     `"*"` stands for every tool.
     """
+    if _ is not None:
+        raise UsageError("@check needs to be told what it judges, as in @check(before=[refund]).")
     return lambda fn: Check(fn, **options)
 
 
