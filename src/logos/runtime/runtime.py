@@ -125,6 +125,8 @@ class Runtime(Windows):
     async def _serve(self, engine: Engine) -> None:
         for agent in self._agents:
             await engine.serve(blueprint_of(agent))
+        if any(supply.roster.tools for supply in engine.known.values()):
+            import jsonschema_rs  # noqa: F401  The gate will need it, and there is nothing to do until the site is up.
         await engine.site.started()
 
     async def __aexit__(self, *_: object) -> None:

@@ -47,7 +47,7 @@ class Histories:
         history = self._held.pop(order.session, None) if order.hash else None
         self._size -= history.size if history else 0
         if order.request is not None:
-            history = History(order.hash, order.request, order.messages, size)
+            history = History(order.hash, order.request, list(order.messages), size)
         elif history and history.hash == order.base:
             history.messages.extend(order.messages)
             history = History(order.hash, history.request, history.messages, history.size + size)
