@@ -186,8 +186,17 @@ class Engine:
     async def submit(self, session: str, deliveries: Sequence[Delivery]) -> None:
         future: asyncio.Future[Exception | None] = self._loop.create_future()
         self.worker.submit(session, deliveries, lambda error: None if future.done() else future.set_result(error))
-        if error := await future:
+        error = await future
+        if self.worker.is_passive:
+            self.let_go(session)
+        if error:
             raise error
+
+    def let_go(self, session: str) -> None:
+        """Keep nothing for a session that other workers drive, or have finished."""
+        self.worker.watched.discard(session)
+        if (supply := self.bound.get(session)) and supply is self.known.get(supply.name):
+            del self.bound[session]
 
     def _on_frame(self, frame: Frame) -> None:
         if isinstance(frame, Publish):

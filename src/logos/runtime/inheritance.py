@@ -4,7 +4,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from logos.events.spec import CheckSpec, FunctionSpec, Manifest, Spec, Supplied
+from logos.events.spec import CheckSpec, FunctionSpec, Manifest, Spec, Supplied, Waits
 from logos.kernel import natives
 from logos.kernel.roster import limits
 
@@ -28,7 +28,10 @@ def inherit(parent: Spec, own: Spec) -> Spec:
         borrows=sorted({*above.borrows, *(name for budget in above.budgets for name in limits(budget))}),
         critics=[*settings.critics, *(lent_critic(critic) for critic in critics)],
         limits=bounds,
-        waits=settings.waits if settings.waits.assignees or settings.waits.expire else above.waits,
+        waits=Waits(
+            assignees=settings.waits.assignees or above.waits.assignees,
+            expire=settings.waits.expire or above.waits.expire,
+        ),
         on_wait=settings.on_wait or (notifier and lent_name(notifier)),
         board=board,
         natives=settings.natives + (natives.of_board(board) if board and not settings.board else []),

@@ -270,13 +270,19 @@ class Operations:
 
     async def result(self, name: str) -> Result:
         """Wait until the session comes to rest, whoever is driving it."""
+        worker = self.engine.worker
         with self.observing(name, Observer()) as observer:
             while True:
                 with contextlib.suppress(Transient):
                     if found := self._at_rest(name):
+                        if name in worker.watched and (worker.is_passive or self._is_over(found)):
+                            self.engine.let_go(name)
                         return found
-                self.engine.worker.watched.add(root_of(name))
+                worker.watched.add(root_of(name))
                 await observer.wait()
+
+    def _is_over(self, found: Result) -> bool:
+        return found.status not in MOVING and self.session(found.session).wake_at is None
 
     def _at_rest(self, name: str) -> Result | None:
         held, linked = self.engine.worker.held, self.engine.linked

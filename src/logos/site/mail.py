@@ -4,6 +4,8 @@ import contextlib
 import os
 from collections.abc import Sequence
 
+import msgspec
+
 from logos.bus.letters import Close, Closed, Letter, Receiver, unseal
 from logos.events.values import encode
 from logos.store import Store, Transient
@@ -22,7 +24,8 @@ class MailLink:
         """Call it outside a transaction."""
         with contextlib.suppress(Transient):
             for body in self._store.collect(self._addresses) if may_have_mail else ():
-                self._receive(unseal(body), self)
+                with contextlib.suppress(msgspec.DecodeError):  # From a newer Logos.
+                    self._receive(unseal(body), self)
             outbox, self._outbox = self._outbox, {}
             for (address, about), letter in outbox.items():
                 self._store.post(address, about, encode(letter))

@@ -100,5 +100,5 @@ def _configure(db: sqlite3.Connection) -> None:
                 raise
             time.sleep(0.005)
     db.execute("PRAGMA synchronous = FULL")
-    db.execute("PRAGMA wal_autocheckpoint = 256")  # Syncing a file that grows costs twice as much as one that is reused.
+    db.execute("PRAGMA wal_autocheckpoint = 256")  # A file that grows is slower to sync than one reused.
     db.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops at the drive's cache.
