@@ -23,6 +23,12 @@ def test_a_wrong_choice_lists_the_right_ones(tmp_path):
         Agent.load(path)
 
 
+def test_a_file_whose_functions_are_unmarked_is_pointed_out(scripts, caplog):
+    scripts.write("guards.py", "def guard(order): ...")
+    Agent(model=Script("Hello."), checks=["guards.py"]).run("Hello.")
+    assert "The plugin guards offers nothing" in caplog.text
+
+
 def test_an_option_before_the_command_is_shown_its_place(cli):
     assert "put --log after it" in cli("--log", "a.db", "ls").stderr
 

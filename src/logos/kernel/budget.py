@@ -95,7 +95,8 @@ def shortfall(log: Journal, call: OpenCall, reserve: dict[str, Any]) -> tuple[st
     roster = log.roster
     if reserve and "usd" not in reserve and roster.counts_dollars and UNPRICED not in log.state.case(call.seq).approved:
         why = f"The price of {reserve['model']} is unknown, so it cannot be held to a dollar budget."
-        return f"{why} Give it a price, or approve this one call.", {"covers": [UNPRICED]}
+        way = "Give it a price (`price = [IN, OUT]` in its options) and resume, or approve this one call."
+        return f"{why} {way}", {"covers": [UNPRICED]}
     for budget in roster.budgets:
         for name, size, allowed, total in demands(log, call, budget, reserve):
             if total > allowed + 1e-12:

@@ -124,6 +124,8 @@ class Loader:
             hosted = Hosted(launch)
             manifest, code = await self._inspect(source, hosted, again)
         manifest, seen = fit(recipe, manifest), stamps(manifest.files)
+        if recipe.module.endswith(".py") and manifest == Manifest(files=manifest.files):
+            logger.warning("The plugin %s offers nothing. Mark its functions @tool, @check or @behavior.", recipe.name)
         if read(manifest.files) != code and manifest.files:
             seen = []  # It was saved again while it loaded.
         version = self._install(digest(recipe, code, restarts), hosted, manifest)
