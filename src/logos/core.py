@@ -309,7 +309,8 @@ class Session(Journal):
             from logos.agent import layout
 
             lens = layout.load(self, data["window"]).lens((), self.roster)
-        return self.read(data["base"]).content["hash"], transcript.messages(self, data["base"], seq - 1, lens)
+        added = self.added.pop(seq, None) or transcript.messages(self, data["base"], seq - 1, lens)
+        return self.read(data["base"]).content["hash"], added
 
     def context(self, seq: int) -> tuple[Request, list[Message]]:
         """Exactly what a model is sent for the request `seq`, given the session as folded to that point or after."""

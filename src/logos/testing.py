@@ -66,7 +66,7 @@ class TestRuntime(Runtime):
         """Move the clock on, and fire the timers that are then due."""
 
         def fire(engine: Engine) -> None:
-            engine.poll(watch=False)
+            engine.poll(watch=False, is_forced=True)
             engine.worker.flush()
 
         self._offset += seconds

@@ -180,7 +180,8 @@ class Conversation(Struct, omit_defaults=True):
         is_large = 0 < roster.window < more and any(m.role == "tool" and len(m.text) > roster.window for m in added)
         if is_large or chars + more > self.window.ceiling(roster):
             return False
-        log.request("model", "model", cause, {"hash": digest}, chars=chars + more, **data)
+        call = log.request("model", "model", cause, {"hash": digest}, chars=chars + more, **data)
+        log.added = {call.seq: added} if "base" in data else {}
         return True
 
     def _end(self, log: Journal, status: str, cause: int, error: str = "", **data: Any) -> None:

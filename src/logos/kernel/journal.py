@@ -8,6 +8,7 @@ import msgspec
 from logos.events.errors import suggest
 from logos.events.event import Delivery, Event, Input, Type, is_erased
 from logos.events.marks import marks
+from logos.events.messages import Message
 from logos.events.spec import Spec
 from logos.events.values import clip
 from logos.kernel.folds import FOLDS
@@ -40,6 +41,7 @@ class Journal:
         self.issue: Callable[[OpenCall], str] = lambda call: ""  # Names a blank receipt. The owner supplies it.
         self.fresh: list[Event] = []  # Logged, and not yet committed.
         self.outbox: list[Delivery] = []  # Inputs for other sessions, which commit with those events.
+        self.added: dict[int, list[Message]] = {}  # What the newest request added, so that sending it derives nothing.
         self.reader = reader
         self.memo: dict[str, Any] = {}  # What is slow to derive from the log, and may be dropped at any time.
         self._marks: dict[str, list[int]] = {}  # Of the fresh events.

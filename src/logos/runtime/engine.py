@@ -311,7 +311,7 @@ class Engine:
             for session in list(self.observers):
                 self.failed(session, error)
 
-    def poll(self, watch: bool) -> None:
+    def poll(self, watch: bool, is_forced: bool = False) -> None:
         self.worker.tick()
         self.site.balance()
         changed = False
@@ -325,7 +325,7 @@ class Engine:
                 for observer in observers:
                     observer.woken.set()
         self._news = changed or self._news
-        if changed or time.monotonic() - self._polled >= self.store.poll_seconds:
+        if changed or is_forced or time.monotonic() - self._polled >= self.store.poll_seconds:
             has_more = self.worker.poll(self.served, self._agents, self.site.queued if self.store.is_shared else ())
             self._polled = 0.0 if has_more else time.monotonic()
         if self.linked and self.linked.remotes and self.linked.remotes.arrivals != self._arrivals:

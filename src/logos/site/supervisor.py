@@ -7,6 +7,8 @@ import codecs
 import contextlib
 import functools
 import gc
+import hashlib  # noqa: F401  Most plugins want these two, as all scripts want cloudpickle, so they are loaded once.
+import json  # noqa: F401
 import os
 import selectors
 import shutil
@@ -18,7 +20,7 @@ import traceback
 from collections.abc import Callable
 from typing import Final
 
-import cloudpickle  # noqa: F401  Loaded here once, not in every host.
+import cloudpickle  # noqa: F401
 import msgspec
 
 from logos.bus.frames import Frame, pack

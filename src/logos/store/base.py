@@ -46,6 +46,7 @@ class Lease(Struct):
     seq: int
     head: bytes
     summary: Summary | None = None
+    checked: int | None = None  # The store's own note of when it last found the lease good.
 
 
 class Sealed(NamedTuple):

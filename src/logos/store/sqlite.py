@@ -28,6 +28,8 @@ class SqliteStore(Store):
         self._owner = os.urandom(8).hex()
         self._presence: int | None = None
         self._version = -1
+        self._era: int | None = None
+        self._claims = 0
 
     def reopen(self) -> Store | None:
         return None if self.path == ":memory:" else SqliteStore(self.path, create=False)
@@ -63,7 +65,7 @@ class SqliteStore(Store):
         except (sqlite3.Error, OSError) as error:
             raise self._failure(error) from error
         finally:
-            self._is_writing = False
+            self._is_writing, self._era = False, None
             self._lineages.clear()
             if self._db.in_transaction:
                 self._db.execute("ROLLBACK")
@@ -85,10 +87,17 @@ class SqliteStore(Store):
         if not self._is_free(owner):
             return None
         self._query("UPDATE sessions SET epoch = ?, owner = ? WHERE id = ?", epoch + 1, self._owner, id)
+        self._era, self._claims = None, self._claims + 1
         return epoch + 1, self._owner
 
     def _holds(self, lease: Lease) -> bool:
-        return self._query("SELECT epoch FROM sessions WHERE id = ?", lease.id) == [(lease.epoch,)]
+        if self._era is None:  # It moves only with a claim or another's write, so most leases need no second look.
+            self._era = self._query("PRAGMA data_version")[0][0] << 64 | self._claims
+        if lease.checked != self._era:
+            if self._query("SELECT epoch FROM sessions WHERE id = ?", lease.id) != [(lease.epoch,)]:
+                return False
+            lease.checked = self._era
+        return True
 
     def due(self, now: float, agents: Collection[str], limit: int = 1000) -> list[Row]:
         sql = f"SELECT name, agent, status, owner FROM sessions WHERE wake_at <= ? AND +agent {AMONG}"

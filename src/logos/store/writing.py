@@ -1,5 +1,6 @@
 """Writing a log. Every write happens inside `transaction`, so many sessions share one sync to disk."""
 
+import io
 import os
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
@@ -22,7 +23,7 @@ class Writing(Reading):
     is_shared = False
     """Whether workers at several sites may use it."""
 
-    poll_seconds = 0.0
+    poll_seconds = 0.06
     """How often to look for due work while nothing is known to have changed."""
 
     @abstractmethod
@@ -102,7 +103,8 @@ class Writing(Reading):
         """Append events, and drop from the inbox the inputs that were `taken`. Raises Fenced."""
         if not self._holds(lease):
             raise Fenced(f"Another runtime has taken over the session {lease.session}.")
-        self._insert("events", [self._seal(lease, event) for event in events])
+        salts = io.BytesIO(os.urandom(chain.SALT_BYTES * len(events)))
+        self._insert("events", [self._seal(lease, event, salts.read(chain.SALT_BYTES)) for event in events])
         self._mark(lease.id, events)
         if taken:
             self._query(f"DELETE FROM inbox WHERE id IN ({','.join(map(str, taken))})")
@@ -121,11 +123,11 @@ class Writing(Reading):
         if rows := [(id, key.encode(), event.seq) for event in events for key in dict.fromkeys(marks(event))]:
             self._insert("marks", rows)
 
-    def _seal(self, lease: Lease, event: Event) -> tuple[Any, ...]:
+    def _seal(self, lease: Lease, event: Event, chance: bytes) -> tuple[Any, ...]:
         assert event.seq == lease.seq + 1, f"{lease.session} would have a gap before event {event.seq}"
         data, salt, references, content, digest = encode(event.data), None, None, None, b""
         if event.content is not None:
-            content, salt = encode(event.content), os.urandom(chain.SALT_BYTES)
+            content, salt = encode(event.content), chance
             digest = chain.digest(salt, content)
             content, references = self._stow(event.content, content)
         lease.seq, lease.head = event.seq, chain.link(lease.head, event, data, digest)
