@@ -24,7 +24,7 @@ MAX_TAKEN: Final = 500  # Sessions that a worker holds before it stops looking f
 RETRY_SECONDS: Final = 2.0  # Before a session that failed here is taken again.
 OUTAGE_SECONDS: Final = 30.0  # How long an input waits for the store to come back.
 BUSY_SECONDS: Final = 1.0  # Between sessions taken for an agent whose calls queue.
-SHARE: Final = 8  # Sessions taken from a shared store at one look, so that other workers get theirs.
+SHARE: Final = 4  # Sessions taken from a shared store at one look, so that other workers get theirs.
 
 
 class Owner(Protocol):
@@ -135,7 +135,7 @@ class Worker:
     def _share(self, new: dict[str, str], queued: Collection[str]) -> list[str]:
         """Leave an agent's sessions to other workers while its calls queue here, but never for long."""
         busy = {attempt.session.state.agent for id in queued if (attempt := self.attempts.open.get(id))}
-        names = [name for name, agent in new.items() if agent not in busy][: 8 * SHARE]
+        names = [name for name, agent in new.items() if agent not in busy][: 16 * SHARE]
         random.shuffle(names)  # Workers that look at the same moment should not reach for the same.
         if busy and self._clock() - self._stretched > BUSY_SECONDS:
             self._stretched = self._clock()

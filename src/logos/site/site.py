@@ -135,8 +135,12 @@ class Site:
 
     @property
     def queued(self) -> list[str]:
-        """The calls of the pools that have more than they can run at once."""
-        full = (pool for pool in self._pools.values() if len(pool.calls) > max(1, pool.size) and not pool.shared)
+        """The calls of the pools that are starting, or that have more than they can run at once."""
+        full = (
+            pool
+            for pool in self._pools.values()
+            if len(pool.calls) > len(pool.ready) and not (pool.shared and pool.ready)
+        )
         return [id for pool in full for id in pool.calls]
 
     def forget(self, id: str, receipt: str = "") -> None:
