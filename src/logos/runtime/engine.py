@@ -117,8 +117,15 @@ class Engine:
         """Take up edits and changes, but rather go on with the old plugins than wait long for new ones."""
         if not supply.is_loaded:
             await self.refresh(supply)
-        elif supply.lock.locked() or supply.changes.catch_up() or supply.is_stale:
+        elif supply.lock.locked() or self._has_changes(supply) or supply.is_stale:
             await asyncio.wait([self._spawn(self.refresh(supply))], timeout=RELOAD_SECONDS - supply.reloading_seconds)
+
+    def _has_changes(self, supply: Supply) -> bool:
+        """A server is asked once a tick, however many sessions start in it."""
+        if self.store.is_shared and supply.looked == self._ticks:
+            return False
+        supply.looked = self._ticks
+        return supply.changes.catch_up()
 
     async def refresh(self, supply: Supply) -> None:
         before = getattr(supply, "roster", None)

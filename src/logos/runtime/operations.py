@@ -93,12 +93,16 @@ class Operations:
         created = inputs.creation(name, given, supply.name)
         said = inputs.delivery(name, kind, data, content, key)
         expected = content if once else None, None if vars is None else given
-        session = load(self._store, name)
+        session = load(self._store, name) if self._store.exists(name) else Session(name, self._store)
         self.must_match(session, *expected)
         self.engine.bound[name] = supply
         if not (once and session.talk.first):
             await self.engine.submit(name, [created, said._replace(key="opened") if once else said])
-            if not session.state.seq and any(e.data != created.input.data for e in self._store.read(name, 1, 1)):
+            held = self.engine.worker.held.get(name)
+            is_ours = held and held.session.state.id == created.input.data["id"]
+            if not (session.state.seq or is_ours) and any(
+                e.data != created.input.data for e in self._store.read(name, 1, 1)
+            ):
                 self.must_match(self.session(name), *expected)  # Someone else created it first.
         elif session.status in MOVING or self._store.inbox(name):
             await self._retry(name, [])

@@ -39,7 +39,7 @@ class Supply:
         self.secrets = Secrets(self._secrets)
         self.loaded: dict[str, Loaded] = {}
         self.lock = asyncio.Lock()
-        self._applied = -1
+        self._applied = self.looked = -1
         self._late: dict[str, asyncio.Task[Loaded]] = {}
         self._reloading_since: float | None = None
         self._spec: Spec | None = None  # Without what it inherits, and without its members.

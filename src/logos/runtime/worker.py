@@ -62,6 +62,11 @@ class Held:
         self.snapshot_at = session.state.seq // SNAPSHOT_EVENTS
         self.taken: list[int] = []  # Inputs logged since the last commit.
         self.settled: list[str] = []  # Receipts to delete after the next.
+        self._ticks = 0
+
+    def outlast_tick(self) -> bool:
+        self._ticks += 1
+        return self._ticks < 2
 
 
 def load(store: Store, name: str, last: int | None = None) -> Session:
@@ -76,7 +81,7 @@ class Worker:
         self.watched: set[str] = set()  # Roots driven from here and not yet at rest, whatever their agent.
         self.kept: set[str] = set()  # Held even while they wait, so that only this site's processes make their calls.
         self.stalled: dict[str, int] = {}  # Where each stalled session stood when we last tried it.
-        self.lingering: dict[str, Held] = {}  # Let go since the last tick. Their next input often follows at once.
+        self.lingering: dict[str, Held] = {}  # Let go in the last two ticks. Their next input often follows at once.
         self._submitted: list[Submission] = []
         self._wanted: dict[str, None] = {}
         self._dirty: dict[str, Held] = {}
@@ -98,7 +103,8 @@ class Worker:
 
     def tick(self) -> None:
         """Everything that time alone brings about, in the sessions that are held."""
-        now, self.lingering = self._clock(), {}
+        now = self._clock()
+        self.lingering = {name: held for name, held in self.lingering.items() if held.outlast_tick()}
         self.attempts.tick()
         for name, held in self.held.items():
             if (until := held.session.next_timer) is not None and until <= now:
@@ -242,7 +248,8 @@ class Worker:
             if (lease := self.store.claim(name)) is None:
                 return
             last = self.lingering.pop(name, None)
-            session = last.session if last and last.lease.head == lease.head else load(self.store, name)
+            session = last.session if last and last.lease.head == lease.head else None
+            session = session or (load(self.store, name) if lease.seq else Session(name, self.store))
             held = self.held[name] = Held(session, lease)
         assert held
         self._dirty[name] = held

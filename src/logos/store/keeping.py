@@ -142,6 +142,7 @@ class Store(Writing):
                 self._query(f"DELETE FROM {table} WHERE session = ?", id)
             self._query("DELETE FROM sessions WHERE id = ?", id)
         self._lineages.clear()
+        self._unborn.clear()
 
     def scrub(self) -> list[str]:
         """Clear every trace of what was erased or deleted. Call it outside a transaction.

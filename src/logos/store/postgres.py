@@ -52,6 +52,7 @@ class PostgresStore(Store):
         self._tried = self._connected = self._renewed = self._tidied = 0.0
         self._outage = ""
         self._rows_due: dict[str, list[tuple[Any, ...]]] = defaultdict(list)
+        self._changes_due: dict[str, list[tuple[Any, ...]]] = defaultdict(list)
         self._broken: StoreError | None = None
         self._owner, self._presence = "", -1
         self._is_present = self._has_news = self._has_written = False
@@ -108,6 +109,8 @@ class PostgresStore(Store):
     def _query(self, sql: str, *parameters: Any) -> list[Any]:
         if self._broken:
             raise self._broken
+        if self._changes_due:
+            self._apply()
         for table in [table for table in self._rows_due if table.partition(" ")[0] in sql]:
             self._write(table)
         for is_last in (self._is_writing, True):  # An idle connection may have been lost long ago.
@@ -127,6 +130,17 @@ class PostgresStore(Store):
             if len(self._rows_due[table]) > MAX_ROWS_DUE:
                 self._write(table)
 
+    def _change(self, sql: str, rows: list[tuple[Any, ...]]) -> None:
+        self._changes_due[sql] += rows
+
+    def _apply(self) -> None:
+        changes, self._changes_due = self._changes_due, defaultdict(list)
+        try:
+            for sql, rows in changes.items():
+                self._cursor.executemany(translate(sql), rows)
+        except psycopg.Error as error:
+            raise self._failure(error) from error
+
     def _write(self, table: str) -> None:
         rows = self._rows_due.pop(table)
         if len(rows) <= 4:
@@ -134,7 +148,8 @@ class PostgresStore(Store):
             self._query(f"INSERT INTO {table} VALUES {values}", *(value for row in rows for value in row))
             return
         try:
-            with self._cursor.copy(f"COPY {table} FROM STDIN") as copy:
+            with self._cursor.copy(f"COPY {table} FROM STDIN (FORMAT BINARY)") as copy:
+                copy.set_types(schema.COLUMNS[table.partition(" ")[0]].split())
                 for row in rows:
                     copy.write_row(row)
         except psycopg.Error as error:
@@ -163,7 +178,9 @@ class PostgresStore(Store):
             self._is_writing = self._is_present = False
             self._broken = None
             self._rows_due.clear()
+            self._changes_due.clear()
             self._lineages.clear()
+            self._unborn.clear()
 
     def queue_for(self, session: str) -> None:
         self._query("SELECT 1 FROM pg_advisory_xact_lock(hashtext(?))", session)

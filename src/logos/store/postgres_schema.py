@@ -53,6 +53,13 @@ CREATE TEXT SEARCH DICTIONARY stems (TEMPLATE = snowball, LANGUAGE = english);
 CREATE TEXT SEARCH CONFIGURATION stemmed (COPY = simple);
 ALTER TEXT SEARCH CONFIGURATION stemmed ALTER MAPPING FOR asciiword, word WITH stems;
 """
+COLUMNS: Final = {  # Of the rows that are sent in bulk.
+    "events": "int8 text float8 int8 bytea bytea bytea bytea bytea",
+    "inbox": "int8 bytea",
+    "keys": "int8 bytea",
+    "marks": "int8 bytea int8",
+    "snapshots": "int8 int8 bytea",
+}
 SETTINGS: Final = """
 SELECT set_config('search_path', 'logos', false),
     set_config('idle_in_transaction_session_timeout', %s, false),

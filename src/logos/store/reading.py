@@ -29,6 +29,7 @@ class Reading(ABC):
 
     def __init__(self) -> None:
         self._is_writing = False
+        self._unborn: dict[str, set[str]] = {}  # Made in this transaction and still empty, each with its keys.
         self._lineages: dict[str, list[tuple[int, int]]] = {}
 
     @abstractmethod

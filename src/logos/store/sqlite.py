@@ -42,9 +42,12 @@ class SqliteStore(Store):
             raise self._failure(error) from error
 
     def _insert(self, table: str, rows: list[tuple[Any, ...]]) -> None:
-        self._check()
         if rows:
-            self._db.executemany(f"INSERT INTO {table} VALUES ({'?,' * (len(rows[0]) - 1)}?)", rows)
+            self._change(f"INSERT INTO {table} VALUES ({'?,' * (len(rows[0]) - 1)}?)", rows)
+
+    def _change(self, sql: str, rows: list[tuple[Any, ...]]) -> None:
+        self._check()
+        self._db.executemany(sql, rows)
 
     def _check(self) -> None:
         if self._is_writing and not self._db.in_transaction:  # SQLite ends one by itself when the disk fails.
@@ -67,6 +70,7 @@ class SqliteStore(Store):
         finally:
             self._is_writing, self._era = False, None
             self._lineages.clear()
+            self._unborn.clear()
             if self._db.in_transaction:
                 self._db.execute("ROLLBACK")
 

@@ -49,6 +49,10 @@ class Writing(Reading):
     def changed(self) -> bool:
         """Whether anyone else may have written since this was last asked. Ask often."""
 
+    @abstractmethod
+    def _change(self, sql: str, rows: list[tuple[Any, ...]]) -> None:
+        """Run a statement for each row, at the latest before the next query or the commit."""
+
     def queue_for(self, session: str) -> None:
         """Wait for other transactions that have done the same. SQLite's run one at a time anyway."""
 
@@ -64,7 +68,9 @@ class Writing(Reading):
 
     def _id(self, session: str, agent: str = "") -> int:
         if not self._lineage(session):
-            self._query("INSERT INTO sessions (name, agent) VALUES (?, ?) ON CONFLICT DO NOTHING", session, agent)
+            sql = "INSERT INTO sessions (name, agent) VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING id"
+            for (id,) in self._query(sql, session, agent):
+                self._lineages[session], self._unborn[session] = [(id, 0)], set()
         return self._lineage(session)[0][0]
 
     def deliver(self, delivery: Delivery) -> bool:
@@ -72,7 +78,12 @@ class Writing(Reading):
         input = delivery.input
         id = self._id(delivery.session, input.data.get("agent", "") if input.type == Type.SESSION_CREATED else "")
         sql = "INSERT INTO keys VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING 1"
-        if delivery.key is not None and not self._query(sql, id, digest(delivery.key)):
+        if delivery.key is not None and (keys := self._unborn.get(delivery.session)) is not None:
+            if delivery.key in keys:
+                return False
+            keys.add(delivery.key)
+            self._insert("keys", [(id, digest(delivery.key))])
+        elif delivery.key is not None and not self._query(sql, id, digest(delivery.key)):
             return False
         self._insert("inbox (session, input)", [(id, encode(input))])
         return True
@@ -88,7 +99,8 @@ class Writing(Reading):
     def claim(self, session: str) -> Lease | None:
         """Become the owner, unless a live one exists. Earlier leases stop working."""
         taken = self._take(id := self._id(session))
-        return taken and Lease(session, id, *taken, *self._tip(session))
+        seq, head = self._tip(session) if self._unborn.pop(session, None) is None else (0, chain.GENESIS)
+        return taken and Lease(session, id, *taken, seq, head)
 
     def commit(
         self,
@@ -107,17 +119,16 @@ class Writing(Reading):
         self._insert("events", [self._seal(lease, event, salts.read(chain.SALT_BYTES)) for event in events])
         self._mark(lease.id, events)
         if taken:
-            self._query(f"DELETE FROM inbox WHERE id IN ({','.join(map(str, taken))})")
+            self._change("DELETE FROM inbox WHERE id = ?", [(id,) for id in taken])
         if snapshot:
             sql = "INSERT INTO snapshots VALUES (?, ?, ?) ON CONFLICT (id) DO UPDATE SET seq = ?, state = ?"
             id = lease.id << 32 | slot(lease.seq, len(events))
-            self._query(sql, id, lease.seq, snapshot, lease.seq, snapshot)
+            self._change(sql, [(id, lease.seq, snapshot, lease.seq, snapshot)])
         if release or summary != lease.summary:  # Most steps change none of this, and write one page.
             lease.summary = summary
             sql = "UPDATE sessions SET agent = ?, status = ?, wake_at = ?, stalled_at = ?, owner = ? WHERE id = ?"
-            self._query(
-                sql, *summary[:3], lease.seq if summary.stalled else None, None if release else lease.owner, lease.id
-            )
+            stalled_at, owner = lease.seq if summary.stalled else None, None if release else lease.owner
+            self._change(sql, [(*summary[:3], stalled_at, owner, lease.id)])
 
     def _mark(self, id: int, events: Sequence[Event]) -> None:
         if rows := [(id, key.encode(), event.seq) for event in events for key in dict.fromkeys(marks(event))]:
