@@ -122,7 +122,7 @@ class Rerun(Session):
         super().__init__(self._names.pop(0), record)
         self._events = map(record.revised, reading.walk(store, name))
         self.next = next(self._events, None)
-        self.issue = lambda call: str(self.next and self.next.data.get("receipt"))
+        self.issue = lambda log, call: str(self.next and self.next.data.get("receipt"))
 
     def log(self, type: str, cause: int | None, data: dict[str, Any], content: Any = None) -> Event:
         decided, recorded = Event(self.name, self.state.seq + 1, type, self.now, cause, data, content), self.next

@@ -104,7 +104,7 @@ def advance_tool(log: Journal, call: OpenCall, tool: ToolSpec) -> None:
 
 
 def start(log: Journal, call: OpenCall) -> None:
-    log.log(Type.CALL_STARTED, call.lost or call.seq, {"call": call.seq, "receipt": log.issue(call)})
+    log.log(Type.CALL_STARTED, call.lost or call.seq, {"call": call.seq, "receipt": log.issue(log, call)})
 
 
 def conclude(log: Journal, call: OpenCall, seq: int) -> None:

@@ -38,7 +38,9 @@ class Journal:
         self.name = name
         self.state = state or State()
         self.now = 0.0
-        self.issue: Callable[[OpenCall], str] = lambda call: ""  # Names a blank receipt. The owner supplies it.
+        self.issue: Callable[[Any, OpenCall], str] = lambda log, call: (
+            ""
+        )  # Names a blank receipt. The owner supplies it.
         self.fresh: list[Event] = []  # Logged, and not yet committed.
         self.outbox: list[Delivery] = []  # Inputs for other sessions, which commit with those events.
         self.added: dict[int, list[Message]] = {}  # What the newest request added, so that sending it derives nothing.

@@ -254,7 +254,7 @@ class Worker:
         assert held
         self._dirty[name] = held
         session = held.session
-        session.now, session.issue = self._clock(), functools.partial(self._issue, session)
+        session.now, session.issue = self._clock(), self._issue
         inbox = self.store.inbox(name)
         held.taken = [id for id, _ in inbox]
         for _, input in inbox:

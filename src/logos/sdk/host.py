@@ -53,8 +53,10 @@ class Host:
     def main(self) -> None:
         launch = self.launch
         try:
-            os.environ.clear()
-            os.environ.update(launch.environ)
+            inherited = dict(os.environ)  # Mostly the same, and setting a variable is slow.
+            for name in inherited.keys() - launch.environ.keys():
+                del os.environ[name]
+            os.environ.update(launch.environ.items() - inherited.items())
             os.environ[LOADING] = "1"
             sys.path[:] = dict.fromkeys([*launch.recipe.path, *launch.path])
             sys.argv[:] = launch.argv
