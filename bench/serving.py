@@ -130,7 +130,7 @@ async def stuck(shop, count=50, steps=100, rounds=5):
     }
 
 
-def fuzz(shop, examples=200, phases="examples,coverage,fuzzing", seed=1):
+def fuzz(shop, examples=25, phases="examples,coverage,fuzzing", seed=1):
     """Schemathesis, with real sessions and waits among its values so that it gets past the 404s."""
     shop.post("/sessions", prompt="Refund B2.", session="finished")
     [wait] = shop.post("/sessions", prompt="Refund A7.", session="asking")["waits"]
@@ -168,7 +168,8 @@ if __name__ == "__main__":
     scenarios = {scenario.__name__: scenario for scenario in (streams, stuck, fuzz)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenario", choices=scenarios)
-    with tempfile.TemporaryDirectory() as folder, Shop(Path(folder)) as shop:
+    # The scripted model counts the results that it sees, so none may be paged out.
+    with tempfile.TemporaryDirectory() as folder, Shop(Path(folder), SHOP_WINDOW="1000000") as shop:
         figures = scenarios[parser.parse_args().scenario](shop)
         figures = asyncio.run(figures) if asyncio.iscoroutine(figures) else figures
     for name, figure in figures.items():

@@ -326,3 +326,12 @@ async def test_later_events_wait_behind_a_call_in_doubt(ledger):
         assert [wait.kind for wait in (await (await rt.emit_all("s", "motion", range(3))).result()).waits] == ["doubt"]
         assert (await (await rt.settle("s", done=None)).result()).status == "done"
     assert ledger.lines == ["on"]
+
+
+async def test_a_patch_repeated_with_its_key_is_made_once_and_says_when_its_answer_is_erased():
+    async with Runtime() as rt:
+        for _ in range(2):
+            assert await rt.patch("s", {"id": "a", "type": "t", "version": 0}, key="k") == {"a": 1}
+        await rt.history.erase("s")
+        with pytest.raises(UsageError, match="has been erased"):
+            await rt.patch("s", {"id": "a", "type": "t", "version": 0}, key="k")

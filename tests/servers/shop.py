@@ -89,7 +89,7 @@ def decide(prompt, results):
     ][len(results)]
 
 
-@model(price=(3, 15), window=8000)
+@model(price=(3, 15), window=int(os.environ.get("SHOP_WINDOW", 8000)))
 async def clerk(messages, call: Call):
     """While the file `hold` exists, it stops after the third word of a reply."""
     asked = max(place for place, message in enumerate(messages) if message.role == "user")

@@ -212,6 +212,8 @@ class Operations:
         with self.observing(name, Observer(every_commit=True)) as observer:
             while not (finished := self.last_of(name, caller)) or finished.type != Type.CALL_FINISHED:
                 await observer.wait()
+        if is_erased(finished):
+            raise UsageError("That key has been used before, and the answer to it has been erased. Use another.")
         if finished.data["status"] != "ok":
             raise Conflict(finished.content["error"])
         return finished.content["value"]

@@ -41,6 +41,8 @@ async def pages(rt: Runtime, session: str, after: int, deltas: bool) -> AsyncGen
                     events = await rt._do(lambda ops: ops.next_events(session, after, observer, size))  # noqa: B023
             except TimeoutError:
                 events = []
+            while len(events) > 1 and len(encode(events)) > 2 * PAGE_BYTES:  # Large ones came after small ones.
+                events = events[: len(events) // 2]
             after = max([after, *(event.seq for event in events if event.type != DELTA)])
             size = max(1, min(2 * size, PAGE, PAGE_BYTES * len(events) // len(encode(events))))
             yield events
