@@ -61,7 +61,7 @@ def test_a_running_agent_is_offered_a_plugin_added_from_another_process(shop, cl
     assert cli("plugins", "add", "greeter.py", "--option", "word=hi", "--option", "times:=2").returncode == 0
 
     err, out = running.stderr.read(), running.stdout.read()  # `communicate` would miss what has been read ahead.
-    assert out == "hihi\n" and "4 tools" in err and "← greet hihi" in err
+    assert out == "hihi\n" and "5 tools" in err and "← greet hihi" in err
 
 
 def test_check_exits_1_for_a_plugin_that_breaks_the_protocol(scripts, cli):

@@ -280,8 +280,11 @@ def test_by_default_it_keeps_a_private_token_and_stops_cleanly(tmp_path, cli):
         shop.http.post("/api/sessions?rest=true", json={"prompt": "Hello.", "session": "s"})
         children = family(shop.process.pid)
         with shop.http.stream("GET", "/api/sessions/s/stream") as response:
+            chunks = response.iter_bytes()
+            assert next(chunks)
             shop.process.send_signal(signal.SIGINT)
-            assert shop.process.wait() == 0 and response.read()
+            assert shop.process.wait() == 0
+            list(chunks)  # It raises if the stream was cut, and not ended.
         until(lambda: not any(is_alive(child.pid) for child in children))
         assert shop.errors.read_text().startswith("Stopped.")
         (site / "token").write_text(f"\ufeff{token}\r\n")
