@@ -103,6 +103,14 @@ def orphans(key: str) -> list[psutil.Process]:
         with contextlib.suppress(psutil.Error, OSError):
             if pid != os.getpid() and os.getpgid(pid) == os.getpgrp():
                 process = psutil.Process(pid)
-                if process.environ().get(KEY_VARIABLE) == key:
+                if environment(process).get(KEY_VARIABLE) == key:
                     found.append(process)
+    return found
+
+
+def environment(process: psutil.Process) -> dict[str, str]:
+    """It reads as empty for a moment while a process replaces its program."""
+    deadline = time.monotonic() + 0.25
+    while not (found := process.environ()) and process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+        time.sleep(0.002)
     return found
