@@ -7,7 +7,7 @@ from typing import Any, Final, Protocol
 from logos.bus.frames import Delta, Frame, Lost, Order, Result
 from logos.core import Session
 from logos.events.event import root_of
-from logos.events.spec import TOOL_SECONDS, ModelSpec, Supplied
+from logos.events.spec import LENT, TOOL_SECONDS, ModelSpec, Supplied
 from logos.kernel import calls
 from logos.kernel.state import MODEL_KINDS, OpenCall
 from logos.runtime.fairness import Turns
@@ -70,7 +70,7 @@ class Attempts:
     def send(self, session: Session, call: OpenCall) -> None:
         attempt = Attempt(session, call, self._clock())
         self.open[attempt.id] = attempt
-        limits, model = session.roster.settings.limits.concurrency, call.model.rpartition("../")[2]
+        limits, model = session.roster.settings.limits.concurrency, call.model.rpartition(LENT)[2]
         limit = limits and call.kind in MODEL_KINDS and (limits.get(model) or limits.get("*"))
         if limit and not self._turns.admit(attempt, model, root_of(session.name), limit):
             attempt.look_at = math.inf

@@ -4,7 +4,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from logos.events.spec import CheckSpec, FunctionSpec, Manifest, Spec, Supplied, Waits
+from logos.events.spec import LENT, CheckSpec, FunctionSpec, Manifest, Spec, Supplied, Waits
 from logos.kernel import natives
 from logos.kernel.roster import limits
 
@@ -48,7 +48,7 @@ def strictest(own: dict[str, int], above: dict[str, int]) -> dict[str, int]:
 
 def lent_name(name: str) -> str:
     """Out of the way of the member's own names, which can then replace nothing."""
-    return f"../{name}"
+    return LENT + name
 
 
 def lent(function: F) -> F:
