@@ -26,7 +26,7 @@ from logos.runtime.assembly import fit
 from logos.runtime.worker import Worker, load
 from logos.sdk import Model, Tool, receipts
 from logos.sdk.functions import describe
-from logos.sdk.job import Bench, Job
+from logos.sdk.job import Desk, Job
 from logos.sdk.secrets import Secrets
 from logos.store import Delivery, open_store
 
@@ -73,9 +73,9 @@ class Host:
     def __init__(self, world, node, line):
         self.world, self.node, self.order = world, node, unpack(line)
         self.group = next(world.numbers) if world.rng.random() < 0.8 else 0  # Inline, only its lock shows it.
-        bench = Bench(world.receipts, Secrets({}), self.group, lambda line: None)
-        bench.functions, bench.histories = world.functions, node.histories
-        self.job, self.holds, self.orphan, self.acted = Job(bench, self.order, len(line)), False, False, False
+        desk = Desk(world.receipts, Secrets({}), self.group, lambda line: None)
+        desk.functions, desk.histories = world.functions, node.histories
+        self.job, self.holds, self.orphan, self.acted = Job(desk, self.order, len(line)), False, False, False
         self.steps = self.run()
 
     def run(self):
@@ -117,7 +117,7 @@ class Node:
         self.store = open_store(world.log)
         self.store._db.execute("PRAGMA synchronous = OFF")  # The simulated disk is not the real one.
         self.worker = Worker(self.store, self, self, lambda: world.now)
-        self.histories = Bench("", Secrets({}), 0, print).histories
+        self.histories = Desk("", Secrets({}), 0, print).histories
         self.pending, self.frozen_until = None, 0
 
     def issue(self, plugin):
@@ -175,9 +175,9 @@ class World:
         self.log, self.receipts = f"{folder}/log.db", folder
         self.now, self.step, self.boot, self.stormy = 1000.0, 0, "0" * 8, True
         self.bank = Bank(self.rng)
-        bench = Bench("", Secrets({}), 0, print)
-        bench.offer(functions := self.bank.functions())
-        self.functions, recipe = bench.functions, Recipe("bank")
+        desk = Desk("", Secrets({}), 0, print)
+        desk.offer(functions := self.bank.functions())
+        self.functions, recipe = desk.functions, Recipe("bank")
         settings = Settings(name="agent", route=["model"], limits=Limits(retries=1000, patience=1))
         self.roster = Roster(Spec(settings, [Supplied(recipe, fit(recipe, describe(functions)), "1")]))
         self.orders, self.frames, self.hosts, self.inputs = [], [], [], []

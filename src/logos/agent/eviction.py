@@ -96,7 +96,7 @@ def plan(log: Journal, layout: Layout, lens: Lens, ceiling: int, is_question: bo
     if groups and not cut:
         layout = replace(layout, start=before)
     scale = min(free, (free - used) / sum(shares[1:]))
-    layout = replace(layout, effects=digest(log, layout, lens, before))
+    layout = replace(layout, effects=effects_out(log, layout, lens, before))
     return Plan(layout, groups[:cut], groups[cut:], Shares(*(int(share * scale) for share in shares)))
 
 
@@ -108,7 +108,7 @@ def count_unseen(groups: list[Group]) -> int:
     return min(1, len(groups))
 
 
-def digest(log: Journal, layout: Layout, lens: Lens, before: int) -> list[int]:
+def effects_out(log: Journal, layout: Layout, lens: Lens, before: int) -> list[int]:
     """The effects that are paged out. The busiest tool's give way first, so that a rare one stays in view."""
     results = [log.read(seq) for seq in layout.effects]
     results += [e for e in log.between(before, log.state.seq, {Type.CALL_FINISHED}) if is_effect(e, layout.start, lens)]

@@ -12,9 +12,10 @@ import msgspec
 
 from logos.agent import facts
 from logos.agent.window import Window
-from logos.events.event import FORMAT, Event, Type, is_erased
+from logos.events.event import Delivery, Event, Type, creating, is_erased
 from logos.events.marks import GAP, mark
 from logos.events.paging import SCOPES, Memory
+from logos.events.values import canonical
 from logos.graph import patches
 from logos.graph.items import Change
 from logos.graph.patches import Logged
@@ -40,11 +41,11 @@ def scope_of(log: Journal) -> dict[str, Any] | None:
 
 
 def name_of(scope: dict[str, Any]) -> str:
-    return SCOPES + sha256(msgspec.json.encode(scope, order="sorted")).hexdigest()[:32]
+    return SCOPES + sha256(canonical(scope)).hexdigest()[:32]
 
 
-def creation(scope: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    return {"id": name_of(scope)[-24:], "format": FORMAT}, {"vars": scope}
+def creation(scope: dict[str, Any]) -> Delivery:
+    return creating(name_of(scope), name_of(scope)[-24:], {"vars": scope})
 
 
 def listed(log: Journal, episodes: int | None = EPISODES) -> list[Memory]:
@@ -108,7 +109,7 @@ def is_persons(message: Event) -> bool:
 
 def tell(log: Journal, scope: dict[str, Any], first: int, last: int, **args: Any) -> None:
     """`cites` is structure, so that erasing any of these events finds what came of them."""
-    log.post(name_of(scope), Type.SESSION_CREATED, *creation(scope), key="created")
+    log.outbox.append(creation(scope))
     asked = {"kind": "own", "name": WRITE, "cites": [log.name, first, last]}
     log.post(name_of(scope), Type.CALL_REQUESTED, asked, {"args": args})
 
@@ -139,5 +140,5 @@ def remember(log: Journal, call: OpenCall, answer: Event | None) -> None:
     if source is None:
         return log.refuse(call, "error", "The user did not say that here. Give their own words, exactly.")
     given = {"text": " ".join(args["text"].split())} | {key: args[key] for key in ("kind", "replaces") if key in args}
-    log.post(name_of(scope), Type.SESSION_CREATED, *creation(scope), key="created")
+    log.outbox.append(creation(scope))
     return waits.ask(log, call, name_of(scope), WRITE, given, cites=[log.name, source, source])

@@ -17,6 +17,7 @@ from logos.agent.transcript import Hidden, Lens
 from logos.agent.window import UNBOUNDED, Window
 from logos.events.event import Type, is_erased
 from logos.events.paging import Choice, Reminder, Span
+from logos.events.values import canonical
 from logos.kernel.budget import CHARS_PER_TOKEN
 from logos.kernel.journal import Journal
 from logos.kernel.natives import CHOOSE, REMIND
@@ -257,4 +258,4 @@ def query_repeat(log: Journal, window: Window, call: OpenCall, hidden: Hidden) -
 
 
 def likeness(tool: str, args: Any, **_: Any) -> bytes:
-    return sha256(msgspec.json.encode([tool, args], order="sorted")).digest()
+    return sha256(canonical([tool, args])).digest()

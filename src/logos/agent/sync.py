@@ -9,7 +9,7 @@ from typing import Any, Final
 from msgspec import Struct
 
 from logos.agent.team import send_back
-from logos.events.event import FORMAT, KIN, Event, Type, root_of
+from logos.events.event import KIN, Event, Type, creating, root_of
 from logos.events.values import encode
 from logos.kernel import waits
 from logos.kernel.calls import STALE
@@ -59,18 +59,13 @@ class Sync(Struct, omit_defaults=True):
         """Between steps no call is open, so this is when a member is receptive."""
         board = log.roster.settings.board
         if board and self.reads and self.measured <= self.asked:
-            drift, threshold = (
-                len(self.stale) / len(self.reads),
-                board.drift if self.threshold is None else self.threshold,
-            )
+            drift = len(self.stale) / len(self.reads)
+            threshold = board.drift if self.threshold is None else self.threshold
             stable = drift < board.drift
             # Unstable steps lower it and stable ones raise it. They balance where `stability` of them are stable.
             threshold = round(min(board.drift, max(0.0, threshold + GAIN * (stable - board.stability))), 6)
-            log.log(
-                Type.BOARD_MEASURED,
-                self.asked or log.state.seq,
-                {"drift": drift, "stable": stable, "threshold": threshold},
-            )
+            measure = {"drift": drift, "stable": stable, "threshold": threshold}
+            log.log(Type.BOARD_MEASURED, self.asked or log.state.seq, measure)
             if self.anchor or (self.stale and drift >= threshold):
                 reason = "anchor" if self.anchor else "drift"
                 log.request("own", "sync", log.state.seq, {"args": {}}, reason=reason)
@@ -156,12 +151,7 @@ def name_of(log: Journal) -> str:
 
 
 def ask(log: Journal, call: OpenCall, name: str, args: dict[str, Any]) -> None:
-    log.post(
-        name_of(log),
-        Type.SESSION_CREATED,
-        {"id": sha256(name_of(log).encode()).hexdigest()[:24], "format": FORMAT},
-        key="created",
-    )
+    log.outbox.append(creating(name_of(log), sha256(name_of(log).encode()).hexdigest()[:24]))
     waits.ask(log, call, name_of(log), name, args)
 
 

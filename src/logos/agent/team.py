@@ -6,7 +6,7 @@ from typing import Any, Final
 from msgspec import Struct
 
 from logos.events.errors import suggest
-from logos.events.event import FORMAT, KIN, Event, Type
+from logos.events.event import KIN, Event, Type, creating
 from logos.events.marks import GAP, mark
 from logos.events.values import as_text
 from logos.kernel import calls, waits
@@ -25,8 +25,8 @@ class Team(Struct, omit_defaults=True):
 
     def fold(self, event: Event) -> None:
         data = event.data
-        if "letter" in data:
-            self._fold_letter(event)
+        if "message" in data:
+            self._fold_message(event)
         if event.type in (Type.MESSAGE_RECEIVED, Type.TURN_RESUMED, Type.UNDO_REQUESTED, Type.CHILD_RESTED):
             self.owes = event.type != Type.CHILD_RESTED
         if event.type == Type.CHILD_STARTED and ("undo" in data or "caller" in data):
@@ -42,13 +42,13 @@ class Team(Struct, omit_defaults=True):
             for child in data.get("claims", ()):
                 self.unclaimed.pop(child, None)
 
-    def _fold_letter(self, event: Event) -> None:
+    def _fold_message(self, event: Event) -> None:
         data = event.data
         if event.type == Type.MESSAGE_RECEIVED:
-            self.heard = data["letter"]
+            self.heard = data["message"]
         elif event.type == Type.CALL_FINISHED:
-            self.sent[data["to"]] = data["letter"]
-        elif self.sent.get(data["session"]) == data["letter"]:
+            self.sent[data["to"]] = data["message"]
+        elif self.sent.get(data["session"]) == data["message"]:
             del self.sent[data["session"]]
 
     def take_report(self, log: Journal, data: dict[str, Any], content: Any) -> None:
@@ -67,7 +67,7 @@ class Team(Struct, omit_defaults=True):
             report = log.latest(mark("report", log.read(call.seq).data["from"]))
             if report and report.seq > call.seq:
                 calls.drop(log, call, "cancelled", "The child has ended.", call.seq)
-        if stop := state.cancel or (state.undo.requested if state.undo else 0):
+        if stop := state.stop:
             stop_children(log, list(state.children), stop)
         elif is_idle and self.unclaimed:
             self.tell(log)
@@ -133,9 +133,9 @@ def delegate(log: Journal, call: OpenCall, answer: Event | None) -> None:
     caller = {"caller": call.caller} if call.caller else {}
     log.log(Type.CHILD_STARTED, call.seq, {"session": child, "agent": call.name, **caller})
     id = sha256(f"{state.id}-{call.seq}".encode()).hexdigest()[:24]
-    created = {"id": id, "format": FORMAT, "agent": log.roster.members[call.name], "parent": log.name}
+    about = {"agent": log.roster.members[call.name], "parent": log.name}
     rehearsal = {"rehearsal": True} if state.rehearsal else {}
-    log.post(child, Type.SESSION_CREATED, created | rehearsal, {"vars": log.vars} if log.vars else None, "created")
+    log.outbox.append(creating(child, id, {"vars": log.vars} if log.vars else None, **about, **rehearsal))
     log.post(child, Type.MESSAGE_RECEIVED, {}, {"text": args["task"]})
     if args.get("wait", True) or call.caller:
         waits.open_wait(log, "child", call.seq, f"{call.name} is at work.", serves=True, children=[child])
@@ -200,22 +200,22 @@ def message(log: Journal, call: OpenCall, answer: Event | None) -> None:
     if to != "parent" and (child := find(log, to)):
         if child not in log.state.children:
             log.log(Type.CHILD_STARTED, call.seq, {"session": child, "agent": agent_of(log, child)})
-        data, content = letter(args)
-        log.post(child, Type.MESSAGE_RECEIVED, data | {"letter": call.seq}, content)
-        return log.finish(call, "ok", {"value": f"Sent to {child}."}, to=child, letter=call.seq)
+        data, content = worded(args)
+        log.post(child, Type.MESSAGE_RECEIVED, data | {"message": call.seq}, content)
+        return log.finish(call, "ok", {"value": f"Sent to {child}."}, to=child, message=call.seq)
     if parent:
         return waits.ask(log, call, parent, "message", args)
     return log.refuse(call, "error", f"The team has nobody named {to!r}. {suggest(to, known(log))}")
 
 
-def letter(args: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def worded(args: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     priority = {"priority": int(args["priority"])} if args.get("priority") else {}
     sender = f"[From {args['sender'].rpartition('/')[2]}, {args['from']}] " if "sender" in args else ""
     return {"from": args["from"], **priority}, {"text": f"{sender}{args['text']}"}
 
 
 def receive(log: Journal, call: OpenCall, _: Event | None) -> None:
-    log.log(Type.MESSAGE_RECEIVED, call.seq, *letter(log.args(call)))
+    log.log(Type.MESSAGE_RECEIVED, call.seq, *worded(log.args(call)))
     log.finish(call, "ok", {"value": f"Sent to {log.name}."})
 
 
@@ -225,7 +225,7 @@ def send(log: Journal, call: OpenCall, answer: Event | None) -> None:
     if answer:
         relay(log, call, answer)
     elif args["to"] in (None, log.name):
-        log.log(Type.MESSAGE_RECEIVED, call.seq, *letter(args))
+        log.log(Type.MESSAGE_RECEIVED, call.seq, *worded(args))
         log.finish(call, "ok", {"value": None})
     elif log.state.rehearsal:
         log.finish(call, "ok", {"value": None}, rehearsed=True)
@@ -243,4 +243,4 @@ def report(log: Journal, status: str, content: dict[str, Any] | None, heard: int
     spent = {name: round(amount - state.lent.get(name, 0), 12) for name, amount in state.spent.amounts().items()}
     data = {"session": log.name, "status": status, "spent": {name: amount for name, amount in spent.items() if amount}}
     log.log(Type.CHILD_RESTED, state.seq, {"status": status})
-    log.post(state.parent, Type.CHILD_REPORTED, data | ({"letter": heard} if heard else {}), content)
+    log.post(state.parent, Type.CHILD_REPORTED, data | ({"message": heard} if heard else {}), content)

@@ -71,12 +71,12 @@ class Relay(Letter):
     shared: bool = False
 
 
-class Link(Protocol):
+class Carrier(Protocol):
     def send(self, address: str, letter: Letter) -> None:
         """To a site, a node or everyone."""
 
 
-Receiver = Callable[[Letter, Link], None]
+Receiver = Callable[[Letter, Carrier], None]
 unseal: Final[Callable[[bytes], Letter]] = msgspec.json.Decoder(
     Close | Closed | Discard | Who | Here | Issue | Issued | Relay
 ).decode

@@ -83,8 +83,9 @@ class NatsLink:
 
     async def _hang_up(self) -> None:
         client, self._client = self._client, None
-        with contextlib.suppress(Exception):
-            await asyncio.wait_for(client.close(), 1) if client else None
+        if client:
+            with contextlib.suppress(Exception):
+                await asyncio.wait_for(client.close(), 1)
 
     def send(self, address: str, letter: Letter) -> None:
         if self._client:
@@ -127,8 +128,9 @@ class NatsLink:
         self._receive(letter, self)
 
     async def close(self) -> None:
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._outbox.join(), 2) if self._tasks else None
+        if self._tasks:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._outbox.join(), 2)
         for task in self._tasks:
             task.cancel()
         await self._hang_up()

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from logos.config.plugins import Plugin, Source, gather
 from logos.events.errors import UsageError, suggest
 from logos.events.spec import (
-    LENT,
+    INHERITED,
     Board,
     Budget,
     CheckSpec,
@@ -89,8 +89,8 @@ class Blueprint:
     @classmethod
     def from_log(cls, spec: Spec) -> "Blueprint":
         """Without what it inherited, which its parent gives it anew."""
-        critics = [critic for critic in spec.settings.critics if not critic.name.startswith(LENT)]
-        on_wait = None if (spec.settings.on_wait or "").startswith(LENT) else spec.settings.on_wait
+        critics = [critic for critic in spec.settings.critics if not critic.name.startswith(INHERITED)]
+        on_wait = None if (spec.settings.on_wait or "").startswith(INHERITED) else spec.settings.on_wait
         settings = replace(spec.settings, name=spec.settings.name.rpartition("/")[2], critics=critics, on_wait=on_wait)
         sources = [Source(plugin.recipe, logged=plugin) for plugin in spec.plugins if not plugin.recipe.inherited]
         return cls(settings, sources, spec.origin, members=[cls.from_log(member) for member in spec.members])

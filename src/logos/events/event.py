@@ -10,6 +10,8 @@ from logos.events.errors import UsageError
 FORMAT: Final = 1
 ERASED: Final = "[erased]"
 KIN: Final = "~"  # Joins a session's name to those of its children and its board.
+OWN: Final = "logos:"  # Begins the names of the sessions that Logos keeps for itself.
+CREATED: Final = "created"  # The key of the input that creates a session, so that only the first counts.
 
 
 class Event(Struct, gc=False):
@@ -41,6 +43,10 @@ class Delivery(NamedTuple):
     session: str
     input: Input
     key: str | None = None
+
+
+def creating(session: str, id: str, content: Any = None, **data: Any) -> Delivery:
+    return Delivery(session, Input(Type.SESSION_CREATED, {"id": id, "format": FORMAT, **data}, content), CREATED)
 
 
 def tombstone() -> dict[str, Any]:
@@ -112,8 +118,11 @@ class Type:
     PLUGIN_WITHDRAWN: Final = "plugin.withdrawn"
 
 
-# Users' own event types stay out of these namespaces.
-RESERVED: Final = frozenset({"stream", *(name.split(".")[0] for key, name in vars(Type).items() if key.isupper())})
+# Users' own event types stay out of these namespaces, and a later release's new types stay within them.
+RESERVED: Final = frozenset(
+    {"agent", "board", "call", "cancel", "child", "context", "flow", "gate", "graph", "logos", "message", "plugin"}
+    | {"session", "stream", "timer", "turn", "undo", "wait"}
+)
 _TYPE: Final = re.compile(r"[A-Za-z][\w.:-]{0,99}", re.ASCII)
 
 

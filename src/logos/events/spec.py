@@ -11,7 +11,7 @@ Count = Annotated[int, Meta(ge=0)]
 TOOL_SECONDS = 600.0
 CHECK_SECONDS = 30.0
 EVERY_TOOL = "*"
-LENT = "../"  # Begins the name of what a sub-agent has from its parent.
+INHERITED = "../"  # Begins the name of what a sub-agent has from its parent.
 
 
 class Record(Struct, omit_defaults=True, forbid_unknown_fields=True):

@@ -12,6 +12,7 @@ MAX_DEPTH = 100
 MAX_VALUE_BYTES = 64 * 2**20
 
 encode = msgspec.json.Encoder().encode
+canonical = msgspec.json.Encoder(order="sorted").encode  # The same bytes for equal values.
 decode = msgspec.json.Decoder().decode
 
 

@@ -126,8 +126,7 @@ class Flows(Struct, omit_defaults=True):
         return bool(self.running or self.step or self.queue)
 
     def advance(self, log: Journal) -> None:
-        state = log.state
-        stop = state.cancel or (state.undo.requested if state.undo else 0)
+        state, stop = log.state, log.state.stop
         if self.result:
             self._take(log, log.read(self.step), log.read(self.result), stop)
         if stop:

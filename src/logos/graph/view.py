@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
 from logos.events.errors import UsageError
-from logos.events.marks import listings, mark
+from logos.events.marks import GAP, listings, mark
 from logos.events.values import normalise
 from logos.graph.items import Change, Conflict, Item, applied
 
@@ -41,7 +41,7 @@ class Held:
 
 def prefixes(item: Item) -> Iterator[str]:
     for key in listings(item.id, item.type, item.source, item.target):
-        parts = key.split(mark("", ""))
+        parts = key.split(GAP)
         yield from (mark(*parts[:length], "") for length in range(1, len(parts)))
 
 

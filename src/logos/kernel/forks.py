@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, Final
 
-import msgspec
-
 from logos.events.event import Event, Type, is_erased
+from logos.events.values import canonical
 from logos.kernel.journal import Journal
 from logos.kernel.state import MODEL_KINDS, OpenCall
 
@@ -55,7 +54,7 @@ def first_model(log: Journal, request: Event) -> str:
 def likeness(request: Event, model: str) -> bytes:
     if request.data["kind"] in MODEL_KINDS:
         return f"{model} {(request.content or {}).get('hash')}".encode()
-    return msgspec.json.encode([request.data["name"], request.content["args"]], order="sorted")
+    return canonical([request.data["name"], request.content["args"]])
 
 
 def inherit(log: Journal, fork: Event, recording: Callable[[], Recording]) -> None:

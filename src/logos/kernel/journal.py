@@ -38,9 +38,7 @@ class Journal:
         self.name = name
         self.state = state or State()
         self.now = 0.0
-        self.issue: Callable[[Any, OpenCall], str] = lambda log, call: (
-            ""
-        )  # Names a blank receipt. The owner supplies it.
+        self.issue: Callable[[Any, OpenCall], str] = lambda log, call: ""  # The owner's. It names a blank receipt.
         self.fresh: list[Event] = []  # Logged, and not yet committed.
         self.outbox: list[Delivery] = []  # Inputs for other sessions, which commit with those events.
         self.added: dict[int, list[Message]] = {}  # What the newest request added, so that sending it derives nothing.
@@ -67,8 +65,8 @@ class Journal:
         self.fold(event)
         return event
 
-    def post(self, session: str, type: str, data: dict[str, Any], content: Any = None, key: str | None = None) -> None:
-        self.outbox.append(Delivery(session, Input(type, data, content), key))
+    def post(self, session: str, type: str, data: dict[str, Any], content: Any = None) -> None:
+        self.outbox.append(Delivery(session, Input(type, data, content)))
 
     def committed(self) -> None:
         self.fresh, self.outbox, self._marks = [], [], {}
@@ -197,10 +195,7 @@ class Journal:
     def refuse(self, call: OpenCall, status: str, why: str, cause: int = 0) -> None:
         """End a call without a result, never hiding that an earlier attempt may have had its effect."""
         if call.unsure:
-            status, why = (
-                "unknown",
-                f"{why} Its outcome is unknown: it may have happened, in whole or in part.",
-            )
+            status, why = "unknown", f"{why} Its outcome is unknown: it may have happened, in whole or in part."
         self.finish(call, status, {"error": why}, cause)
 
     def subject(self, of: int) -> dict[str, Any]:

@@ -129,6 +129,11 @@ class State(Struct):
     lent: Amounts = {}  # What its parent has been charged for it.
     children: dict[str, bool] = {}  # Those at work, and whether each has been told to stop.
 
+    @property
+    def stop(self) -> int:
+        """The request to cancel or to undo that is being carried out, or 0."""
+        return self.cancel or (self.undo.requested if self.undo else 0)
+
     def case(self, of: int) -> Case:
         return self.cases.get(of) or self.cases.setdefault(of, Case())
 

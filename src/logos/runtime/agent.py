@@ -6,16 +6,25 @@ import os
 import threading
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future
-from typing import Any, Self, Unpack
+from typing import Any, Self, TypedDict, Unpack
 
 from logos.config import loading
 from logos.config.blueprint import Options, draw
 from logos.runtime import inputs
 from logos.runtime.inputs import Prompt
 from logos.runtime.results import Result
-from logos.runtime.runtime import Handle, Runtime
+from logos.runtime.runtime import MISSING, Handle, Runtime
 
 Log = str | os.PathLike[str] | None
+
+
+class Signed(TypedDict, total=False):
+    by: str | None
+    key: str | None
+
+
+class Noted(Signed, total=False):
+    note: str | None
 
 
 class Agent:
@@ -55,29 +64,58 @@ class Agent:
         """Run to an answer or a wait. With a session's name it is safe to repeat: it resumes, or returns the result."""
         return self._block(log, lambda rt: rt.run(self, prompt, session=session, vars=vars))
 
-    def send(self, session: str, prompt: Prompt, *, log: Log = None, **options: Any) -> Result:
-        return self._block(log, lambda rt: rt.send(session, prompt, **options))
+    def send(self, session: str, prompt: Prompt, *, key: str | None = None, log: Log = None) -> Result:
+        """Add a turn, and run it."""
+        return self._block(log, lambda rt: rt.send(session, prompt, key=key))
 
-    def approve(self, session: str, wait: str | None = None, *, log: Log = None, **options: Any) -> Result:
-        return self._block(log, lambda rt: rt.approve(session, wait, **options))
+    def approve(
+        self,
+        session: str,
+        wait: str | None = None,
+        *,
+        amount: float | None = None,
+        log: Log = None,
+        **who: Unpack[Noted],
+    ) -> Result:
+        """Let a call or an answer through, or raise a budget, and go on."""
+        return self._block(log, lambda rt: rt.approve(session, wait, amount=amount, **who))
 
-    def deny(self, session: str, wait: str | None = None, *, log: Log = None, **options: Any) -> Result:
-        return self._block(log, lambda rt: rt.deny(session, wait, **options))
+    def deny(self, session: str, wait: str | None = None, *, log: Log = None, **who: Unpack[Noted]) -> Result:
+        """Refuse what a session is waiting for, and go on."""
+        return self._block(log, lambda rt: rt.deny(session, wait, **who))
 
-    def answer(self, session: str, *wait_and_text: str, log: Log = None, **options: Any) -> Result:
-        return self._block(log, lambda rt: rt.answer(session, *wait_and_text, **options))
+    def answer(
+        self, session: str, wait: str | None = None, text: str | None = None, *, log: Log = None, **who: Unpack[Signed]
+    ) -> Result:
+        """Answer a question, and go on: `answer(session, text)`, or `answer(session, wait, text)`."""
+        return self._block(log, lambda rt: rt.answer(session, wait, text, **who))
 
-    def settle(self, session: str, wait: str | None = None, *, log: Log = None, **options: Any) -> Result:
-        return self._block(log, lambda rt: rt.settle(session, wait, **options))
+    def settle(
+        self,
+        session: str,
+        wait: str | None = None,
+        *,
+        done: Any = MISSING,
+        not_done: bool = False,
+        log: Log = None,
+        **who: Unpack[Noted],
+    ) -> Result:
+        """Resolve a doubt, and go on: the call's result was `done`, or it did not happen."""
+        return self._block(log, lambda rt: rt.settle(session, wait, done=done, not_done=not_done, **who))
 
     def resume(self, session: str, *, log: Log = None) -> Result:
+        """Carry on after a crash, or retry a turn that failed."""
         return self._block(log, lambda rt: rt.resume(session))
 
-    def cancel(self, session: str, *, log: Log = None, **options: Any) -> Result:
-        return self._block(log, lambda rt: rt.cancel(session, **options))
+    def cancel(self, session: str, *, log: Log = None, **who: Unpack[Signed]) -> Result:
+        """End the turn in progress."""
+        return self._block(log, lambda rt: rt.cancel(session, **who))
 
-    def undo(self, session: str, *, log: Log = None, **options: Any) -> Result:
-        return self._block(log, lambda rt: rt.undo(session, **options))
+    def undo(
+        self, session: str, *, to: int = 0, dry_run: bool = False, key: str | None = None, log: Log = None
+    ) -> Result:
+        """Reverse the effects after the event `to`, newest first."""
+        return self._block(log, lambda rt: rt.undo(session, to=to, dry_run=dry_run, key=key))
 
     def _block(self, log: Log, work: Callable[[Runtime], Awaitable[Result | Handle]]) -> Result:
         async def main() -> Result:

@@ -9,7 +9,7 @@ from logos.events.errors import UsageError, suggest
 from logos.events.event import is_users
 from logos.events.spec import (
     EVERY_TOOL,
-    LENT,
+    INHERITED,
     CheckSpec,
     FunctionSpec,
     Manifest,
@@ -83,7 +83,8 @@ def verify(roster: Roster) -> None:
     verify_flows(roster)
     if any((plugin.missing or plugin.recipe.remote) and not plugin.manifest.tools for plugin in roster.spec.plugins):
         return  # It may be one that we cannot see.
-    settings, checks = roster.settings, [check for check in roster.checks.values() if not check.name.startswith(LENT)]
+    settings = roster.settings
+    checks = [check for check in roster.checks.values() if not check.name.startswith(INHERITED)]
     known = {
         *roster.tools,
         *tools_below(roster.spec),

@@ -7,7 +7,7 @@ from typing import Any, Final, Protocol
 from logos.bus.frames import Delta, Frame, Lost, Order, Result
 from logos.core import Session
 from logos.events.event import root_of
-from logos.events.spec import LENT, TOOL_SECONDS, ModelSpec, Supplied
+from logos.events.spec import INHERITED, TOOL_SECONDS, ModelSpec, Supplied
 from logos.kernel import calls
 from logos.kernel.state import MODEL_KINDS, OpenCall
 from logos.runtime.fairness import Turns
@@ -60,9 +60,9 @@ class Attempts:
         clock: Callable[[], float],
         ended: Callable[[Session, str], None],
         preview: Callable[[Session, OpenCall, str], None],
-        failed: Callable[[str, Exception], None],
+        guard: Callable[[str, Callable[[str], None]], None],
     ) -> None:
-        self._failed, self._patience = failed, lease_seconds()
+        self._guard, self._patience = guard, lease_seconds()
         self._site, self._clock, self._ended, self._preview = site, clock, ended, preview
         self.open: dict[str, Attempt] = {}
         self._turns = Turns[Attempt]()
@@ -70,7 +70,7 @@ class Attempts:
     def send(self, session: Session, call: OpenCall) -> None:
         attempt = Attempt(session, call, self._clock())
         self.open[attempt.id] = attempt
-        limits, model = session.roster.settings.limits.concurrency, call.model.rpartition(LENT)[2]
+        limits, model = session.roster.settings.limits.concurrency, call.model.rpartition(INHERITED)[2]
         limit = limits and call.kind in MODEL_KINDS and (limits.get(model) or limits.get("*"))
         if limit and not self._turns.admit(attempt, model, root_of(session.name), limit):
             attempt.look_at = math.inf
@@ -135,10 +135,7 @@ class Attempts:
 
     def receive(self, frame: Frame) -> None:
         if isinstance(frame, Result | Delta | Lost) and (attempt := self.open.get(frame.id)):
-            try:
-                self._receive(attempt, frame)
-            except Exception as error:
-                self._failed(attempt.session.name, error)
+            self._guard(attempt.session.name, lambda _: self._receive(attempt, frame))
 
     def _receive(self, attempt: Attempt, frame: Result | Delta | Lost) -> None:
         if isinstance(frame, Delta):
@@ -158,11 +155,8 @@ class Attempts:
     def tick(self) -> None:
         now = self._clock()
         for attempt in [attempt for attempt in self.open.values() if attempt.look_at <= now]:
-            try:
-                if attempt.id in self.open:
-                    self._look(attempt)
-            except Exception as error:
-                self._failed(attempt.session.name, error)
+            if attempt.id in self.open:
+                self._guard(attempt.session.name, lambda _: self._look(attempt))  # noqa: B023
 
     def _look(self, attempt: Attempt) -> None:
         now, lost = self._clock(), attempt.lost

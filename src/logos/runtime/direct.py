@@ -5,17 +5,16 @@ import contextlib
 import os
 from typing import Any, Final, NamedTuple
 
-import msgspec
-
 from logos.config.blueprint import Blueprint
 from logos.events.event import Event, Type
 from logos.events.spec import ToolSpec
+from logos.events.values import canonical
 from logos.runtime import inputs
 from logos.runtime.observers import Observer
 from logos.runtime.operations import Operations
 from logos.runtime.results import Wait
 from logos.runtime.tree import Tree
-from logos.store.writing import digest
+from logos.store.writing import key_digest
 
 LOOK_SECONDS: Final = 0.25  # A child that another process drives commits without a word to us.
 
@@ -34,10 +33,6 @@ class Outcome(NamedTuple):
     content: dict[str, Any] | None = None
     waits: list[Wait] = []
     warning: str = ""
-
-
-def likeness(tool: str, args: Any) -> bytes:
-    return msgspec.json.encode([tool, args], order="sorted")
 
 
 class Direct:
@@ -60,7 +55,7 @@ class Direct:
             self._ops.must_match(session, None, self._vars)
             for call in session.state.calls.values():
                 if isinstance(call.caller, str) and call.kind == "tool":
-                    self._unclaimed[call.caller] = likeness(call.name, session.args(call))
+                    self._unclaimed[call.caller] = canonical([call.name, session.args(call)])
             await engine.submit(name, [])
 
     async def tools(self) -> list[ToolSpec]:
@@ -72,7 +67,7 @@ class Direct:
         supply, name = await self._ops.engine.supply(self._agent), self._session
         content = supply.secrets.redact(inputs.value({"name": tool, "args": args}, "The arguments"))
         tool = content.pop("name")
-        like = likeness(tool, content["args"])
+        like = canonical([tool, content["args"]])
         for caller in [caller for caller, other in self._unclaimed.items() if other == like and key is None]:
             del self._unclaimed[caller]
             last, spec = self._ops.last_of(name, caller), supply.roster.tools.get(tool)
@@ -80,7 +75,7 @@ class Direct:
             if not is_stale or self._was_held_up(last):
                 return Ticket(caller, like, True)
         key = os.urandom(8).hex() if key is None else key
-        data = {"kind": "tool", "name": tool, "caller": digest(key).hex()}
+        data = {"kind": "tool", "name": tool, "caller": key_digest(key).hex()}
         asked = inputs.delivery(name, Type.CALL_REQUESTED, data, content, key)
         await self._ops.engine.submit(name, [inputs.creation(name, supply.secrets.redact(self._vars)), asked])
         return Ticket(data["caller"], like)

@@ -5,11 +5,10 @@ import contextlib
 import functools
 import logging
 import time
-from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from typing import Any, Final
 
-from logos.bus.frames import Frame, Lost, Publish, Query, Result
+from logos.bus.frames import Frame, Publish, Query
 from logos.config.blueprint import Blueprint
 from logos.core import Session
 from logos.events.errors import LogosError, UsageError
@@ -17,11 +16,12 @@ from logos.events.event import Event, Type, root_of
 from logos.events.spec import Manifest, Spec
 from logos.graph.triggers import selects
 from logos.kernel.natives import PAGER
-from logos.kernel.roster import OUTPUT_CHECK, Roster
+from logos.kernel.roster import Roster
 from logos.kernel.state import OpenCall
 from logos.runtime import inputs, tracing
+from logos.runtime.errands import Errands
 from logos.runtime.loading import Loader
-from logos.runtime.observers import DELTA, PREVIEWS, Observer, ancestors
+from logos.runtime.observers import Observers, ancestors
 from logos.runtime.supply import Supply
 from logos.runtime.worker import Worker, load
 from logos.sdk.receipts import name_of
@@ -32,6 +32,7 @@ from logos.store import Delivery, Store, StoreError, Transient
 TICK_SECONDS: Final = 0.025
 WATCH_TICKS: Final = 8  # Between looks at plugins' files.
 RELOAD_SECONDS: Final = 10.0
+NAMESAKES: Final = 100  # So many agents of one name mean that a new one is made for each request.
 
 Listener = Callable[[Session, Sequence[Event]], None]  # Hears of each commit, on the engine's thread.
 
@@ -40,6 +41,7 @@ logger = logging.getLogger("logos")
 
 class Engine:
     answer: Callable[[Query], Coroutine[Any, Any, None]]
+    publish: Callable[[Publish], Coroutine[Any, Any, None]]
 
     def __init__(
         self, store: Store, caller: asyncio.AbstractEventLoop, clock: Callable[[], float], inline: bool, bus: str | None
@@ -62,13 +64,11 @@ class Engine:
         self.bound: dict[str, Supply] = {}  # Sessions that were given another.
         self.served: set[str] = set()
         self._agents: set[str] = set()
-        self.observers: dict[str, list[Observer]] = defaultdict(list)
-        self.errands: dict[str, tuple[Session, asyncio.Future[Result | Lost]]] = {}  # Calls that are not logged.
+        self.observers, self.errands = Observers(), Errands(self.site)
         self.listeners: Sequence[Listener] = ()
         self._spans = tracing.configured(store)
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._ticks = self._supplying = 0
-        self._publishing = asyncio.Lock()
+        self._ticks = self.supplying = 0
         self._closed, self._news = False, True
         self._timer = self._loop.call_later(TICK_SECONDS, self._tick)
         self.sweep()
@@ -76,14 +76,17 @@ class Engine:
     # Agents.
 
     async def supply(self, blueprint: Blueprint, *, known: bool = True) -> Supply:
-        supply = self._supplies.get(blueprint) or Supply(blueprint, self.store, self.loader)
-        self._supplies[blueprint] = supply
+        if (supply := self._supplies.get(blueprint)) is None:
+            supply = self._supplies[blueprint] = Supply(blueprint, self.store, self.loader)
+            if known and sum(other.name == supply.name for other in self._supplies.values()) == NAMESAKES:
+                way = "Make it once, and pass what differs as vars=."
+                logger.warning("This runtime keeps %d agents named %s. %s", NAMESAKES, supply.name, way)
         await self.loader.pager()
-        self._supplying += 1
+        self.supplying += 1
         try:
             await self.renew(supply)
         finally:
-            self._supplying -= 1
+            self.supplying -= 1
         self._agents.update(member.name for member in supply.team())
         if known:
             self.known.setdefault(supply.name, supply)
@@ -128,7 +131,7 @@ class Engine:
         return supply.changes.catch_up()
 
     async def refresh(self, supply: Supply) -> None:
-        before = getattr(supply, "roster", None)
+        before = supply.roster if supply.has_roster else None
         await supply.refresh()
         if before not in (None, supply.roster):
             self.resupplied(supply)
@@ -202,35 +205,21 @@ class Engine:
     def let_go(self, session: str) -> None:
         """Keep nothing for a session that other workers drive, or have finished."""
         self.worker.watched.discard(session)
-        if (supply := self.bound.get(session)) and supply is self.known.get(supply.name):
+        if supply := self.bound.get(session):
+            self._unbind(session, supply.name)
+
+    def _unbind(self, session: str, agent: str) -> None:
+        """A session needs no binding to the agent that it would find by name."""
+        if session in self.bound and self.bound[session] is self.known.get(agent):
             del self.bound[session]
 
     def _on_frame(self, frame: Frame) -> None:
         if isinstance(frame, Publish):
-            self._spawn(self._publish(frame))
+            self._spawn(self.publish(frame))
         elif isinstance(frame, Query):
             self._spawn(self.answer(frame))
-        elif self.errands and isinstance(frame, Result | Lost) and frame.id in self.errands:
-            if not (answer := self.errands[frame.id][1]).done():
-                answer.set_result(frame)
-        else:
+        elif not self.errands.receive(frame):
             self.worker.attempts.receive(frame)
-
-    async def _publish(self, frame: Publish) -> None:
-        event = inputs.outside(frame.session, frame.type, frame.content, frame.key)
-        async with self._publishing:  # In order, and not before the agent of a sensor that starts early is known.
-            while self._supplying:
-                await asyncio.sleep(TICK_SECONDS)
-            row = self.store.row(frame.session)
-            supply = (
-                self.find(row.name, row.agent) if row and row.agent else self.listener_for(frame.session, frame.type)
-            )
-            if row and row.agent and not supply:
-                supply = await self.supply_for(load(self.store, root_of(row.name)))
-        if supply:
-            self.bound[root_of(frame.session)] = supply.root
-            event.input.content = supply.secrets.redact(event.input.content)
-        await self.submit(frame.session, [event] if row else [inputs.creation(frame.session, {}), event])
 
     def _on_manifest(self, hosted: Hosted, manifest: Manifest) -> None:
         for supply in self._everyone():
@@ -251,15 +240,9 @@ class Engine:
             self._spawn(attend())
 
     def committed(self, session: Session, events: list[Event], released: bool) -> None:
-        name, is_at_rest = session.name, released or (session.state.waits and session.status == "waiting")
-        if name in self.bound and self.bound[name] is self.known.get(session.state.agent):
-            del self.bound[name]
-        for observer in self.observers.get(name, ()):
-            if is_at_rest or observer.every_commit:
-                observer.woken.set()
-        for ancestor in ancestors(name) if is_at_rest else ():
-            for observer in self.observers.get(ancestor, ()):
-                observer.woken.set()
+        name = session.name
+        self._unbind(name, session.state.agent)
+        self.observers.committed(name, released or (bool(session.state.waits) and session.status == "waiting"))
         for listener in (*self.listeners, self._spans.committed) if self._spans else self.listeners:
             try:
                 listener(session, events)
@@ -269,36 +252,15 @@ class Engine:
             if event.type == Type.CALL_FINISHED and "expected" in (usage := event.data.get("usage", ())):
                 message = "The model counted %d tokens in a request of about %d, so it may have been truncated."
                 logger.warning(message + " Check its context window.", usage["input"], usage["expected"])
-            elif event.type == Type.FLOW_ENDED and event.data["status"] == "failed" and not self.observers.get(name):
+            elif event.type == Type.FLOW_ENDED and event.data["status"] == "failed" and name not in self.observers:
                 logger.warning("%s failed in the session %s: %s", event.data["name"], name, event.content["error"])
 
     def preview(self, session: Session, call: OpenCall, text: str) -> None:
-        # What a check has yet to pass is not shown.
-        checks = session.roster.answer_checks if call.kind == "model" else session.roster.checks_after(call.name)
-        if call.kind not in ("model", "tool") or any(check.name != OUTPUT_CHECK for check in checks):
-            return
-        for observer in self.observers.get(session.name, ()):
-            if observer.previews is not None:
-                observer.dropped += len(observer.previews) == PREVIEWS
-                seq = session.state.seq - len(session.fresh)
-                data = {"call": call.seq, "kind": call.kind, "dropped": observer.dropped}
-                observer.previews.append(
-                    Event(session.name, seq, DELTA, self.clock(), call.started, data, {"text": text})
-                )
-                observer.woken.set()
+        self.observers.preview(session, call, text, self.clock())
 
     def failed(self, session: str, error: Exception) -> None:
-        observers = [observer for name in (session, *ancestors(session)) for observer in self.observers.get(name, ())]
-        if not observers:
-            logger.error(
-                "The session %s is held up: %s",
-                session,
-                error,
-                exc_info=not isinstance(error, LogosError) and error,
-            )
-        for observer in observers:
-            observer.error = error
-            observer.woken.set()
+        if not self.observers.wake(session, *ancestors(session), error=error):
+            complain(error, f"The session {session} is held up: ")
 
     # Housekeeping.
 
@@ -315,8 +277,7 @@ class Engine:
                 logger.warning("%s Trying again until it is back.", error)
             self._outage = True
         except LogosError as error:
-            for session in list(self.observers):
-                self.failed(session, error)
+            self.observers.wake(*self.observers, error=error)
 
     def poll(self, watch: bool, is_forced: bool = False) -> None:
         self.worker.tick()
@@ -328,9 +289,7 @@ class Engine:
             if self.linked:
                 self.linked.tick(changed)
         if changed:
-            for observers in self.observers.values():
-                for observer in observers:
-                    observer.woken.set()
+            self.observers.wake(*self.observers)
         self._news = changed or self._news
         if changed or is_forced or time.monotonic() - self._polled >= self.store.poll_seconds:
             has_more = self.worker.poll(self.served, self._agents, self.site.queued if self.store.is_shared else ())
@@ -340,7 +299,7 @@ class Engine:
             for supply in self.known.values():
                 self.resupplied(supply)
         if watch:
-            supplies = [supply for supply in self._everyone() if hasattr(supply, "roster")]
+            supplies = [supply for supply in self._everyone() if supply.has_roster]
             for supply in supplies:
                 if self._news:
                     supply.changes.catch_up()
@@ -361,7 +320,7 @@ class Engine:
         def done(task: asyncio.Task[Any]) -> None:
             self._tasks.discard(task)
             if not task.cancelled() and (error := task.exception()):
-                logger.error("%s", error, exc_info=not isinstance(error, LogosError) and error)
+                complain(error)
 
         task = self._loop.create_task(work)
         self._tasks.add(task)
@@ -382,8 +341,7 @@ class Engine:
         self._closed = True
         for task in self._tasks:
             task.cancel()
-        for session in list(self.observers):
-            self.failed(session, LogosError("The runtime was closed."))
+        self.observers.wake(*self.observers, error=LogosError("The runtime was closed."))
         try:
             await self.site.stop()
             self.sweep()
@@ -391,3 +349,8 @@ class Engine:
             self.store.close()
             if self._spans:
                 self._spans.close()
+
+
+def complain(error: BaseException, opening: str = "") -> None:
+    """Only what we did not foresee gets a traceback."""
+    logger.error("%s%s", opening, error, exc_info=not isinstance(error, LogosError) and error)

@@ -4,7 +4,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from logos.events.spec import LENT, CheckSpec, FunctionSpec, Manifest, Spec, Supplied, Waits
+from logos.events.spec import INHERITED, CheckSpec, FunctionSpec, Manifest, Spec, Supplied, Waits
 from logos.kernel import natives
 from logos.kernel.roster import limits
 
@@ -26,18 +26,18 @@ def inherit(parent: Spec, own: Spec) -> Spec:
         settings,
         inherited=[*above.inherited, *([above.policy] if above.policy else [])],
         borrows=sorted({*above.borrows, *(name for budget in above.budgets for name in limits(budget))}),
-        critics=[*settings.critics, *(lent_critic(critic) for critic in critics)],
+        critics=[*settings.critics, *(inherited_critic(critic) for critic in critics)],
         limits=bounds,
         waits=Waits(
             assignees=settings.waits.assignees or above.waits.assignees,
             expire=settings.waits.expire or above.waits.expire,
         ),
-        on_wait=settings.on_wait or (notifier and lent_name(notifier)),
+        on_wait=settings.on_wait or (notifier and inherited_name(notifier)),
         board=board,
         natives=settings.natives + (natives.of_board(board) if board and not settings.board else []),
     )
-    lent = [lent_plugin(plugin, notifier, models) for plugin in parent.plugins]
-    return replace(own, settings=settings, plugins=[*own.plugins, *(p for p in lent if p.manifest != Manifest())])
+    guards = [inherited_plugin(plugin, notifier, models) for plugin in parent.plugins]
+    return replace(own, settings=settings, plugins=[*own.plugins, *(p for p in guards if p.manifest != Manifest())])
 
 
 def strictest(own: dict[str, int], above: dict[str, int]) -> dict[str, int]:
@@ -46,27 +46,26 @@ def strictest(own: dict[str, int], above: dict[str, int]) -> dict[str, int]:
     }
 
 
-def lent_name(name: str) -> str:
+def inherited_name(name: str) -> str:
     """Out of the way of the member's own names, which can then replace nothing."""
-    return LENT + name
+    return INHERITED + name
 
 
-def lent(function: F) -> F:
-    names = {"name": lent_name(function.name), "plugin": lent_name(function.plugin)}
+def inherited(function: F) -> F:
+    names = {"name": inherited_name(function.name), "plugin": inherited_name(function.plugin)}
     return replace(function, **names, original=function.original or function.name)
 
 
-def lent_critic(critic: CheckSpec) -> CheckSpec:
-    return replace(critic, name=lent_name(critic.name), critic=lent_name(critic.critic or ""), answer=False)
+def inherited_critic(critic: CheckSpec) -> CheckSpec:
+    return replace(critic, name=inherited_name(critic.name), critic=inherited_name(critic.critic or ""), answer=False)
 
 
-def lent_plugin(plugin: Supplied, notifier: str | None, models: set[str | None]) -> Supplied:
+def inherited_plugin(plugin: Supplied, notifier: str | None, models: set[str | None]) -> Supplied:
     offered = plugin.manifest
     manifest = Manifest(
-        tools=[lent(tool) for tool in offered.tools if tool.name == notifier],
-        checks=[replace(lent(check), answer=False) for check in offered.checks if check.before or check.after],
-        models=[lent(model) for model in offered.models if model.name in models],
+        tools=[inherited(tool) for tool in offered.tools if tool.name == notifier],
+        checks=[replace(inherited(check), answer=False) for check in offered.checks if check.before or check.after],
+        models=[inherited(model) for model in offered.models if model.name in models],
     )
-    return replace(
-        plugin, recipe=replace(plugin.recipe, name=lent_name(plugin.recipe.name), inherited=True), manifest=manifest
-    )
+    recipe = replace(plugin.recipe, name=inherited_name(plugin.recipe.name), inherited=True)
+    return replace(plugin, recipe=recipe, manifest=manifest)

@@ -9,7 +9,7 @@ from logos.config import loading
 from logos.config.blueprint import Blueprint
 from logos.core import Session
 from logos.events.errors import UsageError
-from logos.events.event import FORMAT, KIN, Input, Type, root_of, users_type
+from logos.events.event import KIN, OWN, Input, Type, creating, root_of, users_type
 from logos.events.messages import Image
 from logos.events.spec import Spec
 from logos.events.values import MAX_VALUE_BYTES, decode, encode, normalise
@@ -47,22 +47,29 @@ def value(thing: Any, what: str) -> Any:
     return normal
 
 
+def variables(vars: Mapping[str, Any] | None) -> dict[str, Any]:
+    if not isinstance(vars, Mapping | None):
+        raise UsageError(f"vars must be a dict, not a {type(vars).__name__}.")
+    normal: dict[str, Any] = value(vars or {}, "vars")
+    return normal
+
+
 def delivery(session: str, type: str, data: dict[str, Any], content: Any = None, key: str | None = None) -> Delivery:
     # Callers' keys have a prefix, so that they never meet our own.
     return Delivery(session, Input(type, data, content), None if key is None else f"key:{name(key, 'A key')}")
 
 
 def new_name(session: str | None) -> str:
-    if session is not None and (name(session).startswith("logos:") or KIN in session):
+    if session is not None and (name(session).startswith(OWN) or KIN in session):
         raise UsageError(
-            f"Names with `{KIN}`, or that begin with `logos:`, are reserved. Choose another for the session."
+            f"Names with `{KIN}`, or that begin with `{OWN}`, are reserved. Choose another for the session."
         )
     return os.urandom(5).hex() if session is None else session
 
 
 def creation(session: str, vars: Mapping[str, Any], agent: str = "") -> Delivery:
-    data = {"id": os.urandom(12).hex(), "format": FORMAT} | ({"agent": agent} if agent else {})
-    return Delivery(new_name(session), Input(Type.SESSION_CREATED, data, {"vars": vars} if vars else None), "created")
+    about = {"agent": agent} if agent else {}
+    return creating(new_name(session), os.urandom(12).hex(), {"vars": vars} if vars else None, **about)
 
 
 def message(prompt: Prompt) -> dict[str, Any]:

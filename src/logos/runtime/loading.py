@@ -76,7 +76,7 @@ def read(files: Iterable[str]) -> dict[str, bytes]:
     return code
 
 
-def digest(*parts: Any) -> str:
+def fingerprint(*parts: Any) -> str:
     return sha256(encode(parts)).hexdigest()[:16]
 
 
@@ -128,7 +128,7 @@ class Loader:
             logger.warning("The plugin %s offers nothing. Mark its functions @tool, @check or @behavior.", recipe.name)
         if read(manifest.files) != code and manifest.files:
             seen = []  # It was saved again while it loaded.
-        version = self._install(digest(recipe, code, restarts), hosted, manifest)
+        version = self._install(fingerprint(recipe, code, restarts), hosted, manifest)
         return Loaded(source, Supplied(recipe, manifest, version), restarts, seen, self.site.plugins[version])
 
     async def pager(self) -> None:
@@ -168,7 +168,7 @@ class Loader:
 
     def stall(self, source: Source) -> str:
         """Why this bridge held up its last start, in any process, if it did."""
-        note = b"".join(read([os.path.join(self._cache, digest(source.recipe))]).values())
+        note = b"".join(read([os.path.join(self._cache, fingerprint(source.recipe))]).values())
         return note[len(STALLED) :].decode(errors="replace") if note.startswith(STALLED) else ""
 
     def _launch(self, source: Source, secrets: dict[str, str]) -> Launch:
@@ -224,23 +224,23 @@ class Loader:
 
     def _cached(self, source: Source) -> Manifest | None:
         logged = source.logged
-        if logged and logged.version == digest(source.recipe, read(logged.manifest.files), 0):
+        if logged and logged.version == fingerprint(source.recipe, read(logged.manifest.files), 0):
             return logged.manifest
         try:
-            with open(os.path.join(self._cache, digest(source.recipe)), "rb") as file:
+            with open(os.path.join(self._cache, fingerprint(source.recipe)), "rb") as file:
                 code, manifest = msgspec.json.decode(file.read(), type=tuple[str, Manifest])
         except (OSError, msgspec.DecodeError):
             return None
-        return manifest if code == digest(read(manifest.files)) else None
+        return manifest if code == fingerprint(read(manifest.files)) else None
 
     def remember(self, source: Source, manifest: Manifest, code: dict[str, bytes]) -> None:
         if not (manifest.models or source.functions):  # Starting a model is also what finds a missing key.
-            self._note(source, encode((digest(code), manifest)))
+            self._note(source, encode((fingerprint(code), manifest)))
 
     def _note(self, source: Source, content: bytes) -> None:
         with contextlib.suppress(OSError):
             make_private(self._cache)
-            path = os.path.join(self._cache, digest(source.recipe))
+            path = os.path.join(self._cache, fingerprint(source.recipe))
             with open(draft := f"{path}.{os.urandom(4).hex()}", "wb") as file:
                 file.write(content)
             os.replace(draft, path)
@@ -252,7 +252,7 @@ class Loader:
             if isinstance(other, Hosted) and isinstance(hosted, Hosted) and other.launch == hosted.launch:
                 hosted.retiring = True
                 return version
-            version = digest(version)
+            version = fingerprint(version)
         if isinstance(hosted, Hosted):
             self.site.wake(hosted)
         return version

@@ -5,7 +5,6 @@ from typing import Any, Final, Literal
 
 from logos.agent import memory
 from logos.events.errors import UsageError
-from logos.events.event import Delivery, Input, Type
 from logos.events.paging import SCOPES, Memory
 from logos.graph.items import Conflict
 from logos.history import erasing
@@ -17,13 +16,6 @@ from logos.runtime.worker import load
 
 KINDS: Final = ("fact", "preference")
 Vars = Mapping[str, Any] | None
-
-
-def scope(vars: Vars) -> dict[str, Any]:
-    if not isinstance(vars, Mapping | None):
-        raise UsageError(f"vars must be a dict, not a {type(vars).__name__}.")
-    normal: dict[str, Any] = inputs.value(vars or {}, "vars")
-    return normal
 
 
 class Memories:
@@ -45,7 +37,7 @@ class Memories:
 
     async def all(self, vars: Vars = None, *, history: bool = False) -> list[Memory]:
         """Oldest first. `history` adds those that have been replaced."""
-        name = memory.name_of(scope(vars))
+        name = memory.name_of(inputs.variables(vars))
         known = await self._do(lambda ops: memory.listed(load(ops.engine.store, name), None))
         return [one for one in known if history or not one.replaced_by]
 
@@ -61,7 +53,7 @@ class Memories:
 
     async def forget(self, id: str, vars: Vars = None, *, by: str | None = None) -> Memory:
         """Erase a memory for good, and its copies in the sessions that were reminded of it."""
-        found, name = await self._find(id, vars), memory.name_of(scope(vars))
+        found, name = await self._find(id, vars), memory.name_of(inputs.variables(vars))
 
         async def erase(ops: Operations) -> None:
             now, who = ops.engine.clock(), inputs.value(by, "The name")
@@ -80,8 +72,8 @@ class Memories:
     async def _write(self, text: str, vars: Vars, **args: Any) -> Memory:
         if not isinstance(text, str) or not 0 < len(text := " ".join(text.split())) <= MEMORY_CHARS:
             raise UsageError(f"A memory is a text of 1 to {MEMORY_CHARS:,} characters. Split a longer one.")
-        name, args = memory.name_of(scope(vars)), inputs.value({"text": text, **args}, "The memory")
-        created = Delivery(name, Input(Type.SESSION_CREATED, *memory.creation(scope(vars))), "created")
+        name, args = memory.name_of(inputs.variables(vars)), inputs.value({"text": text, **args}, "The memory")
+        created = memory.creation(inputs.variables(vars))
 
         async def write(ops: Operations) -> Any:
             await ops.engine.submit(name, [created])

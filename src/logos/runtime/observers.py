@@ -1,11 +1,15 @@
-"""Those who wait on a session."""
+"""Those who wait on a session, and what wakes them."""
 
 import asyncio
-from collections import deque
+import contextlib
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import Final
 
+from logos.core import Session
 from logos.events.event import KIN, Event
+from logos.kernel.roster import OUTPUT_CHECK
+from logos.kernel.state import OpenCall
 
 PREVIEWS: Final = 4096  # Kept for an observer that has not read them. Older ones are dropped, and counted.
 DELTA: Final = "stream.delta"
@@ -27,6 +31,55 @@ class Observer:
         if error := self.error:
             self.error = None
             raise error
+
+
+class Observers:
+    def __init__(self) -> None:
+        self._by_session: dict[str, list[Observer]] = defaultdict(list)
+
+    def __contains__(self, session: str) -> bool:
+        return session in self._by_session
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(list(self._by_session))
+
+    @contextlib.contextmanager
+    def adding(self, session: str, observer: Observer) -> Iterator[Observer]:
+        self._by_session[session].append(observer)
+        try:
+            yield observer
+        finally:
+            self._by_session[session].remove(observer)
+            if not self._by_session[session]:
+                del self._by_session[session]
+
+    def wake(self, *sessions: str, error: Exception | None = None) -> bool:
+        """True if anyone was waiting on these sessions. Each then raises the `error`, if there is one."""
+        found = [observer for session in sessions for observer in self._by_session.get(session, ())]
+        for observer in found:
+            observer.error = error or observer.error
+            observer.woken.set()
+        return bool(found)
+
+    def committed(self, session: str, is_at_rest: bool) -> None:
+        if is_at_rest:
+            self.wake(session, *ancestors(session))
+        for observer in self._by_session.get(session, ()):
+            if observer.every_commit:
+                observer.woken.set()
+
+    def preview(self, session: Session, call: OpenCall, text: str, now: float) -> None:
+        # What a check has yet to pass is not shown.
+        checks = session.roster.answer_checks if call.kind == "model" else session.roster.checks_after(call.name)
+        if call.kind not in ("model", "tool") or any(check.name != OUTPUT_CHECK for check in checks):
+            return
+        seq = session.state.seq - len(session.fresh)
+        for observer in self._by_session.get(session.name, ()):
+            if observer.previews is not None:
+                observer.dropped += len(observer.previews) == PREVIEWS
+                data = {"call": call.seq, "kind": call.kind, "dropped": observer.dropped}
+                observer.previews.append(Event(session.name, seq, DELTA, now, call.started, data, {"text": text}))
+                observer.woken.set()
 
 
 def ancestors(session: str) -> Iterator[str]:

@@ -1,11 +1,13 @@
 """What can be done to sessions. These run on the engine's loop; `Runtime` is the way in."""
 
+import asyncio
 import contextlib
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Final
 
+from logos.bus.frames import Publish
 from logos.config.blueprint import Blueprint
 from logos.core import PAGE, Session
 from logos.events.errors import UsageError, suggest
@@ -14,7 +16,7 @@ from logos.events.marks import mark
 from logos.graph.items import Conflict
 from logos.kernel import undo
 from logos.runtime import inputs
-from logos.runtime.engine import Engine
+from logos.runtime.engine import TICK_SECONDS, Engine
 from logos.runtime.inputs import Prompt
 from logos.runtime.observers import Observer
 from logos.runtime.results import Result, result
@@ -23,7 +25,7 @@ from logos.runtime.tree import Tree
 from logos.runtime.worker import load
 from logos.store import Transient
 from logos.store.reading import LAST_SEQ
-from logos.store.writing import digest
+from logos.store.writing import key_digest
 
 MOVING: Final = ("running", "waiting")
 
@@ -31,6 +33,7 @@ MOVING: Final = ("running", "waiting")
 class Operations:
     def __init__(self, engine: Engine) -> None:
         self.engine, self._store = engine, engine.store
+        self._publishing = asyncio.Lock()
 
     def session(self, name: str, at: int | None = None) -> Session:
         """A session as it is, or as it was just after the event `at`."""
@@ -82,9 +85,7 @@ class Operations:
     ) -> str:
         """Open a session with a prompt. With `once`, doing so again only resumes it; without, it adds a turn."""
         name = inputs.new_name(name)
-        if not isinstance(vars, Mapping | None):
-            raise UsageError(f"vars must be a dict, not a {type(vars).__name__}.")
-        given = inputs.value(vars or {}, "vars")
+        given = inputs.variables(vars)
         if not agent.settings.workflow:
             inputs.message(prompt)  # type: ignore[arg-type]  # A wrong one is refused before any plugin starts.
         supply = await self.engine.supply(agent)
@@ -100,9 +101,8 @@ class Operations:
             await self.engine.submit(name, [created, said._replace(key="opened") if once else said])
             held = self.engine.worker.held.get(name)
             is_ours = held and held.session.state.id == created.input.data["id"]
-            if not (session.state.seq or is_ours) and any(
-                e.data != created.input.data for e in self._store.read(name, 1, 1)
-            ):
+            firsts = [] if session.state.seq or is_ours else self._store.read(name, 1, 1)
+            if any(first.data != created.input.data for first in firsts):
                 self.must_match(self.session(name), *expected)  # Someone else created it first.
         elif session.status in MOVING or self._store.inbox(name):
             await self._retry(name, [])
@@ -126,9 +126,8 @@ class Operations:
     async def send(self, name: str, prompt: Prompt, key: str | None, agent: Blueprint | None) -> str:
         content = inputs.message(prompt)
         supply = await self.attend(name, agent)
-        await self.engine.submit(
-            name, [inputs.delivery(name, Type.MESSAGE_RECEIVED, {}, supply.secrets.redact(content), key)]
-        )
+        said = inputs.delivery(name, Type.MESSAGE_RECEIVED, {}, supply.secrets.redact(content), key)
+        await self.engine.submit(name, [said])
         return name
 
     async def close_wait(
@@ -140,9 +139,8 @@ class Operations:
         key: str | None,
         agent: Blueprint | None,
     ) -> str:
-        content = inputs.value(
-            {field: v for field, v in content.items() if v is not None or field == "value"}, "The answer"
-        )
+        given = {field: value for field, value in content.items() if value is not None or field == "value"}
+        content = inputs.value(given, "The answer")
         root, session = name, self.session(name)
         family = [name, *(row.name for row in self._store.kin(name))] if key is not None else []
         if any(self._store.has_key(member, f"key:{key}") for member in family):
@@ -156,11 +154,9 @@ class Operations:
                 raise UsageError("An amount must be above zero, and only a budget that has run out takes one.")
             data["raise"] = dict.fromkeys(limits, data.pop("amount"))
         supply = await self.attend(name, agent)
-        closing = {"wait": wait and wait.seq, **data}
         redacted = supply.secrets.redact(content) or None
-        await self.engine.submit(
-            name, [inputs.delivery(name, Type.WAIT_CLOSED, closing, redacted, key)] if wait else []
-        )
+        closing = [inputs.delivery(name, Type.WAIT_CLOSED, {"wait": wait.seq, **data}, redacted, key)] if wait else []
+        await self.engine.submit(name, closing)
         if wait and self.session(name).state.closed.get(wait.seq, data["outcome"]) != data["outcome"]:
             inputs.choose(self.session(name), f"w{wait.seq}", data["outcome"])  # It says who got there first.
         return root
@@ -180,14 +176,27 @@ class Operations:
         self, name: str, type: str, events: Iterable[tuple[Any, str | None]], agent: Blueprint | None
     ) -> str:
         """Store events, each with its key, in one commit."""
+        await self.engine.submit(name, await self._outside(name, type, events, agent))
+        return name
+
+    async def publish(self, frame: Publish) -> None:
+        """Store a plugin's event: in order, and not before the agent of a sensor that starts early is known."""
+        async with self._publishing:
+            while self.engine.supplying:
+                await asyncio.sleep(TICK_SECONDS)
+            deliveries = await self._outside(frame.session, frame.type, [(frame.content, frame.key)], None)
+        await self.engine.submit(frame.session, deliveries)  # Outside the lock, so that a burst shares a commit.
+
+    async def _outside(
+        self, name: str, type: str, events: Iterable[tuple[Any, str | None]], agent: Blueprint | None
+    ) -> list[Delivery]:
         deliveries = [inputs.outside(name, type, content, key) for content, key in events]
         created = [] if self._store.exists(inputs.name(name)) else [inputs.creation(name, {})]
         if supply := await self._supply_if_any(name, agent, type):
             created = [inputs.creation(name, {}, supply.name) for _ in created]
             for delivery in deliveries:
                 delivery.input.content = supply.secrets.redact(delivery.input.content)
-        await self.engine.submit(name, created + deliveries)
-        return name
+        return created + deliveries
 
     async def _supply_if_any(self, name: str, agent: Blueprint | None, type: str = "") -> Supply | None:
         row = self._store.row(name)
@@ -204,7 +213,7 @@ class Operations:
         if supply := await self._supply_if_any(name, None):
             args = supply.secrets.redact(args)
         key = os.urandom(8).hex() if key is None else key
-        caller = digest(key).hex()
+        caller = key_digest(key).hex()
         data = {"kind": "own", "name": what, **data, "caller": caller}
         await self.engine.submit(
             name, [*created, inputs.delivery(name, Type.CALL_REQUESTED, data, {"args": args}, key)]
@@ -263,16 +272,8 @@ class Operations:
         await self.engine.submit(name, [inputs.delivery(name, Type.UNDO_REQUESTED, {"to": to}, None, key)])
         return await self.result(name)
 
-    @contextlib.contextmanager
-    def observing(self, name: str, observer: Observer) -> Iterator[Observer]:
-        observers = self.engine.observers
-        observers[name].append(observer)
-        try:
-            yield observer
-        finally:
-            observers[name].remove(observer)
-            if not observers[name]:
-                del observers[name]
+    def observing(self, name: str, observer: Observer) -> contextlib.AbstractContextManager[Observer]:
+        return self.engine.observers.adding(name, observer)
 
     async def result(self, name: str) -> Result:
         """Wait until the session comes to rest, whoever is driving it."""
@@ -311,10 +312,8 @@ class Operations:
                 return sorted(events + previews, key=lambda event: event.seq)
             if observer is None:
                 return []
-            idle = (
-                name not in self.engine.worker.held and not self._store.inbox(name) and self._store.head(name) == after
-            )
-            idle = idle and not observer.endless
-            if idle and (session := load(self._store, name)).talk.ended and session.status not in MOVING:
+            is_moving = observer.endless or name in self.engine.worker.held or self._store.inbox(name)
+            is_idle = not is_moving and self._store.head(name) == after
+            if is_idle and (session := load(self._store, name)).talk.ended and session.status not in MOVING:
                 return []
             await observer.wait()

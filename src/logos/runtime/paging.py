@@ -1,6 +1,5 @@
 """Paging from outside the core: what the `context` plugin may read, what it would bring in, and users' moves."""
 
-import asyncio
 import os
 from typing import Any, Final
 
@@ -10,7 +9,7 @@ from logos.agent import layout as layouts
 from logos.agent import memory, transcript
 from logos.agent.transcript import Lens
 from logos.agent.window import UNBOUNDED
-from logos.bus.frames import Lost, Order, Result
+from logos.bus.frames import Lost, Order
 from logos.core import PAGE, Session
 from logos.events.errors import LogosError, UsageError
 from logos.events.event import Event, Type, is_erased
@@ -21,7 +20,7 @@ from logos.kernel.natives import CHOOSE, PAGER
 from logos.runtime import inputs
 from logos.runtime.operations import Operations
 from logos.runtime.worker import load
-from logos.store.writing import digest
+from logos.store.writing import key_digest
 
 READ_CHARS: Final = 16_000  # What `recall` gives at once, where the window sets no limit.
 PAGE_CHARS: Final = 4 * 2**20  # Of entries in one answer, unless a single group has more.
@@ -38,7 +37,7 @@ def outlook(session: Session) -> Outlook:
     embeddings = not has_agent or session.roster.settings.context.embeddings
     key = f"{session.state.id}-{window.erased}"
     # An imported session's id is anyone's text, and the key names a file.
-    return Outlook(digest(key).hex(), layout.start, limit, layout.squeeze or UNBOUNDED, hidden, embeddings)
+    return Outlook(key_digest(key).hex(), layout.start, limit, layout.squeeze or UNBOUNDED, hidden, embeddings)
 
 
 def settled(session: Session) -> int:
@@ -113,21 +112,8 @@ def result(session: Session, entry: Event, text: str) -> ToolResult:
 async def consult(ops: Operations, session: Session, args: dict[str, Any]) -> Any:
     engine, id = ops.engine, os.urandom(12).hex()
     await engine.loader.pager()
-    site, answer = engine.site, asyncio.Future[Result | Lost]()
     order = Order(id, "service", CHOOSE.original, id, session.name, engine.clock(), 1, args=args)
-    order.receipt, order.effect = site.issue(), "read"
-    engine.errands[id] = session, answer
-    try:
-        site.send(PAGER, True, order)
-        site.flush()
-        frame = await asyncio.wait_for(answer, PATIENCE_SECONDS)
-    except TimeoutError:
-        raise LogosError("The pager did not answer. Try again: it goes on from where it was.") from None
-    finally:
-        del engine.errands[id]
-        site.cancel(id)
-        site.forget(id)
-        site.discard([order.receipt])
+    frame = await engine.errands.run(session, PAGER, order, PATIENCE_SECONDS)
     if isinstance(frame, Lost) or frame.status != "ok":
         why = frame.unavailable or frame.crash if isinstance(frame, Lost) else frame.content.get("error")
         raise LogosError(f"The pager gave no answer. {why or 'Its process was lost.'} Try again.")

@@ -27,22 +27,19 @@ async def list_plugins(engine: Engine, agent: Blueprint) -> list[PluginInfo]:
     for plugin in (await engine.supply(agent)).roster.spec.plugins:
         manifest, hosted = plugin.manifest, engine.site.plugins.get(plugin.version)
         pools = hosted.pools.values() if isinstance(hosted, Hosted) else ()
-        names = [[function.name for function in kind] for kind in (manifest.tools, manifest.checks, manifest.models)]
-        problem = plugin.missing or next((pool.fault for pool in pools if pool.is_broken), None)
-        pids = sorted(pid for pool in pools for pid in pool.ready)
-        tools, checks, models = names
-        info = PluginInfo(
-            plugin.recipe.name,
-            plugin.version,
-            tools,
-            checks,
-            models,
-            manifest.requires,
-            manifest.skipped,
-            problem,
-            pids,
+        found.append(
+            PluginInfo(
+                name=plugin.recipe.name,
+                version=plugin.version,
+                tools=[tool.name for tool in manifest.tools],
+                checks=[check.name for check in manifest.checks],
+                models=[model.name for model in manifest.models],
+                requires=manifest.requires,
+                skipped=manifest.skipped,
+                problem=plugin.missing or next((pool.fault for pool in pools if pool.is_broken), None),
+                processes=sorted(pid for pool in pools for pid in pool.ready),
+            )
         )
-        found.append(info)
     return found
 
 
@@ -51,5 +48,4 @@ async def change_plugins(engine: Engine, agent: Blueprint, type: str, name: str,
     await supply.change(engine.clock(), type, name, source)
     engine.resupplied(supply)
     engine.notice()
-    for observer in engine.observers.get(supply.changes.session, ()):
-        observer.woken.set()
+    engine.observers.wake(supply.changes.session)

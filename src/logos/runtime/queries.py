@@ -37,7 +37,7 @@ QUERIES: Final[dict[str, Callable[..., Any]]] = {
 async def answer(ops: Operations, query: Query) -> None:
     reply, attempt = Answer(query.id, query.number), ops.engine.worker.attempts.open.get(query.id)
     try:
-        session = attempt.session if attempt else ops.engine.errands.get(query.id, (None,))[0]
+        session = attempt.session if attempt else ops.engine.errands.sessions.get(query.id)
         if session is None:
             raise LogosError("The call is over.")
         value = QUERIES[query.what](ops, session, **query.args)

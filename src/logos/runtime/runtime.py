@@ -1,26 +1,19 @@
-"""`Runtime`: the one implementation of the public API.
+"""`Runtime`: the one implementation of the public API."""
 
-Its engine has a thread and an event loop of its own, so a commit never blocks the caller's loop.
-"""
-
-import asyncio
-import concurrent.futures
 import contextlib
 import functools
 import itertools
 import os
-import threading
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
-
-import uvloop
+from typing import TYPE_CHECKING, Any
 
 from logos.config.blueprint import Blueprint, ModelChoice, blueprint_of
 from logos.config.plugins import Plugin
 from logos.events.errors import UsageError
 from logos.events.event import Event, Type
+from logos.events.messages import Message
 from logos.graph.patches import Logged
 from logos.graph.view import Graph
 from logos.runtime import branching, queries
@@ -29,20 +22,20 @@ from logos.runtime.inputs import Prompt
 from logos.runtime.observers import DELTA, Observer
 from logos.runtime.operations import Operations
 from logos.runtime.plugins import PluginInfo, change_plugins, list_plugins
+from logos.runtime.queries import paging
 from logos.runtime.results import Result
-from logos.runtime.windows import Windows
+from logos.runtime.thread import Threaded
 from logos.sdk.call import NOT_DONE
-from logos.sdk.loader import LOADING
 from logos.store import open_store
 
 if TYPE_CHECKING:
     from logos.runtime.agent import Agent
     from logos.runtime.history import History
+    from logos.runtime.memories import Memories
     from logos.sdk.flows import Workflow
 
     Runnable = Agent | Workflow[..., Any]
 
-T = TypeVar("T")
 MISSING: Any = object()
 NO_ARGUMENTS: Mapping[str, Any] = MappingProxyType({})
 BATCH = 1000
@@ -59,7 +52,7 @@ class Handle:
         return await self._runtime._do(lambda ops: ops.result(self.session))
 
 
-class Runtime(Windows):
+class Runtime(Threaded):
     """Drives sessions in the log at `log`. It also takes up any work that is due for the `agents` it is given.
 
     `bus` reaches plugins at other sites. Without `drive` it only stores inputs, and other workers act on them.
@@ -79,7 +72,6 @@ class Runtime(Windows):
     ) -> None:
         self._bus, self._drive = bus or os.environ.get("LOGOS_BUS"), drive
         self._log, self._agents = log, list(agents)
-        self._loop: asyncio.AbstractEventLoop | None = None
         self._listeners: list[Listener] = []
 
     @property
@@ -89,24 +81,15 @@ class Runtime(Windows):
 
         return History(self)
 
+    @property
+    def memory(self) -> "Memories":
+        """List, add, correct and forget what is remembered across sessions."""
+        from logos.runtime.memories import Memories
+
+        return Memories(self._do)
+
     def _now(self) -> float:
         return time.time()
-
-    async def __aenter__(self) -> Self:
-        if LOADING in os.environ:
-            raise UsageError('It runs an agent when it is imported. Put that under `if __name__ == "__main__":`.')
-        if self._loop:
-            raise UsageError("This Runtime is open already. Use it, or make another.")
-        self._caller = asyncio.get_running_loop()
-        self._loop = loop = uvloop.new_event_loop()
-        self._thread = threading.Thread(target=loop.run_forever, name="logos", daemon=True)
-        self._thread.start()
-        try:
-            await self._hop(self._open())
-        except BaseException:
-            await self.__aexit__()
-            raise
-        return self
 
     async def _open(self) -> None:
         store = open_store(self._log, create=self._create)
@@ -117,7 +100,7 @@ class Runtime(Windows):
             raise
         engine.worker.is_passive = not self._drive
         self._operations, engine.listeners = Operations(engine), self._listeners
-        engine.answer = functools.partial(queries.answer, self._operations)
+        engine.answer, engine.publish = functools.partial(queries.answer, self._operations), self._operations.publish
         if engine.linked:
             await engine.linked.open()
         await self._serve(engine)
@@ -129,42 +112,8 @@ class Runtime(Windows):
             import jsonschema_rs  # noqa: F401  The gate will need it, and there is nothing to do until the site is up.
         await engine.site.started()
 
-    async def __aexit__(self, *_: object) -> None:
-        async def close() -> None:
-            if operations := vars(self).pop("_operations", None):
-                await operations.engine.close()
-            for task in asyncio.all_tasks() - {asyncio.current_task()}:
-                task.cancel()
-
-        loop = self._loop
-        assert loop
-        try:
-            await self._hop(close())
-        finally:
-            self._loop = None
-            loop.call_soon_threadsafe(loop.stop)
-            self._thread.join()
-            loop.close()
-
-    def _hop(self, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
-        assert self._loop
-        future: concurrent.futures.Future[T] = asyncio.run_coroutine_threadsafe(work, self._loop)
-        return asyncio.wrap_future(future)
-
-    @overload
-    async def _do(self, work: Callable[[Operations], Coroutine[Any, Any, T]]) -> T: ...
-    @overload
-    async def _do(self, work: Callable[[Operations], T]) -> T: ...
-    async def _do(self, work: Callable[[Operations], Any]) -> Any:
-        """Do something on the engine's thread."""
-
-        async def there() -> Any:
-            outcome = work(self._operations)
-            return await outcome if asyncio.iscoroutine(outcome) else outcome
-
-        if self._loop is None:
-            raise UsageError("The Runtime is not open. Use it inside `async with Runtime(...) as rt`.")
-        return await self._hop(there())
+    async def _begin(self, work: Callable[[Operations], Coroutine[Any, Any, str]]) -> Handle:
+        return Handle(self, await self._do(work))
 
     async def _finish(self, work: Callable[[Operations], Coroutine[Any, Any, str]]) -> Result:
         async def both(ops: Operations) -> Result:
@@ -181,7 +130,7 @@ class Runtime(Windows):
         vars: Mapping[str, Any] | None = None,
     ) -> Result:
         """Run to an answer or a wait. With a session's name it is safe to repeat: it resumes, or returns the result."""
-        return await self._finish(lambda ops: ops.start(blueprint_of(agent), prompt, session, vars, None, True))
+        return await self._finish(lambda ops: ops.start(blueprint_of(agent), prompt, session, vars, None, once=True))
 
     async def start(
         self,
@@ -193,20 +142,16 @@ class Runtime(Windows):
         key: str | None = None,
     ) -> Handle:
         """Create a session, or add a turn to it. A repeat with the same `key` adds nothing."""
-        return Handle(
-            self, await self._do(lambda ops: ops.start(blueprint_of(agent), prompt, session, vars, key, False))
-        )
+        return await self._begin(lambda ops: ops.start(blueprint_of(agent), prompt, session, vars, key, once=False))
 
     async def send(self, session: str, prompt: Prompt, *, key: str | None = None) -> Handle:
         """Add a turn. If one is in progress, the model sees the message at its next step."""
-        return Handle(self, await self._do(lambda ops: ops.send(session, prompt, key, self._default)))
+        return await self._begin(lambda ops: ops.send(session, prompt, key, self._default))
 
     async def _close(
         self, session: str, wait: str | None, key: str | None, data: dict[str, Any], **content: Any
     ) -> Handle:
-        return Handle(
-            self, await self._do(lambda ops: ops.close_wait(session, wait, data, content, key, self._default))
-        )
+        return await self._begin(lambda ops: ops.close_wait(session, wait, data, content, key, self._default))
 
     async def approve(
         self,
@@ -336,7 +281,7 @@ class Runtime(Windows):
         blueprint = blueprint_of(agent) if agent else self._default
         changes: dict[str, Any] = {"model": model, "instructions": instructions, "message": message, "result": result}
         how = branching.Fork(at=at, live=live, agent=blueprint, key=key, **changes)
-        return Handle(self, await self._do(lambda ops: branching.fork(ops, source, session, how)))
+        return await self._begin(lambda ops: branching.fork(ops, source, session, how))
 
     async def graph(self, session: str, at: int | None = None) -> Graph:
         """A session's graph, now or just after the event `at`."""
@@ -371,6 +316,23 @@ class Runtime(Windows):
         finally:
             if self._loop:
                 self._loop.call_soon_threadsafe(stack.close)
+
+    async def context(self, session: str, query: str, tokens: int | None = None) -> list[Message]:
+        """What the pager would bring in for a query, within `tokens`, in the order that it was said."""
+        found: list[Message] = await self._do(lambda ops: paging().context(ops, session, query, tokens))
+        return found
+
+    async def pin(self, session: str, seq: int) -> None:
+        """Keep a message, a reply or a result in every request, word for word."""
+        await self._do(lambda ops: paging().move(ops, session, Type.CONTEXT_PINNED, seq))
+
+    async def exclude(self, session: str, seq: int) -> None:
+        """Take one out of the model's view. It stays in the log."""
+        await self._do(lambda ops: paging().move(ops, session, Type.CONTEXT_EXCLUDED, seq))
+
+    async def restore(self, session: str, seq: int) -> None:
+        """End a pin or an exclusion, or bring back what is paged out."""
+        await self._do(lambda ops: paging().move(ops, session, Type.CONTEXT_RESTORED, seq))
 
     async def plugins(self, agent: "Runnable") -> list[PluginInfo]:
         """An agent's plugins, each after those that it requires."""

@@ -58,6 +58,11 @@ class Supply:
         return found
 
     @property
+    def has_roster(self) -> bool:
+        """A member gets its own only once its whole team has loaded."""
+        return hasattr(self, "roster")
+
+    @property
     def is_loaded(self) -> bool:
         return self._applied >= 0
 

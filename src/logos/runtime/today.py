@@ -1,6 +1,5 @@
 """Replaying with an agent as it is today. Its flows' code runs again, and no model, tool or server is started."""
 
-import asyncio
 import dataclasses
 import os
 from typing import Any
@@ -96,26 +95,15 @@ class Today:
 
     async def step(self, session: Session, name: str, order: dict[str, Any]) -> Result | None:
         """What a flow's code makes of a step now, or None if that code is not here."""
-        site, flow = self._engine.site, self.roster.flows.get(name)
+        flow = self.roster.flows.get(name)
         plugin = self.roster.plugins[flow.plugin] if flow else None
-        if flow is None or plugin is None or plugin.version not in site.plugins:
+        if flow is None or plugin is None or plugin.version not in self._engine.site.plugins:
             return None
-        id, receipt, answer = f"{self._lane}-{order['at']}", site.issue(), asyncio.Future[Result | Lost]()
-        sent = Order(id, "step", flow.original or name, id, session.name, order["time"], 1, vars=session.vars)
-        sent.receipt, sent.args = receipt, order | {"lane": self._lane}
-        self._engine.errands[id] = session, answer  # So its questions about the graph are answered from the replay.
-        try:
-            site.send(plugin, flow.shared, sent)
-            site.flush()
-            frame = await asyncio.wait_for(answer, flow.timeout + QUEUE_SECONDS)
-        except TimeoutError:
-            frame = Lost(id, crash="It did not end in time.")
-        finally:
-            del self._engine.errands[id]
-            if (left := site.close(receipt, void=True, doom=False)).state == "running":
-                site.kill(receipt, left.group, True) if left.group and not flow.shared else site.cancel(id)
-            site.forget(id)
-            site.discard([receipt])
+        id, args = f"{self._lane}-{order['at']}", order | {"lane": self._lane}
+        sent = Order(
+            id, "step", flow.original or name, id, session.name, order["time"], 1, vars=session.vars, args=args
+        )
+        frame = await self._engine.errands.run(session, plugin, sent, flow.timeout + QUEUE_SECONDS)
         if isinstance(frame, Lost):
             raise LogosError(f"Today's code of {name} could not be run. {frame.unavailable or frame.crash}".strip())
         return frame

@@ -76,7 +76,7 @@ def load(store: Store, name: str, last: int | None = None) -> Session:
 class Worker:
     def __init__(self, store: Store, site: Site, owner: Owner, clock: Callable[[], float]) -> None:
         self.store, self._site, self._owner, self._clock = store, site, owner, clock
-        self.attempts = Attempts(site, clock, self._ended, owner.preview, self.drop)
+        self.attempts = Attempts(site, clock, self._ended, owner.preview, self._guard)
         self.held: dict[str, Held] = {}
         self.watched: set[str] = set()  # Roots driven from here and not yet at rest, whatever their agent.
         self.kept: set[str] = set()  # Held even while they wait, so that only this site's processes make their calls.

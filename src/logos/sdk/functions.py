@@ -159,10 +159,7 @@ class Tool(Function, Generic[P, R]):
 
 class Check(Function, Generic[P, R]):
     def __init__(self, fn: Callable[P, R], **options: Unpack[CheckOptions]) -> None:
-        options["before"], options["after"] = (
-            names(options.get("before", ())),
-            names(options.get("after", ())),
-        )
+        options["before"], options["after"] = names(options.get("before", ())), names(options.get("after", ()))
         super().__init__(fn, dict(options), CheckOptions.__annotations__)
         if not (options["before"] or options["after"] or options.get("answer")):
             raise UsageError(f"The check {self.name} judges nothing. Give it before=, after= or answer=True.")

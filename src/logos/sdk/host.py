@@ -26,7 +26,7 @@ from logos.events.errors import UsageError
 from logos.events.values import clean, normalise
 from logos.sdk import loader
 from logos.sdk.functions import Function, Tool, describe
-from logos.sdk.job import Bench, Job
+from logos.sdk.job import Desk, Job
 from logos.sdk.loader import LOADING, MISUSED, Report
 from logos.sdk.runner import Runner
 from logos.sdk.secrets import Secrets
@@ -44,7 +44,7 @@ class Host:
         self.launch, self.address, self.lifeline, self._output = launch, address, lifeline, output
         self.env, self.private, self.cache = launch.env, launch.private, launch.cache
         self.hello = pack(Hello(pool, self.shared, os.getpid()))
-        self.bench = Bench(launch.receipts, Secrets(launch.secrets), os.getpid(), self.send)
+        self.desk = Desk(launch.receipts, Secrets(launch.secrets), os.getpid(), self.send)
         self.leaving, self._supervisor = False, os.getppid()
         self.active = time.monotonic()
         self._declared: dict[str, Any] = {}
@@ -113,24 +113,19 @@ class Host:
 
     def offer(self, functions: Iterable[Function]) -> None:
         functions = list(functions)
-        self.bench.offer(functions)
+        self.desk.offer(functions)
         wanted = self.shared and not self.launch.pickled  # Nobody else can know what it offers.
         manifest = describe(functions, **self._declared) if wanted else None
         for spec in (*manifest.tools, *manifest.checks) if manifest and self._is_set_up else ():
             spec.shared = True  # What they rely on was set up here, so plain functions run here too, in threads.
-        self._report(
-            Report(
-                manifest,
-                uses_pydantic="pydantic" in sys.modules
-                or any(isinstance(f, Tool) and "schema" not in f.options and not f.main.is_plain for f in functions),
-            )
-        )
+        parses = any(isinstance(f, Tool) and "schema" not in f.options and not f.main.is_plain for f in functions)
+        self._report(Report(manifest, uses_pydantic=parses or "pydantic" in sys.modules))
 
     def publish(self, session: str, type: str, content: Any = None, key: str | None = None) -> None:
-        self.send(pack(Publish(session, type, self.bench.secrets.redact(normalise(content)), key)))
+        self.send(pack(Publish(session, type, self.desk.secrets.redact(normalise(content)), key)))
 
     def die(self, reason: str, code: int = 1) -> NoReturn:
-        self._report(Report(error=self.bench.secrets.redact(clean(reason))))
+        self._report(Report(error=self.desk.secrets.redact(clean(reason))))
         self.exit(code)
 
     def _report(self, report: Report) -> None:
@@ -164,7 +159,7 @@ class SoloHost(Host):
         while not self.leaving:
             with socket.socket(socket.AF_UNIX) as self._sock, contextlib.suppress(OSError):
                 self._connect(self._sock)
-        self._await(self.bench.resources.stack.aclose())
+        self._await(self.desk.resources.stack.aclose())
         self.exit(0)
 
     def _connect(self, sock: socket.socket) -> None:
@@ -177,7 +172,7 @@ class SoloHost(Host):
         while not self.leaving and (data := sock.recv(READ_BYTES)):
             for line in lines.feed(data):
                 if isinstance(order := unpack(line), Order):
-                    self._job = job = Job(self.bench, order, len(line))
+                    self._job = job = Job(self.desk, order, len(line))
                     if self.leaving:
                         return None
                     reply = job.refusal() or self._run(job)
@@ -229,16 +224,12 @@ class SharedHost(Host):
         uvloop.run(self._serve(made))
 
     async def _serve(self, made: Any) -> None:
-        self._loop, self._thread, self._wake = (
-            asyncio.get_running_loop(),
-            threading.get_ident(),
-            asyncio.Event(),
-        )
+        self._loop, self._thread, self._wake = asyncio.get_running_loop(), threading.get_ident(), asyncio.Event()
         self._link = Link(self._receive, self._wake.set)
         self._link.send(self.hello)
         self._is_set_up = inspect.isasyncgen(made)
-        self.ready(await loader.enter(made, self.bench.resources.stack))
-        runner = self._runner = Runner(self.bench, self._link_send, self._processes)
+        self.ready(await loader.enter(made, self.desk.resources.stack))
+        runner = self._runner = Runner(self.desk, self._link_send, self._processes)
         while not self.leaving:
             self._wake.clear()
             try:

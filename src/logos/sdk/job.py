@@ -32,7 +32,7 @@ SERVED_BY: Final[dict[str, type[Function]]] = {
 }
 
 
-class Bench:
+class Desk:
     """What the jobs of one host share. `group` is 0 where the host is the caller's own process."""
 
     def __init__(self, receipts: str, secrets: Secrets, group: int, send: Callable[[bytes], None]) -> None:
@@ -48,8 +48,8 @@ class Bench:
 
 
 class Job:
-    def __init__(self, bench: Bench, order: Order, size: int) -> None:
-        self.bench, self.order, self._size = bench, order, size
+    def __init__(self, desk: Desk, order: Order, size: int) -> None:
+        self.desk, self.order, self._size = desk, order, size
         self.began = time.time()
         self.doomed = False  # Its process is about to be killed, and must take no other call.
         self._receipt: Receipt | None = None
@@ -62,45 +62,48 @@ class Job:
 
     def refusal(self) -> bytes | None:
         """Take the receipt or find the history. Returns the reply if the attempt cannot run."""
-        order, bench = self.order, self.bench
+        order, desk = self.order, self.desk
         if not order.receipt:
-            found = bench.histories.resolve(order, self._size)
+            found = desk.histories.resolve(order, self._size)
             if found is None:
                 return pack(Result(order.id, "miss"))
             self._extras, self._args = {"request": found[0]}, found[1]
             return None
         try:
-            self._receipt = Receipt.begin(bench.receipts, order.receipt, bench.group)
+            self._receipt = Receipt.begin(desk.receipts, order.receipt, desk.group)
         except OSError as error:
             return pack(Lost(order.id, unavailable=f"Its receipt cannot be written: {error}. Free some space."))
         return None if self._receipt else pack(Lost(order.id))
 
     def bind(self) -> tuple[Signature, dict[str, Any]]:
-        order, bench = self.order, self.bench
-        function = bench.functions.get((SERVED_BY.get(order.kind, Tool), order.name))
+        order, desk = self.order, self.desk
+        function = desk.functions.get((SERVED_BY.get(order.kind, Tool), order.name))
         role = "tool" if order.kind in ("notify", "service") else order.kind
         if function is None or (isinstance(function, Tool) and role not in function.roles):
             raise ToolError(f"The plugin has no {order.kind} named {order.name} any more.")
-        extras = bench.secrets.restore(self._extras) if role in ("probe", "undo") else self._extras
-        services: dict[str, Any] = {"resources": bench.resources, "save": self._save, "stream": self._stream}
-        services["ask"] = self._ask if bench.answers else None
+        extras = desk.secrets.restore(self._extras) if role in ("probe", "undo") else self._extras
+        services: dict[str, Any] = {"resources": desk.resources, "save": self._save, "stream": self._stream}
+        services["ask"] = self._ask if desk.answers else None
         call = Call(order.key, order.session, order.vars, order.time, order.attempt, **services)
         if order.kind == "step":
-            return bench.stepper.signature, {"order": self._args, "call": call}
+            return desk.stepper.signature, {"order": self._args, "call": call}
         return function.bind(role, self._args, extras, call)
 
     def _ask(self, what: str, args: dict[str, Any]) -> Future[Any]:
         number, future = next(self._numbers), Future[Any]()
         future.set_running_or_notify_cancel()
         self._queries[number] = future
-        self.bench.send(pack(Query(self.order.id, number, what, self.bench.secrets.redact(normalise(args)))))
+        self.desk.send(pack(Query(self.order.id, number, what, self.desk.secrets.redact(normalise(args)))))
         if self._cut_off:
             self.cut_off()
         return future
 
     def answered(self, answer: Answer) -> None:
         if future := self._queries.pop(answer.number, None):
-            future.set_exception(ToolError(answer.error)) if answer.error else future.set_result(answer.value)
+            if answer.error:
+                future.set_exception(ToolError(answer.error))
+            else:
+                future.set_result(answer.value)
 
     def cut_off(self) -> None:
         """No answer can reach this attempt any more."""
@@ -111,7 +114,7 @@ class Job:
 
     def _save(self, value: Any) -> None:
         try:
-            value = self.bench.secrets.redact(normalise(value))
+            value = self.desk.secrets.redact(normalise(value))
         except ValueError as error:
             raise TypeError(f"call.save needs a value that can be stored as JSON, and {error}") from None
         if self._receipt:
@@ -119,8 +122,8 @@ class Job:
         self._saved = {"saved": value}
 
     def _stream(self, text: str) -> None:
-        shown, self._held = self.bench.secrets.split(self._held + clean(text))
-        self.bench.send(pack(Delta(self.order.id, shown)))
+        shown, self._held = self.desk.secrets.split(self._held + clean(text))
+        self.desk.send(pack(Delta(self.order.id, shown)))
 
     def returned(self, value: Any) -> bytes:
         kind = self.order.kind
@@ -151,19 +154,19 @@ class Job:
         else:
             status, text = "refused" if is_model else "raised", f"{type(error).__name__}: {error}"
             self._show(error)
-        return self.reply(status, {"error": clip(self.bench.secrets.redact(clean(text)), ERROR_CHARS)}, after)
+        return self.reply(status, {"error": clip(self.desk.secrets.redact(clean(text)), ERROR_CHARS)}, after)
 
     def _show(self, error: BaseException) -> None:
         frames = error.__traceback__
         while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(("logos.sdk", "concurrent.")):
             frames = frames.tb_next
         trace = "".join(traceback.format_exception(type(error), error, frames))
-        print(self.bench.secrets.redact(clean(trace)), end="", file=sys.stderr)
+        print(self.desk.secrets.redact(clean(trace)), end="", file=sys.stderr)
 
     def reply(self, status: str, content: dict[str, Any], after: float | None = None) -> bytes:
         if self._held:
-            self.bench.send(pack(Delta(self.order.id, self.bench.secrets.redact(self._held))))
-        content = self.bench.secrets.redact(content) | self._saved
+            self.desk.send(pack(Delta(self.order.id, self.desk.secrets.redact(self._held))))
+        content = self.desk.secrets.redact(content) | self._saved
         seconds = round(max(time.time() - self.began, 0), 6)
         wait = None if after is None else min(max(0.0, float(after)), 1e9)
         result = encode(Result(self.order.id, status, content, seconds, wait))

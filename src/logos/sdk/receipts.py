@@ -94,13 +94,8 @@ class Receipt:
     def save(self, value: Any) -> None:
         self._mark(b"saved", encode(value))
         os.fsync(self._fd)
-        site = os.path.dirname(self._path)
-        for folder in (site, os.path.dirname(site)):
-            fd = os.open(folder, os.O_RDONLY)
-            try:
-                os.fsync(fd)
-            finally:
-                os.close(fd)
+        sync_folder(book := os.path.dirname(self._path))
+        sync_folder(os.path.dirname(book))
 
     def finish(self, result: bytes) -> bool:
         """Store the result and unlock. False if this process has been marked for killing."""
@@ -114,6 +109,14 @@ class Receipt:
 
     def release(self) -> None:
         os.close(self._fd)
+
+
+def sync_folder(folder: str) -> None:
+    fd = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
 
 
 def try_lock(fd: int) -> bool:

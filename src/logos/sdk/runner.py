@@ -10,15 +10,15 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Final
 
 from logos.bus.frames import Answer, Cancel, Order, unpack
-from logos.sdk.job import Bench, Job
+from logos.sdk.job import Desk, Job
 
 THREADS: Final = 256
 
 
 class Runner:
-    def __init__(self, bench: Bench, reply: Callable[[bytes], None], processes: int | None = None) -> None:
-        self.bench, self._reply = bench, reply
-        bench.answers = True
+    def __init__(self, desk: Desk, reply: Callable[[bytes], None], processes: int | None = None) -> None:
+        self.desk, self._reply = desk, reply
+        desk.answers = True
         self.jobs: dict[str, tuple[Job, asyncio.Task[None]]] = {}
         self._unstoppable: set[str] = set()
         self._threads = ThreadPoolExecutor(1 if processes == 1 else THREADS, "logos-call")
@@ -30,7 +30,7 @@ class Runner:
         elif isinstance(frame, Answer) and frame.id in self.jobs:
             self.jobs[frame.id][0].answered(frame)
         elif isinstance(frame, Order):
-            job = Job(self.bench, frame, len(line))
+            job = Job(self.desk, frame, len(line))
             if refusal := job.refusal():
                 self._reply(refusal)
             else:
@@ -58,7 +58,7 @@ class Runner:
         except asyncio.CancelledError:
             if order.id in self._unstoppable:
                 return
-            if order.receipt and self.bench.group and has_children_since(job.began):
+            if order.receipt and self.desk.group and has_children_since(job.began):
                 job.abandon()  # They may still act. The attempt runs on until the whole group is killed.
             else:
                 self._reply(job.reply("in_doubt", {}))
@@ -80,7 +80,7 @@ class Runner:
                     self.cancel(id)
             await asyncio.wait([task for _, task in self.jobs.values()], timeout=1)
         self._threads.shutdown(wait=False)
-        await self.bench.resources.stack.aclose()
+        await self.desk.resources.stack.aclose()
 
 
 def has_children_since(began: float) -> bool:

@@ -132,7 +132,7 @@ class Run:
         if logged := self.logged.pop(key, None):
             if (logged[1] not in (asked["name"], "?")) or essence(asked, logged[2]) != essence(asked, asked["args"]):
                 self.mismatch = (
-                    self.mismatch or f"{told(key, logged)}, and now it is {spelled(asked['name'], asked['args'])}"
+                    self.mismatch or f"{recounted(key, logged)}, and now it is {spelled(asked['name'], asked['args'])}"
                 )
                 return future
         else:
@@ -171,7 +171,7 @@ class Run:
         self._new, done = [], self._task.done()
         failure = done and (asyncio.CancelledError() if self._task.cancelled() else self._task.exception())
         if self.logged and not self.mismatch:
-            self.mismatch = f"{told(*next(iter(self.logged.items())))}, and now it is not made"
+            self.mismatch = f"{recounted(*next(iter(self.logged.items())))}, and now it is not made"
         if self.mismatch:
             problem = f"The code of {self.name} no longer matches its log: {self.mismatch}."
             return {"end": {"error": f"{problem} Put the old code back and resume, or undo the session.", "keep": True}}
@@ -287,7 +287,7 @@ def spelled(name: str, args: Any) -> str:
     return f"{name}({clip(encode(args).decode(), 300)})"
 
 
-def told(key: str, logged: list[Any]) -> str:
+def recounted(key: str, logged: list[Any]) -> str:
     return f"the call {key!r} (event {logged[0]}) was {spelled(logged[1], logged[2])}"
 
 

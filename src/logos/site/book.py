@@ -37,9 +37,7 @@ class Book:
             with contextlib.suppress(FileExistsError):
                 os.link(draft, path)
             os.unlink(draft)
-            folder = os.open(self.folder, os.O_RDONLY)
-            os.fsync(folder)
-            os.close(folder)
+            receipts.sync_folder(self.folder)
         with open(path) as file:
             return file.read()
 

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Final
 
-from logos.bus.letters import Close, Closed, Discard, Link
+from logos.bus.letters import Carrier, Close, Closed, Discard
 from logos.sdk.receipts import Finding, site_of
 
 FIRST_SECONDS: Final = 0.5  # Before asking again. It doubles, since the answer may be large and on its way.
@@ -23,7 +23,7 @@ class Asking:
 
 
 class Closings:
-    def __init__(self, node: str, links: list[Link]) -> None:
+    def __init__(self, node: str, links: list[Carrier]) -> None:
         self._node, self._links = node, links
         self._asking: dict[str, Asking] = {}
 

@@ -11,7 +11,7 @@ from logos.events.spec import Manifest
 from logos.events.values import normalise
 from logos.sdk import loader
 from logos.sdk.functions import Function, describe
-from logos.sdk.job import Bench
+from logos.sdk.job import Desk
 from logos.sdk.runner import Runner
 from logos.sdk.secrets import Secrets
 from logos.site.pools import StartFailed
@@ -25,8 +25,8 @@ class InlineHost:
     ) -> None:
         self.launch, self.env, self.private, self.cache = launch, launch.env, launch.private, launch.cache
         self._caller, self._worker, self._on_frame = caller, asyncio.get_running_loop(), on_frame
-        self._bench = Bench(launch.receipts, Secrets(launch.secrets), 0, self._reply)
-        self.runner = Runner(self._bench, self._reply)
+        self._desk = Desk(launch.receipts, Secrets(launch.secrets), 0, self._reply)
+        self.runner = Runner(self._desk, self._reply)
         self.manifest = Manifest()
         self._declared: dict[str, Any] = {}
 
@@ -34,7 +34,7 @@ class InlineHost:
         async def enter() -> None:
             try:
                 made = functions or loader.load(self.launch, self)
-                self.offer(await loader.enter(made, self._bench.resources.stack))
+                self.offer(await loader.enter(made, self._desk.resources.stack))
             except Exception as error:
                 kind = UsageError if isinstance(error, UsageError) else StartFailed
                 raise kind(f"The plugin {self.launch.recipe.name} failed to load. {loader.explain(error)}") from None
@@ -59,7 +59,7 @@ class InlineHost:
 
     def offer(self, functions: Iterable[Function]) -> None:
         functions = list(functions)
-        self._bench.offer(functions)
+        self._desk.offer(functions)
         self.manifest = describe(functions, **self._declared)
 
     def publish(self, session: str, type: str, content: Any = None, key: str | None = None) -> None:

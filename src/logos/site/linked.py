@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING, Final
 
 from logos.bus.frames import Answer, Cancel, Frame, Order, Publish, unpack
-from logos.bus.letters import EVERYONE, Close, Closed, Discard, Here, Issue, Issued, Letter, Link, Relay, Who
+from logos.bus.letters import EVERYONE, Carrier, Close, Closed, Discard, Here, Issue, Issued, Letter, Relay, Who
 from logos.events.errors import UsageError
 from logos.events.spec import Manifest, Supplied
 from logos.sdk import receipts
@@ -125,7 +125,7 @@ class LinkedSite(Site):
         if not (self.offers and self.offers.give(frame)):
             self.on_frame(frame)
 
-    def _read(self, letter: Letter, link: Link) -> None:
+    def _read(self, letter: Letter, link: Carrier) -> None:
         if self.remotes:
             self.remotes.heard(letter.node)
         if isinstance(letter, Close):

@@ -9,7 +9,7 @@ from typing import Final
 from msgspec import Raw
 
 from logos.bus.frames import Answer, Cancel, Delta, Frame, Lost, Order, Publish, Query, Result, pack, unpack
-from logos.bus.letters import EVERYONE, Here, Issue, Issued, Link, Relay
+from logos.bus.letters import EVERYONE, Carrier, Here, Issue, Issued, Relay
 from logos.events.spec import Supplied
 from logos.site.book import Book
 from logos.site.site import Site
@@ -19,7 +19,7 @@ MAX_ISSUED: Final = 1024  # At a time.
 
 
 class Offers:
-    def __init__(self, site: Site, node: str, link: Link, plugins: Callable[[], Iterable[Supplied]]) -> None:
+    def __init__(self, site: Site, node: str, link: Carrier, plugins: Callable[[], Iterable[Supplied]]) -> None:
         self._site, self._node, self._link, self._plugins = site, node, link, plugins
         self._book, self.site = Book(site.book.folder, lends=True), site.book.site
         self.callers: dict[str, str] = {}  # The node that sent each open call.

@@ -8,7 +8,7 @@ from typing import Final
 from msgspec import Raw
 
 from logos.bus.frames import Frame, Lost, Order, pack
-from logos.bus.letters import EVERYONE, Here, Issue, Issued, Link, Relay, Who
+from logos.bus.letters import EVERYONE, Carrier, Here, Issue, Issued, Relay, Who
 from logos.events.spec import Manifest
 
 STOCK: Final = 128  # Receipts that we keep of each node, so that no call waits for one.
@@ -27,7 +27,7 @@ class Node:
 
 
 class Remotes:
-    def __init__(self, node: str, link: Link, tell: Callable[[Frame], None]) -> None:
+    def __init__(self, node: str, link: Carrier, tell: Callable[[Frame], None]) -> None:
         self._node, self._link, self._tell = node, link, tell
         self.wanted: set[str] = set()
         self._nodes: dict[str, Node] = {}

@@ -255,7 +255,8 @@ class Site:
                 pool.starting -= 1
                 pool.ready.add(frame.pid)
                 self._deaths.pop(frame.pid, None)
-                self._deadlines.pop(pool, None) if not pool.starting else None
+                if not pool.starting:
+                    self._deadlines.pop(pool, None)
             if (manifest := frame.report.manifest) and loading and not loading.done():
                 loading.set_result(manifest)
             elif manifest:

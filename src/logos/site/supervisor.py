@@ -67,7 +67,7 @@ class Supervisor:
                 elif key.data is self._worker and self._worker:
                     self._obey(self._worker)
                 elif child := self._owners.get(key.data or key.fd):
-                    self._listen(child) if key.data else self._relay(child)
+                    (self._listen if key.data else self._relay)(child)
             self._reap()
         shutil.rmtree(os.path.dirname(self._address), ignore_errors=True)
 

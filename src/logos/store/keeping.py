@@ -8,12 +8,12 @@ from typing import Any, Final
 
 from logos.events import chain
 from logos.events.errors import UsageError
-from logos.events.event import Event, Type
+from logos.events.event import CREATED, Event, Type
 from logos.events.values import decode, encode
 from logos.store import blobs
 from logos.store.base import Sealed, Summary
 from logos.store.reading import LAST_SEQ
-from logos.store.writing import Writing, digest, slot
+from logos.store.writing import Writing, key_digest, slot
 
 PAGE: Final = 2000
 CACHES: Final = ("caches", "manifests")  # In the store's folder.
@@ -50,7 +50,7 @@ class Store(Writing):
         made = self._query(f"{sql} ON CONFLICT DO NOTHING RETURNING id", session, holder, at or None, agent)
         if not made:
             raise UsageError(f"There is a session named {session!r} already. Choose another name.")
-        self._query("INSERT INTO keys VALUES (?, ?)", made[0][0], digest("created"))
+        self._query("INSERT INTO keys VALUES (?, ?)", made[0][0], key_digest(CREATED))
         return int(made[0][0])
 
     def fork(self, parent: str, at: int, session: str, agent: str, snapshot: bytes | None = None) -> None:

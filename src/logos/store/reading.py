@@ -8,7 +8,7 @@ from typing import Any, Final
 import msgspec
 
 from logos.events import chain
-from logos.events.event import KIN, Event, Input, tombstone
+from logos.events.event import KIN, OWN, Event, Input, tombstone
 from logos.events.values import decode, encode
 from logos.store import blobs
 from logos.store.base import Row, StoreError
@@ -139,7 +139,7 @@ class Reading(ABC):
         conditions: dict[str, Any] = {}
         if status:
             conditions = {"status = ?": status} if isinstance(status, str) else {f"status {AMONG}": among(status)}
-        conditions |= {} if inner else {"name NOT LIKE ?": f"%{KIN}%", "substr(name, 1, 6) != ?": "logos:"}
+        conditions |= {} if inner else {"name NOT LIKE ?": f"%{KIN}%", f"substr(name, 1, {len(OWN)}) != ?": OWN}
         where = " AND ".join(conditions) or "1 = 1"
         sql = f"SELECT name, agent, status FROM sessions WHERE {where} ORDER BY id DESC LIMIT ? OFFSET ?"
         return [Row(*row) for row in self._query(sql, *conditions.values(), 2**62 if limit is None else limit, offset)]

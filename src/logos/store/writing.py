@@ -82,19 +82,19 @@ class Writing(Reading):
             if delivery.key in keys:
                 return False
             keys.add(delivery.key)
-            self._insert("keys", [(id, digest(delivery.key))])
-        elif delivery.key is not None and not self._query(sql, id, digest(delivery.key)):
+            self._insert("keys", [(id, key_digest(delivery.key))])
+        elif delivery.key is not None and not self._query(sql, id, key_digest(delivery.key)):
             return False
         self._insert("inbox (session, input)", [(id, encode(input))])
         return True
 
     def remember(self, session: str, key: str) -> None:
         """Keep a new key with this transaction, so that `has_key` can tell later whether it was committed."""
-        self._insert("keys", [(self._id(session), digest(key))])
+        self._insert("keys", [(self._id(session), key_digest(key))])
 
     def has_key(self, session: str, key: str) -> bool:
         sql = "SELECT 1 FROM keys JOIN sessions ON session = id WHERE name = ? AND key = ?"
-        return bool(self._query(sql, session, digest(key)))
+        return bool(self._query(sql, session, key_digest(key)))
 
     def claim(self, session: str) -> Lease | None:
         """Become the owner, unless a live one exists. Earlier leases stop working."""
@@ -166,6 +166,6 @@ def slot(seq: int, added: int = 0) -> int:
     return seq - offset + (offset > 0 and offset >= added)
 
 
-def digest(key: str) -> bytes:
+def key_digest(key: str) -> bytes:
     """A caller's key may be personal, and outlives any erasure."""
     return sha256(key.encode()).digest()[:16]
