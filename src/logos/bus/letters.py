@@ -3,6 +3,7 @@
 A site is a folder of receipts on one machine. A node is one runtime at a site.
 """
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, Final, Literal, Protocol
 
@@ -77,6 +78,10 @@ class Carrier(Protocol):
 
 
 Receiver = Callable[[Letter, Carrier], None]
-unseal: Final[Callable[[bytes], Letter]] = msgspec.json.Decoder(
-    Close | Closed | Discard | Who | Here | Issue | Issued | Relay
-).decode
+_decode: Final = msgspec.json.Decoder(Close | Closed | Discard | Who | Here | Issue | Issued | Relay).decode
+
+
+def deliver(body: bytes, receive: Receiver, carrier: Carrier) -> None:
+    """A letter that cannot be read, or that relays such a frame, counts as lost. It may be from a newer Logos."""
+    with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        receive(_decode(body), carrier)

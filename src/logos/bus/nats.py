@@ -12,12 +12,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, Final
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-import msgspec
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.errors import Error
 
-from logos.bus.letters import Letter, Receiver, unseal
+from logos.bus.letters import Letter, Receiver, deliver
 from logos.events.errors import LogosError, UsageError
 from logos.events.values import encode
 
@@ -110,22 +109,20 @@ class NatsLink:
                 self._outbox.task_done()
 
     async def _read(self, message: Msg) -> None:
-        try:
-            id, number, count = PIECE.unpack_from(message.data)
-            now, body = time.monotonic(), message.data[PIECE.size :]
-            if count > 1:
-                self._pieces = {id: kept for id, kept in self._pieces.items() if now - kept[0] < PIECE_SECONDS}
-                pieces = self._pieces.pop(id, (now, []))[1]
-                if len(pieces) != number:
-                    return
-                if number + 1 < count:
-                    self._pieces[id] = now, [*pieces, body]
-                    return
-                body = b"".join([*pieces, body])
-            letter = unseal(body)
-        except (struct.error, msgspec.DecodeError):  # From a newer Logos, or from something else.
+        if len(message.data) < PIECE.size:
             return
-        self._receive(letter, self)
+        id, number, count = PIECE.unpack_from(message.data)
+        now, body = time.monotonic(), message.data[PIECE.size :]
+        if count > 1:
+            self._pieces = {id: kept for id, kept in self._pieces.items() if now - kept[0] < PIECE_SECONDS}
+            pieces = self._pieces.pop(id, (now, []))[1]
+            if len(pieces) != number:
+                return
+            if number + 1 < count:
+                self._pieces[id] = now, [*pieces, body]
+                return
+            body = b"".join([*pieces, body])
+        deliver(body, self._receive, self)
 
     async def close(self) -> None:
         if self._tasks:

@@ -20,7 +20,7 @@ import msgspec
 from logos.bus.frames import Result
 from logos.events.values import decode, encode
 
-NAME: Final = re.compile(r"[0-9a-f]{8}-[0-9a-f]{12}(-lent)?/[0-9]+")  # The boot, the book's random id, a counter.
+NAME: Final = re.compile(r"[0-9a-f]{8}-[0-9a-f]{12}(-lent)?/[0-9]{1,20}")  # The boot, the book's random id, a counter.
 
 
 class Finding(NamedTuple):

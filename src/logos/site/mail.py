@@ -4,9 +4,7 @@ import contextlib
 import os
 from collections.abc import Sequence
 
-import msgspec
-
-from logos.bus.letters import Close, Closed, Letter, Receiver, unseal
+from logos.bus.letters import Close, Closed, Letter, Receiver, deliver
 from logos.events.values import encode
 from logos.store import Store, Transient
 
@@ -24,8 +22,7 @@ class MailLink:
         """Call it outside a transaction."""
         with contextlib.suppress(Transient):
             for body in self._store.collect(self._addresses) if may_have_mail else ():
-                with contextlib.suppress(msgspec.DecodeError):  # From a newer Logos.
-                    self._receive(unseal(body), self)
+                deliver(body, self._receive, self)
             outbox, self._outbox = self._outbox, {}
             for (address, about), letter in outbox.items():
                 self._store.post(address, about, encode(letter))

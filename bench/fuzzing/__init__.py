@@ -1,0 +1,1 @@
+"""The targets of `bench.fuzz`. Each runs in a folder of its own."""
