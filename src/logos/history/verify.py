@@ -9,13 +9,12 @@ from msgspec import Struct
 
 from logos.events import chain
 from logos.events.errors import UsageError
-from logos.events.event import KIN, Event, Type
+from logos.events.event import KIN, OWN, Type
 from logos.events.values import decode, encode
 from logos.history import reading
 from logos.store import Sealed, Store, StoreError
 
 PAGE: Final = 200
-DIGEST_BYTES: Final = 32
 ALTERED: Final = "was altered"
 
 
@@ -53,7 +52,7 @@ class Chain:
     def add(self, event: Sealed, others: Iterable[Sealed] = ()) -> Fault | None:
         """`others` are its neighbours, among which the right event may turn out to be."""
         seq = self.seq + 1
-        if event.seq == seq and not event.damage and self._links(event):
+        if event.seq == seq and chain.follows(self.head, event):
             self.seq, self.head = seq, event.hash
             if event.content is None and event.salt:
                 self.erased.add(seq)
@@ -61,25 +60,11 @@ class Chain:
                 for first, last in decode(event.data)["events"]:
                     self._recorded.update(range(max(first, 1), min(last, seq) + 1))
             return None
-        if any(other is not event and self._links(other._replace(seq=seq)) for other in others):
+        if any(other is not event and chain.follows(self.head, other._replace(seq=seq)) for other in others):
             return Fault(self.name, seq, "was moved out of order")
         if event.seq != seq:
             return Fault(self.name, seq, "was dropped" if event.seq > seq else "is preceded by a repeat")
         return Fault(self.name, seq, f"{ALTERED}: {event.damage}" if event.damage else ALTERED)
-
-    def _links(self, event: Sealed) -> bool:
-        try:
-            if event.content is None:
-                digest = event.salt or b""
-                is_whole = event.salt is None or len(digest) == DIGEST_BYTES
-            else:
-                digest = chain.digest(event.salt or b"", event.content)
-                is_whole = len(event.salt or b"") == chain.SALT_BYTES
-            is_caused = event.cause is None or event.cause > 0  # The hash has one form for none and for 0.
-            header = Event(self.name, event.seq, event.type, event.time, event.cause, {})
-            return is_whole and is_caused and chain.link(self.head, header, event.data, digest) == event.hash
-        except Exception:  # A column may hold anything now.
-            return False
 
     def end(self) -> Fault | None:
         silent = min(self.erased - self._recorded, default=0)
@@ -112,7 +97,7 @@ def follow(store: Store, name: str, kept: str | None) -> tuple[Chain, Fault | No
             is_found = is_found or event.hash.hex() == kept
     # Both of these outlive a cut tail, unless whoever cut it thought of them.
     is_short = last < reading.inherited(store, name) or is_ahead(store, name)
-    if is_short or not (last or store.inbox(name) or store.head(name) or name.startswith("logos:")):
+    if is_short or not (last or store.inbox(name) or store.head(name) or name.startswith(OWN)):
         return links, Fault(name, last + 1, "was dropped, with any that followed it")
     if not is_found:
         return links, Fault(name, None, f"has no event with that hash: it was cut after event {last}, or rewritten")

@@ -2,9 +2,10 @@
 
 import os
 
+from logos.events.chain import Sealed
 from logos.events.errors import UsageError
 from logos.events.event import Delivery
-from logos.store.base import Fenced, Lease, Row, Sealed, StoreError, Summary, Transient
+from logos.store.base import Fenced, Lease, Row, StoreError, Summary, Transient
 from logos.store.keeping import Store
 from logos.store.sqlite import SqliteStore
 

@@ -49,23 +49,6 @@ class Lease(Struct):
     checked: int | None = None  # The store's own note of when it last found the lease good.
 
 
-class Sealed(NamedTuple):
-    """An event as it is stored, with its blobs put back. Once it is erased, `salt` holds its content's digest.
-
-    `damage` says why its content could not be put together as it was stored.
-    """
-
-    seq: int
-    type: str
-    time: float
-    cause: int | None
-    data: bytes
-    hash: bytes
-    salt: bytes | None
-    content: bytes | None
-    damage: str = ""
-
-
 def without_password(log: str) -> str:
     bare = re.sub(r"^(\w+://[^:/@]*):[^/@]*@", r"\1@", log)  # As libpq reads it.
     return re.sub(r"(?<=[?&])(ssl)?password=[^&]*&?", "", bare).rstrip("?&")

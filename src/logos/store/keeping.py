@@ -7,11 +7,12 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any, Final
 
 from logos.events import chain
+from logos.events.chain import Sealed
 from logos.events.errors import UsageError
 from logos.events.event import CREATED, Event, Type
 from logos.events.values import decode, encode
 from logos.store import blobs
-from logos.store.base import Sealed, Summary
+from logos.store.base import Summary
 from logos.store.reading import LAST_SEQ
 from logos.store.writing import Writing, key_digest, slot
 

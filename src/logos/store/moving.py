@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 import msgspec
 
 from logos.events import chain
+from logos.events.chain import Sealed
 from logos.events.errors import LogosError, UsageError
-from logos.events.event import Event
-from logos.store.base import Sealed, Summary
+from logos.store.base import Summary
 from logos.store.keeping import PAGE, Store
 
 
@@ -55,11 +55,9 @@ def compare(source: Store, target: Store, name: str) -> int:
     after = lineage[1] if lineage else 0
     head, copies = target.sealed(name, after, after)[0].hash if after else chain.GENESIS, pages(target, name, after)
     for count, event in enumerate(pages(source, name, after), 1):
-        header = Event(name, after + count, event.type, event.time, event.cause, {})
-        digest = event.salt or b"" if event.content is None else chain.digest(event.salt or b"", event.content)
-        head = chain.link(head, header, event.data, digest)
-        if event != next(copies, None) or head != event.hash:
+        if event != next(copies, None) or event.seq != after + count or not chain.follows(head, event):
             raise LogosError(
                 f"Event {after + count} of {name} does not verify, so nothing was copied. See `logos verify`."
             )
+        head = event.hash
     return count
