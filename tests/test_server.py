@@ -129,6 +129,8 @@ def test_a_repeat_with_the_same_key_adds_nothing(shop):
         shop.post(f"/sessions/{first['session']}/events", key="door", type="door.opened", content=[1])
     types = [event["type"] for event in shop.events(first["session"])]
     assert (types.count("message.received"), types.count("door.opened")) == (2, 1)
+    patch = {"json": {"changes": [{"id": "a", "type": "door"}]}, "headers": {"Idempotency-Key": "door"}}
+    assert "another kind" in refused(shop.http.post(f"/api/sessions/{first['session']}/graph", **patch), 400)
 
 
 @pytest.mark.parametrize("name", ["a/b/events", "50%2F50 ?#", "čaj 茶"])

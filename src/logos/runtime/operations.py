@@ -218,6 +218,9 @@ class Operations:
         await self.engine.submit(
             name, [*created, inputs.delivery(name, Type.CALL_REQUESTED, data, {"args": args}, key)]
         )
+        is_queued = any(input.data.get("caller") == caller for _, input in self._store.inbox(name))
+        if not (is_queued or self.last_of(name, caller)):  # It was dropped as a repeat, so no answer will come.
+            raise UsageError(f"That key has been used in {name} for another kind of input. Use another.")
         with self.observing(name, Observer(every_commit=True)) as observer:
             while not (finished := self.last_of(name, caller)) or finished.type != Type.CALL_FINISHED:
                 await observer.wait()
