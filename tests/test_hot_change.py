@@ -376,3 +376,25 @@ async def test_a_stray_event_or_an_erasure_cannot_ruin_the_log_of_plugins():
         assert await told(rt, agent, "look") == ["seen"]
         with pytest.raises(UsageError, match="logos plugins remove"):
             await rt.history.erase(SUPPLY)
+
+
+async def test_after_an_upgrade_a_built_in_is_asked_again_what_it_offers(monkeypatch):
+    async def offered():
+        async with Runtime() as rt:
+            return (await rt.plugins(Agent(model=caller, tools=["files"])))[0].tools
+
+    await offered()
+    [cached] = Path(".logos/log.db-site/manifests").iterdir()
+    cached.write_text(cached.read_text().replace('"read_file"', '"older_name"'))
+    assert "older_name" in await offered()
+
+    monkeypatch.setattr("logos.runtime.loading.INSTALLED", 0)
+    assert "read_file" in await offered()
+
+
+async def test_making_an_agent_for_each_request_is_warned_of_once(caplog):
+    async with Runtime() as rt:
+        for _ in range(101):
+            await rt.plugins(Agent("support", model=caller))
+
+    assert ["100 agents named support" in record.message for record in caplog.records] == [True]

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from logos.config.plugins import MCP, Plugin
     from logos.events.errors import LogosError, UsageError
     from logos.events.event import Event
-    from logos.events.messages import Image, Message, Reply, Request, ToolCall, Usage, Verdict
+    from logos.events.messages import Image, Message, Reply, Request, Text, ToolCall, ToolResult, Usage, Verdict
     from logos.events.spec import Board, Budget, Limits, Paging, Rule, Waits
     from logos.graph.items import Conflict, Item
     from logos.graph.view import Graph
@@ -27,14 +27,14 @@ if TYPE_CHECKING:
 __all__ = [
     "MCP", "NOT_DONE", "Agent", "Board", "Budget", "Call", "CallError", "Conflict", "Context", "Critic", "Event",
     "Graph", "Handle", "Image", "Item", "Limits", "LogosError", "Message", "ModelError", "Paging", "Plugin", "Reply",
-    "Request", "Result", "Rule", "Runtime", "ToolCall", "ToolError", "Usage", "UsageError", "Verdict", "Wait", "Waits",
-    "behavior", "check", "http_app", "model", "resource", "tool", "workflow",
+    "Request", "Result", "Rule", "Runtime", "Text", "ToolCall", "ToolError", "ToolResult", "Usage", "UsageError",
+    "Verdict", "Wait", "Waits", "behavior", "check", "http_app", "model", "resource", "tool", "workflow",
 ]  # fmt: skip
 
 _HOMES = {  # Lightest first.
     "events.errors": ("LogosError", "UsageError"),
     "events.event": ("Event",),
-    "events.messages": ("Image", "Message", "Reply", "Request", "ToolCall", "Usage", "Verdict"),
+    "events.messages": ("Image", "Message", "Reply", "Request", "Text", "ToolCall", "ToolResult", "Usage", "Verdict"),
     "events.spec": ("Board", "Budget", "Limits", "Paging", "Rule", "Waits"),
     "graph.items": ("Conflict", "Item"),
     "graph.view": ("Graph",),

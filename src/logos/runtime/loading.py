@@ -38,6 +38,7 @@ LONG_IDLE_SECONDS: Final = 900.0  # Other people's programs often keep state wit
 STALL_SECONDS: Final = 5.0  # A bridge that took longer than this to fail is not waited for in full again.
 STALLED: Final = b"stalled: "
 SHORTEST_SECRET: Final = 6
+INSTALLED: Final = os.stat(__file__).st_ctime_ns  # An upgrade may change what a built-in offers.
 
 logger = logging.getLogger("logos")
 
@@ -78,6 +79,11 @@ def read(files: Iterable[str]) -> dict[str, bytes]:
 
 def fingerprint(*parts: Any) -> str:
     return sha256(encode(parts)).hexdigest()[:16]
+
+
+def is_builtin(source: Source) -> bool:
+    """Whether what it offers is for this release of Logos to say."""
+    return source.recipe.module.startswith("logos.") and source.recipe.module not in (*BRIDGES, *MODELS)
 
 
 def secret_values(names: Iterable[str]) -> dict[str, str]:
@@ -224,18 +230,22 @@ class Loader:
 
     def _cached(self, source: Source) -> Manifest | None:
         logged = source.logged
-        if logged and logged.version == fingerprint(source.recipe, read(logged.manifest.files), 0):
+        if (
+            logged
+            and not is_builtin(source)
+            and logged.version == fingerprint(source.recipe, read(logged.manifest.files), 0)
+        ):
             return logged.manifest
         try:
             with open(os.path.join(self._cache, fingerprint(source.recipe)), "rb") as file:
                 code, manifest = msgspec.json.decode(file.read(), type=tuple[str, Manifest])
         except (OSError, msgspec.DecodeError):
             return None
-        return manifest if code == fingerprint(read(manifest.files)) else None
+        return manifest if code == fingerprint(INSTALLED, read(manifest.files)) else None
 
     def remember(self, source: Source, manifest: Manifest, code: dict[str, bytes]) -> None:
         if not (manifest.models or source.functions):  # Starting a model is also what finds a missing key.
-            self._note(source, encode((fingerprint(code), manifest)))
+            self._note(source, encode((fingerprint(INSTALLED, code), manifest)))
 
     def _note(self, source: Source, content: bytes) -> None:
         with contextlib.suppress(OSError):

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, overload
 
 import msgspec
 
@@ -16,9 +16,10 @@ from logos.events.values import normalise
 from logos.graph.items import Item
 from logos.graph.view import Draft
 from logos.sdk.call import CallError
-from logos.sdk.functions import names
+from logos.sdk.functions import Tool, names
 from logos.sdk.output import parse
 
+R = TypeVar("R")
 When = float | timedelta | datetime
 Outcome = dict[str, Any]
 
@@ -77,6 +78,14 @@ class Context:
             raise CallError(outcome["error"], outcome["status"])
         return outcome
 
+    @overload
+    async def call(
+        self, tool: Tool[..., Coroutine[Any, Any, R]], args: Mapping[str, Any] | None = None, *, key: str | None = None
+    ) -> R: ...
+    @overload
+    async def call(self, tool: Tool[..., R], args: Mapping[str, Any] | None = None, *, key: str | None = None) -> R: ...
+    @overload
+    async def call(self, tool: str, args: Mapping[str, Any] | None = None, *, key: str | None = None) -> Any: ...
     async def call(self, tool: Any, args: Mapping[str, Any] | None = None, *, key: str | None = None) -> Any:
         """Call a tool, given as itself or by name, through the gate. Raises CallError.
 

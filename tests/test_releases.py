@@ -1,0 +1,119 @@
+"""What a release stored opens, verifies and resumes in every later one, under the program that stored it.
+
+The files in `releases/1` were written by the first release. Never write them again: mend the code, or add a migration.
+"""
+
+import gzip
+import json
+import shutil
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from support import ROOT, Ledger, events
+
+from logos import Runtime, core
+from logos.events.event import Type, is_users
+from logos.sdk.loader import import_module
+
+RELEASE = ROOT / "tests/releases/1"
+EXPECTED = json.loads((RELEASE / "expected.json").read_text())
+EXPORT = gzip.decompress((RELEASE / "export.jsonl.gz").read_bytes())
+KILLED = {"cut-off", "collected"}  # Their calls were in flight, so they are not in the PostgreSQL dump.
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def shop(tmp_path, monkeypatch):
+    for part in ("project", "stored"):
+        shutil.copytree(RELEASE / part, tmp_path, dirs_exist_ok=True)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "shop", raising=False)
+    yield import_module("shop")
+    del sys.modules["shop"]
+
+
+@pytest.fixture(params=["sqlite", "sqlite without its snapshots", "postgres"])
+def log(request, shop, monkeypatch):
+    if request.param == "postgres":
+        import psycopg
+
+        with psycopg.connect(url := request.getfixturevalue("database")) as db:
+            db.execute(gzip.decompress((RELEASE / "postgres.sql.gz").read_bytes()))
+        return url
+    monkeypatch.setattr(core, "FOLD_VERSION", core.FOLD_VERSION + (request.param != "sqlite"))
+    return "log.db"
+
+
+def within(log, by_session):
+    return {name: value for name, value in by_session.items() if log == "log.db" or name not in KILLED}
+
+
+async def test_the_log_has_every_type_of_event_and_names_only_plugins_that_exist(shop):
+    async with Runtime("log.db") as rt:
+        logged = [event for name in EXPECTED["heads"] for event in await events(rt, name)]
+
+    # A later release's new types go in a log of that release's own.
+    assert {e.type for e in logged if not is_users(e.type)} == {t for name, t in vars(Type).items() if name.isupper()}
+    modules = {p["recipe"].get("module") for e in logged if e.type == "agent.set" for p in e.content["plugins"]}
+    assert "logos.builtin.files" in modules and all(map(import_module, modules - {None}))
+
+
+async def test_it_opens_whole(log):
+    async with Runtime(log) as rt:
+        assert (await rt.history.verify(head=within(log, EXPECTED["heads"]))).ok
+        assert {one.session: [one.status, one.output] for one in await rt.sessions()} == within(
+            log, EXPECTED["sessions"]
+        )
+        exported = [json.loads(line) async for page in rt.history.export() for line in page.splitlines()]
+        for name in ("done", "undone", "long", "fork", "team"):
+            assert (await rt.history.context(name)).exact
+        assert [memory.text for memory in await rt.memory.all({"user": "ada"})] == ["I live in Bergen."]
+        assert (await rt.graph("orders")).get("A7")["cents"] == 5
+
+    stored = [
+        line for line in map(json.loads, EXPORT.splitlines()) if line["session"] in within(log, EXPECTED["heads"])
+    ]
+    assert [{key: now[key] for key in then} for then, now in zip(stored, exported, strict=True)] == stored
+
+
+def test_each_session_can_be_shown(shop, cli):
+    for name in EXPECTED["sessions"].keys() - {"inbox"}:
+        shown = cli("show", name, "--log", "log.db")
+        assert shown.returncode == 0 and shown.stdout, shown
+
+
+async def test_its_export_imports():
+    async with Runtime() as rt:
+        names = {one.session for one in await rt.history.import_(EXPORT)}
+        assert names >= EXPECTED["sessions"].keys() - {"inbox"}  # That one has no event yet.
+        assert (await rt.history.verify(head={name: EXPECTED["heads"][name] for name in names})).ok
+
+
+async def test_it_resumes_and_repeats_nothing(log, shop):
+    ledger = Ledger("ledger.txt")
+    before = len(ledger.lines)
+    Path("mended").touch()
+
+    async with Runtime(log, shop.AGENTS) as rt:
+        handles = [
+            await rt.approve("approval"),
+            await rt.approve("child"),
+            await rt.settle("doubt", done="Sent."),
+            await rt.answer("question", "A7"),
+            await rt.emit("workflow", "parcel.arrived", "Whole"),
+            await rt.send("long", "And the ladder?"),
+            await rt.send("done", "A repeat of an old key adds nothing.", key="picture"),
+        ]
+        results = [await handle.result() for handle in handles]
+        results += [await rt.resume(name) for name in within(log, dict.fromkeys(["failed", "inbox", *KILLED]))]
+        assert {result.status for result in results} == {"done"}
+        assert len(await events(rt, "done", "message.received")) == 2
+        assert (await rt.undo("approved")).status == "undone"
+        assert (await rt.history.verify(head=within(log, EXPECTED["heads"]))).ok
+
+    made = Counter(" ".join(line.split()[:2]) for line in ledger.lines[before:])
+    assert made.pop("email B2", 0) <= 1  # Its timer was set for an hour after the log was written.
+    assert made == dict.fromkeys(["refund approval", "refund child", "refund inbox", "reverse approved"], 1)
