@@ -82,7 +82,7 @@ async def test_a_broken_export_is_refused_with_its_line_and_imports_nothing(ledg
             (good.replace(b'"format": 1', b'"format": 9'), "line 1: This is in format 9"),
             (good.replace(b'"session": "b"', b'"session": "logos:plugins:clerk"'), "line 8: .* cannot be the name"),
             (b"name,age\nAda,36\n", "line 1: This is not JSON"),
-            (b"\x1f\x8b\x08\xff\xfe", "line 1: This is not UTF-8"),
+            (b"\x1f\x8b\x08\0\0\0\xff\xfe", "is not text. Unpack it"),
             (b"\n", "nothing in it"),
             (b"[" * 100_000, "nested too deeply"),
             (lines([OPENAI[1], {"role": "wizard", "content": ""}]).encode(), "line 2: Message 2 has the role"),

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from logos.builtin import changes
-from logos.builtin.textfile import TextFile, plain
+from logos.builtin.textfile import TextFile
 from logos.builtin.workspace import MAX_FILE_BYTES, Workspace, explained
+from logos.events.decoding import plain
 from logos.events.values import clip
 from logos.sdk import NOT_DONE, Call, Function, ToolError, tool
 

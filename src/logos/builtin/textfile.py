@@ -1,12 +1,12 @@
 """Text as people save it: any encoding, with or without a byte order mark, and any line ends."""
 
+import contextlib
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-BOM = "\ufeff"
-UNICODE = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
+from logos.events.decoding import BOM, encoding_of, plain
+
 LINE_END = r"(?:\r\n|\r(?!\n)|(?<!\r)\n)"
 
 
@@ -20,15 +20,11 @@ class TextFile:
     @classmethod
     def decode(cls, raw: bytes) -> Self | None:
         """None if the bytes are not text."""
-        for encoding in encodings(raw):
-            try:
+        if encoding := encoding_of(raw):
+            with contextlib.suppress(UnicodeError):
                 stored = raw.decode(encoding)
-            except UnicodeError:
-                continue
-            # Valid UTF-8 is text even with a stray NUL. Any bytes at all are valid in some code page.
-            strays = len(stored) // 50 if encoding == "utf-8" else 0
-            if stored.count("\0") <= strays and stored.encode(encoding) == raw:
-                return cls(stored, encoding)
+                if stored.encode(encoding) == raw:
+                    return cls(stored, encoding)
         return None
 
     @property
@@ -56,19 +52,3 @@ class TextFile:
     def rewrite(self, text: str) -> bytes:
         """`text`, saved the way that this file was."""
         return self.splice((int(self.stored.startswith(BOM)), len(self.stored)), text)
-
-
-def plain(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def encodings(raw: bytes) -> Iterator[str]:
-    """The encodings to try, likeliest first. Each keeps a byte order mark as a character."""
-    yield "utf-8"
-    yield from (name for name in UNICODE if raw.startswith(BOM.encode(name)))
-    from charset_normalizer import from_bytes
-
-    # A few accents fit a dozen code pages equally well, and Western Windows is by far the commonest.
-    if len(raw) < 16 or from_bytes(raw, cp_isolation=["cp1252"]):
-        yield "cp1252"
-    yield from (match.encoding for match in from_bytes(raw))

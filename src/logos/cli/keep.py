@@ -75,7 +75,7 @@ async def erase(
         match: Erase only the events that hold this text, in any case. With -, it is read from standard input.
         dry_run: Only say what would be erased.
     """
-    text = text_or_stdin(match).rstrip("\r\n") if match == "-" else match
+    text = match and text_or_stdin(match)
     async with common.runtime() as rt:
         found = await rt.history.erase(session, match=text, by=person(by), dry_run=dry_run)
     if common.json:

@@ -14,6 +14,7 @@ from logos.cli import signals
 from logos.cli.options import person
 from logos.cli.report import describe
 from logos.cli.screen import Screen, styled
+from logos.events.decoding import text_of
 from logos.events.errors import UsageError
 from logos.events.values import MAX_VALUE_BYTES
 from logos.runtime.results import Wait
@@ -32,16 +33,9 @@ def text_or_stdin(text: str) -> str:
         return text
     with signals.blocking():
         raw = sys.stdin.buffer.read(MAX_VALUE_BYTES + 1)
-    return decode(raw, "Standard input")
-
-
-def decode(raw: bytes, what: str) -> str:
     if len(raw) > MAX_VALUE_BYTES:
-        raise UsageError(f"{what} is larger than {MAX_VALUE_BYTES >> 20} MB. Let a tool read it from a file.")
-    try:
-        return raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig").rstrip("\r\n")
-    except UnicodeDecodeError:
-        raise UsageError(f"{what} is not UTF-8 text. Convert it to UTF-8.") from None
+        raise UsageError(f"Standard input is larger than {MAX_VALUE_BYTES >> 20} MB. Let a tool read it from a file.")
+    return text_of(raw, "Standard input").rstrip("\n")
 
 
 def result_value(text: str) -> Any:

@@ -1,6 +1,5 @@
 """The rows of a file as people save it: CSV with a header, JSON Lines, or JSON."""
 
-import codecs
 import csv
 import functools
 import io
@@ -13,12 +12,12 @@ from typing import IO, Any, Final
 
 import msgspec
 
+from logos.events.decoding import BOM, encoding_of
 from logos.events.errors import UsageError
 from logos.events.values import MAX_VALUE_BYTES
 
 SAMPLE_LINES: Final = 1000  # From which the delimiter, the header and the decimal mark are worked out.
 CHUNK_BYTES: Final = 2**20
-MARKS: Final = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 WORDS: Final = {"": None, "true": True, "false": False}
 MISSING: Final = ("na", "n/a", "#n/a", "nan", "null", "none", "-")  # Among numbers.
 TOTALS: Final = ("total", "totals", "sum", "grand total")
@@ -47,28 +46,17 @@ class Rows:
         self._encoding = encoding or self._find_encoding()
 
     def _find_encoding(self) -> str:
-        start = self._file.read(4096)
-        if marked := next((name for mark, name in MARKS.items() if start.startswith(mark)), None):
-            return marked
-        if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            raise UsageError(f"{self._name} is a spreadsheet or an archive. Save it as CSV.")
-        decoder, chunk = codecs.getincrementaldecoder("utf-8")(), start
-        try:
-            while chunk and b"\0" not in start:
-                decoder.decode(chunk)
-                chunk = self._file.read(CHUNK_BYTES)
-        except UnicodeDecodeError:
-            pass
-        if not chunk:
-            return "utf-8-sig"
-        import charset_normalizer
-
-        matches = charset_normalizer.from_bytes(chunk)
-        names = [name for match in matches for name in match.could_be_from_charset]
-        if not names:
+        """That of the first part of the file that is not UTF-8."""
+        found: str | None = "utf-8"
+        while found == "utf-8" and (chunk := self._file.read(CHUNK_BYTES)):
+            if chunk.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+                raise UsageError(f"{self._name} is a spreadsheet or an archive. Save it as CSV.")
+            # To the end of a line, so that no character is cut. UTF-16 has NULs, and would be cut there.
+            found = encoding_of(chunk if b"\0" in chunk else chunk + self._file.readline(MAX_VALUE_BYTES))
+        if found is None:
             raise UsageError(f"{self._name} is not text. Save it as CSV or JSON Lines.")
-        found = "cp1252" if "cp1252" in names and b"\0" not in start else names[0]
-        self.notes[f"{self._name} is not UTF-8, and was read as {found}. To choose, add --encoding."] = None
+        if not found.startswith("utf"):
+            self.notes[f"{self._name} is not UTF-8, and was read as {found}. To choose, add --encoding."] = None
         return found
 
     def _lines(self) -> Iterator[str]:
@@ -82,7 +70,7 @@ class Rows:
                 if len(line) == MAX_VALUE_BYTES:
                     raise UsageError(f"{self._name} has a line of over {MAX_VALUE_BYTES >> 20} MB. Use JSON Lines.")
                 self._is_cut = not line.endswith("\n")
-                yield line.removeprefix("\ufeff").removesuffix("\x1a")
+                yield line.removeprefix(BOM).removesuffix("\x1a")
         except UnicodeError:
             raise UsageError(f"{self._name} is not all {self._encoding}. Name its encoding with --encoding.") from None
         finally:

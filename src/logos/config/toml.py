@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from logos.config.blueprint import MAX_DEPTH, Blueprint, Critic, Part, draw, listed
 from logos.config.plugins import MCP, Plugin
+from logos.events.decoding import text_of
 from logos.events.errors import UsageError, suggest
 from logos.events.spec import Board, Budget, Limits, Origin, Paging, Record, Rule, Waits
 
@@ -182,12 +183,7 @@ def read_text(path: str) -> str:
         raise UsageError(f"{path} cannot be read: {error.strerror}. Correct the path.") from None
     if len(raw) > MAX_BYTES:
         raise UsageError(f"{path} is larger than {MAX_BYTES >> 20} MB, so it is hardly configuration.")
-    try:
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise UsageError(f"Line {line} of {path} is not UTF-8. Save the file as UTF-8.") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text_of(raw, path)
 
 
 def convert(value: Mapping[str, Any], kind: type[T], where: str) -> T:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, Final
 
+from logos.events.decoding import text_of
 from logos.events.errors import UsageError
 from logos.events.values import normalise
 
@@ -33,22 +34,12 @@ def too_large(source: str) -> UsageError:
     return UsageError(f"{source} is larger than {MAX_BYTES >> 30} GB. Split it between sessions.")
 
 
-def text_of(raw: bytes, source: str) -> str:
-    if len(raw) > MAX_BYTES:
-        raise too_large(source)
-    encoding = json.detect_encoding(raw)
-    try:
-        text = raw.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = raw[: error.start].decode(encoding, "replace").count("\n") + 1
-        raise Broken(source, line, "This is not UTF-8 text. Unpack the file, or save it as UTF-8.") from None
-    return text if "\n" in text else text.replace("\r", "\n")
-
-
 class Document:
     """One JSON value, or several in a row. Lines are kept for the items of the outermost arrays too."""
 
     def __init__(self, raw: bytes, source: str) -> None:
+        if len(raw) > MAX_BYTES:
+            raise too_large(source)
         self.source, self._text = source, text_of(raw, source)
         self._at = self._counted = 0
         self._line = 1
