@@ -10,7 +10,8 @@ from support import is_alive, until
 from test_files import Attempt
 
 from logos import Agent, Plugin, Reply, ToolCall
-from logos.builtin import shell, snapshots
+from logos.builtin import shell
+from logos.builtin.shell import snapshots
 from logos.events.errors import UsageError
 from logos.sdk import ToolError
 from logos.testing import Script

@@ -10,7 +10,7 @@ from pydantic_ai.models import StreamedResponse, infer_model
 from pydantic_ai.providers import infer_provider_class
 from pydantic_ai.settings import ModelSettings
 
-from logos.builtin.hosted import failures, history, native
+from logos.builtin.hosted import failures, native, turns
 from logos.builtin.hosted.endpoint import Endpoint, Wire
 from logos.builtin.hosted.prices import Tariff
 from logos.builtin.hosted.schemas import Schemas
@@ -45,13 +45,13 @@ class Client:
         self.schemas = Schemas(endpoint, self.model, self.settings)
 
     async def ask(self, messages: Sequence[Message], request: Request, call: Call) -> Reply:
-        instructions, turns = history.translate(messages, self.endpoint, self.model)
+        instructions, history = turns.translate(messages, self.endpoint, self.model)
         parameters = self.schemas.parameters(instructions, request)
         stream = None
         try:
             async with model_request_stream(
                 self.model,
-                turns,
+                history,
                 model_settings=self.settings,
                 model_request_parameters=parameters,
                 instrument=False,

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from logos.builtin import snapshots
 from logos.builtin.options import flag, positive
-from logos.builtin.shell_run import run
+from logos.builtin.shell import snapshots
+from logos.builtin.shell.running import run
 from logos.builtin.workspace import Workspace
 from logos.sdk import Call, Function, Port, ToolError, tool
 

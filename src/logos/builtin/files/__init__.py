@@ -1,7 +1,7 @@
 """The `files` plugin: list, read, search, write and edit under one folder."""
 
-from logos.builtin.files_read import readers
-from logos.builtin.files_write import writers
+from logos.builtin.files.reading import readers
+from logos.builtin.files.writing import writers
 from logos.builtin.workspace import Workspace
 from logos.events.errors import UsageError
 from logos.sdk import Function, Port
