@@ -8,7 +8,7 @@ from rich.text import Text
 from logos.cli.options import Common
 from logos.cli.screen import styled
 from logos.cli.story import COLOURS
-from logos.cli.text import arguments, as_text, moment, spending
+from logos.cli.text import arguments, as_text, brief, moment, spending
 from logos.runtime.results import Result, Wait
 
 WAITING: Final = 3
@@ -87,5 +87,7 @@ def undone(result: Result, dry_run: bool = False) -> Iterator[Text]:
         for effect in groups.get(group, ()):
             call = effect["tool"] + arguments(effect["args"], 80)
             yield styled((f"{planned if dry_run else past}: ", colour), call, (f" (event {effect['seq']})", "dim"))
+            if said := effect.get("note"):
+                yield styled(f"  {brief(said, 300)}")
     if not any(groups.values()):
         yield styled("There are no effects to undo.")

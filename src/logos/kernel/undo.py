@@ -59,8 +59,12 @@ def report(log: Journal, found: dict[str, list[int]], failures: list[int]) -> di
         return {"seq": log.read(seq).data["call"], "tool": subject["tool"], "args": subject["args"]}
 
     errors = {event.data["of"]: event.content["error"] for event in map(log.read, failures)}
+    ends = log.between(min(found["invert"]), log.state.seq, {Type.CALL_FINISHED}) if found["invert"] else []
+    inverses = (end for end in ends if end.data["kind"] == "undo" and end.data["status"] == "ok")
+    # An inverse's own words may say what it had to leave.
+    notes = {end.data["of"]: {"note": note} for end in inverses if isinstance(note := end.content.get("value"), str)}
     return {
-        "undone": [effect(seq) for seq in found["invert"] if seq not in errors],
+        "undone": [effect(seq) | notes.get(seq, {}) for seq in found["invert"] if seq not in errors],
         "failed": [effect(seq) | {"error": error} for seq, error in errors.items()],
         "irreversible": [effect(seq) for seq in found["irreversible"]],
         "unknown": [effect(seq) for seq in found["unknown"]],
