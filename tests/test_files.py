@@ -139,6 +139,7 @@ def test_a_pipe_is_refused_and_never_waited_on(root, t):
         ("edit_file", {"path": "notes.txt", "old": "twoo", "new": ""}, "closest line is: two"),
         ("edit_file", {"path": "notes.txt", "old": "o", "new": ""}, "2 times"),
         ("edit_file", {"path": "notes.txt", "old": "", "new": "x"}, "old is empty"),
+        ("write_file", {"path": ".git/hooks/pre-commit", "text": ""}, "repository's own file"),
         ("search_files", {"text": " "}, "Give a word"),
     ],
 )
@@ -147,6 +148,21 @@ def test_a_mistake_changes_nothing_and_names_the_way_out(root, t, tool, args, me
         Attempt(getattr(t, tool), **args)()
 
     assert tree(root) == {"notes.txt": b"one\ntwo\n"}
+
+
+def test_an_edit_that_fits_in_two_overlapping_places_is_refused(root, t):
+    (root / "a").write_text("x\nx\nx\n")
+
+    with pytest.raises(ToolError, match="2 times"):
+        Attempt(t.edit_file, path="a", old="x\nx", new="y")()
+
+
+def test_a_pattern_reaches_into_a_bulky_folder_that_it_names(root, t):
+    (root / "node_modules/a").mkdir(parents=True)
+    (root / "node_modules/a/index.js").touch()
+
+    assert t.list_files("*.js") == "No files."
+    assert t.list_files("node_modules/*/*.js") == "node_modules/a/index.js"
 
 
 def test_a_missing_root_is_refused_at_the_start(root):
@@ -224,6 +240,18 @@ def test_an_edit_leaves_mixed_line_ends_alone_and_refuses_what_the_encoding_lack
         Attempt(t.edit_file, path="a", old="B", new="→")()
 
     assert (root / "a").read_bytes() == b"caf\xe9\r\nB\nc\r\n"
+
+
+def test_a_stray_byte_in_utf8_garbles_nothing_else_and_is_kept(root, t):
+    raw = MENU.encode() + b"caf\xe9\n"
+    (root / "a").write_bytes(raw)
+    edit = Attempt(t.edit_file, path="a", old="brûlée", new="glacée")
+
+    assert t.read_file("a") == MENU + "caf\ufffd\n"
+    edit()
+    assert (root / "a").read_bytes() == raw.replace("brûlée".encode(), "glacée".encode())
+    edit("undo")
+    assert (root / "a").read_bytes() == raw
 
 
 def test_a_rehearsal_is_a_diff_and_changes_nothing(root, t):
@@ -310,9 +338,14 @@ def test_an_agents_parallel_edits_are_undone_and_its_secrets_stay_out_of_the_log
 
     assert agent.run("Edit.", session="s", log=log).status == "done"
     assert (root / "a.ini").read_text("utf-16").split() == ["token=canary-8f2e41d7", "A=1", "B=1", "C=1"]
+    monkeypatch.delenv("TOKEN")
+    refused = agent.undo("s", log=log)  # It must not write the placeholder in the secret's place.
+    assert [effect["note"] for effect in refused.undo["undone"]] == ["Removed new/b.txt."]
+    assert "holds a secret" in refused.undo["failed"][0]["error"]
+    monkeypatch.setenv("TOKEN", "canary-8f2e41d7")
     undone = agent.undo("s", log=log)
 
-    assert len(undone.undo["undone"]) == 4, undone.error
+    assert len(undone.undo["undone"]) == 3, undone.error
     assert {name: data for name, data in tree(root).items() if not name.startswith("log.db")} == before
     logged = asyncio.run(contents(log, "s"))
     assert "token=[secret:TOKEN]" in logged

@@ -70,8 +70,9 @@ def test_a_flood_of_output_is_cut_in_the_middle_and_never_held_in_memory(root):
     assert peak < 20_000_000
 
 
-def test_a_background_child_neither_holds_up_the_call_nor_outlives_it(root):
-    pid, ending = command(root, "(trap '' TERM; exec sleep 1000) & echo $!")().split("\n")
+@pytest.mark.parametrize("start", ["", "set -m; "], ids=["same group", "a group of its own"])
+def test_a_background_child_neither_holds_up_the_call_nor_outlives_it(root, start):
+    pid, ending = command(root, start + "(trap '' TERM; exec sleep 1000) & echo $!")().split("\n")
 
     assert ending == "[Exit status 0. Its background processes were stopped.]"
     until(lambda: not is_alive(pid))
@@ -141,7 +142,7 @@ def test_undo_keeps_a_later_file_in_a_folder_that_the_command_made(root):
     run()
     (root / "out/mine").touch()
 
-    assert run("undo") == "Put back out/theirs. Could not put back out."
+    assert run("undo") == "Could not put back out. Put back out/theirs."
     assert os.listdir(root / "out") == ["mine"]
 
 
@@ -157,6 +158,48 @@ def test_a_snapshot_leaves_the_repository_and_the_log_alone(root):
     assert tree(root / ".git") == repository
     assert (root / ".logos/a").exists()
     assert (root / "log.db").exists()
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+def test_undo_owns_up_to_what_a_command_did_in_a_repository(root):
+    subprocess.run("git init -q", shell=True, cwd=root, check=True)
+    commit = "git -c user.name=A -c user.email=a@example.com commit -q --allow-empty -m one"
+    texts = ("git status", commit, f"rm run.sh; {commit}")
+    look, alone, mixed = runs = [command(root, text, snapshot=True) for text in texts]
+    for run in runs:
+        assert run().endswith("[Exit status 0.]")
+
+    assert mixed("undo") == "Could not put back .git. Put back run.sh."
+    with pytest.raises(ToolError, match=r"changed only \.git"):
+        alone("undo")
+    assert look("undo") == "No file needed putting back."
+
+
+def test_caches_neither_outlast_an_undo_nor_stand_in_its_way(root):
+    before = tree(root)
+    run = command(root, "mkdir -p pkg src/__pycache__ .pytest_cache; touch pkg/a.py .pytest_cache/a", snapshot=True)
+    run()
+    subprocess.run("mkdir pkg/__pycache__; touch pkg/__pycache__/a; echo 1 > .pytest_cache/a", shell=True, cwd=root)
+
+    assert run("undo") == "Put back pkg, pkg/a.py."
+    assert tree(root) == before
+
+
+def test_undo_never_deletes_what_was_in_a_folder_that_could_not_be_read(root, monkeypatch):
+    def is_open(path, *_):  # Root may read any folder, so the refusal is played.
+        return os.stat(path).st_mode & 0o400
+
+    scandir = os.scandir
+    monkeypatch.setattr(os, "access", is_open)
+    monkeypatch.setattr(os, "scandir", lambda path: scandir(path if is_open(path) else root / "nowhere"))
+    (root / "src").chmod(0)
+    run = command(root, "chmod 755 src", snapshot=True)
+    run()
+
+    with pytest.raises(ToolError, match="lacks src"):
+        run("undo")
+
+    assert (root / "src/deep/a.txt").exists()
 
 
 def test_undo_never_deletes_the_only_copy_of_what_the_snapshot_skipped(root):

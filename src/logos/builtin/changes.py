@@ -4,26 +4,37 @@ import base64
 import contextlib
 import hashlib
 import os
+import shutil
 import stat
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from logos.builtin.textfile import TextFile
-from logos.builtin.workspace import OURS
+from logos.builtin.workspace import CACHES, OURS
+from logos.events.values import clean
+from logos.sdk import ToolError
 
 
-def pack(raw: bytes) -> dict[str, str]:
+def pack(raw: bytes) -> dict[str, Any]:
     """Bytes as JSON. Text stays text, so that secrets in it can be redacted and erased."""
-    if file := TextFile.decode(raw):
-        return {"text": file.stored, "encoding": file.encoding}
-    return {"base64": base64.b64encode(raw).decode()}
+    if (file := TextFile.decode(raw)) and clean(file.stored) == file.stored:
+        return {"text": file.stored, "encoding": file.encoding, "digest": digest(raw)}
+    return {"base64": base64.b64encode(raw).decode(), "digest": digest(raw)}
 
 
-def unpack(packed: dict[str, Any]) -> bytes:
+def unpack(packed: dict[str, Any], name: str) -> bytes:
+    """The bytes that were packed. A secret is filled in from the environment, which may have changed since."""
     if "text" in packed:
-        return str(packed["text"]).encode(packed["encoding"])
-    return base64.b64decode(packed["base64"])
+        raw = str(packed["text"]).encode(packed["encoding"], "replace")
+    else:
+        raw = base64.b64decode(packed["base64"])
+    if digest(raw) != packed["digest"]:
+        raise ToolError(
+            f"Nothing was undone, because the old {name} holds a secret whose variable is unset or has changed. "
+            "Set it as it was, and undo again."
+        )
+    return raw
 
 
 def digest(raw: bytes | None) -> str | None:
@@ -80,9 +91,12 @@ def sync(folder: Path) -> None:
 
 
 def prune(folders: Iterable[Path]) -> None:
-    """Remove those of the folders that are empty."""
+    """Remove those of the folders that hold nothing, or nothing but caches."""
     for folder in folders:
         with contextlib.suppress(OSError):
+            if not folder.is_symlink() and CACHES.issuperset(names := os.listdir(folder)):
+                for name in names:
+                    shutil.rmtree(folder / name)
             folder.rmdir()
 
 

@@ -5,9 +5,11 @@ import re
 from dataclasses import dataclass
 from typing import Self
 
-from logos.events.decoding import BOM, encoding_of, plain
+from logos.events.decoding import BOM, encoding_of, is_damaged_utf8, plain
+from logos.events.values import clean
 
 LINE_END = r"(?:\r\n|\r(?!\n)|(?<!\r)\n)"
+STRAYS = "surrogateescape"  # A few wrong bytes in UTF-8 are carried along, since a code page would garble the rest.
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,10 @@ class TextFile:
     @classmethod
     def decode(cls, raw: bytes) -> Self | None:
         """None if the bytes are not text."""
-        if encoding := encoding_of(raw):
+        encoding = encoding_of(raw)
+        if encoding != "utf-8" and b"\0" not in raw and is_damaged_utf8(raw):
+            return cls(raw.decode(errors=STRAYS))
+        if encoding:
             with contextlib.suppress(UnicodeError):
                 stored = raw.decode(encoding)
                 if stored.encode(encoding) == raw:
@@ -30,7 +35,7 @@ class TextFile:
     @property
     def text(self) -> str:
         """What the same file would hold if it had been saved plainly."""
-        return plain(self.stored.removeprefix(BOM))
+        return plain(clean(self.stored).removeprefix(BOM))
 
     @property
     def newline(self) -> str:
@@ -39,15 +44,18 @@ class TextFile:
         return max(counts, key=counts.__getitem__)
 
     def find(self, text: str) -> list[tuple[int, int]]:
-        """The spans of `stored` that read as `text`."""
-        pattern = LINE_END.join(map(re.escape, plain(text).split("\n")))
-        return [match.span() for match in re.finditer(pattern, self.stored)]
+        """The spans of `stored` that read as `text`. A lone one comes with another that overlaps it, if any does."""
+        pattern = re.compile(LINE_END.join(map(re.escape, plain(text).split("\n"))))
+        spans = [match.span() for match in pattern.finditer(self.stored)]
+        if len(spans) == 1 and (other := pattern.search(self.stored, spans[0][0] + 1)):
+            spans.append(other.span())
+        return spans
 
     def splice(self, span: tuple[int, int], text: str) -> bytes:
         """The file with `text` in place of a span. Every other byte stays as it is."""
         if self.newline != "\n":
             text = plain(text).replace("\n", self.newline)
-        return (self.stored[: span[0]] + text + self.stored[span[1] :]).encode(self.encoding)
+        return (self.stored[: span[0]] + text + self.stored[span[1] :]).encode(self.encoding, STRAYS)
 
     def rewrite(self, text: str) -> bytes:
         """`text`, saved the way that this file was."""

@@ -16,7 +16,9 @@ from logos.sdk import ToolError
 
 MAX_FILE_BYTES = 10 * 2**20
 OURS = ".logos"  # Names the log's default folder, and starts the name of a write that is under way.
-BULKY = frozenset({".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__"})
+CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"})  # Made again when they are missing.
+REPOSITORIES = frozenset({".git", ".hg", ".svn"})
+BULKY = CACHES | REPOSITORIES | {".venv", "node_modules"}
 
 
 class Workspace:

@@ -19,6 +19,7 @@ MAX_ENTRIES = 200
 MAX_MATCHES = 50
 MAX_IMAGE_BYTES = 5 * 2**20
 EXCERPT_CHARS = 200
+WILDCARD = re.compile(r"[*?[]")
 
 
 def readers(space: Workspace, page_chars: int) -> list[Function]:
@@ -85,9 +86,10 @@ def readers(space: Workspace, page_chars: int) -> list[Function]:
 def select(space: Workspace, name: str) -> Iterator[Path]:
     """What a path stands for: one file, all that is in a folder, or the matches of a pattern."""
     path = space.locate(name)
-    if not os.path.lexists(path) and re.search(r"[*?[]", name):
+    if not os.path.lexists(path) and WILDCARD.search(space.name(path)):
+        top = next(folder for folder in path.parents if not WILDCARD.search(space.name(folder)))
         pattern = space.name(path).replace("**/", "*")
-        return (entry for entry in space.walk(space.root) if fnmatch.fnmatch(space.name(entry), pattern))
+        return (entry for entry in space.walk(top) if fnmatch.fnmatch(space.name(entry), pattern))
     if not os.path.isdir(space.existing(name)):
         return iter([path])
     with explained(name), os.scandir(path):  # A folder that cannot be read must not pass for an empty one.

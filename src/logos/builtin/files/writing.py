@@ -8,7 +8,7 @@ from typing import Any
 
 from logos.builtin import changes
 from logos.builtin.textfile import TextFile
-from logos.builtin.workspace import MAX_FILE_BYTES, Workspace, explained
+from logos.builtin.workspace import MAX_FILE_BYTES, REPOSITORIES, Workspace, explained
 from logos.events.decoding import plain
 from logos.events.values import clip
 from logos.sdk import NOT_DONE, Call, Function, ToolError, tool
@@ -87,6 +87,8 @@ def content(space: Workspace, path: Path) -> bytes | None:
 def plan(space: Workspace, path: Path, revise: Revision) -> tuple[bytes | None, bytes]:
     """A file's content before and after a change."""
     name, before = space.name(path), content(space, path)
+    if REPOSITORIES.intersection(name.casefold().split(os.sep)):  # A hook or a setting there would run as a command.
+        raise ToolError(f"{name} is a repository's own file. Change it with the repository's tools.")
     if before is not None and not os.access(path, os.W_OK):
         raise ToolError(f"{name} is read-only.")
     try:
@@ -157,25 +159,25 @@ def outcome(space: Workspace, name: str, saved: Any, call: Call) -> Any:
         now = content(space, path)
     if changes.digest(now) == saved["after"]:
         return saved["result"]
-    if now == original(saved):
+    if is_original(now, saved):
         return NOT_DONE
     raise RuntimeError(f"{name} was changed by something else, so it does not show whether this write happened.")
 
 
-def original(saved: Any) -> bytes | None:
-    return None if saved["before"] is None else changes.unpack(saved["before"])
+def is_original(raw: bytes | None, saved: Any) -> bool:
+    return changes.digest(raw) == (saved["before"]["digest"] if saved["before"] else None)
 
 
 def restore(space: Workspace, saved: Any, call: Call) -> str:
-    name, before = saved["path"], original(saved)
+    name, before = saved["path"], saved["before"]
     path = space.locate(name)
     with space.locked(path):
         now = content(space, path)
-        if path != space.root / name or (now != before and changes.digest(now) != saved["after"]):
+        if path != space.root / name or not (is_original(now, saved) or changes.digest(now) == saved["after"]):
             raise ToolError(f"{name} has been changed since, so it was left as it is.")
         if before is None:
             path.unlink(missing_ok=True)
-        elif now != before:
-            changes.put(path, before, call.key)
+        elif not is_original(now, saved):
+            changes.put(path, changes.unpack(before, name), call.key)
         changes.prune(map(space.locate, saved["folders"]))
     return f"Removed {name}." if before is None else f"Restored {name}."

@@ -97,11 +97,11 @@ def stop(shell: subprocess.Popen[bytes], key: str) -> bool:
 
 
 def orphans(key: str) -> list[psutil.Process]:
-    """A command shares its host's process group, so its processes are told apart by their environment."""
+    """A command shares its host's session, so its processes are told apart by their environment."""
     found = []
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
-            if pid != os.getpid() and os.getpgid(pid) == os.getpgrp():
+            if pid != os.getpid() and os.getsid(pid) == os.getsid(0):
                 process = psutil.Process(pid)
                 if environment(process).get(KEY_VARIABLE) == key:
                     found.append(process)

@@ -7,13 +7,14 @@ import contextlib
 import hashlib
 import itertools
 import os
+import shutil
 import stat
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
 from logos.builtin import changes
-from logos.builtin.workspace import BULKY, Workspace
+from logos.builtin.workspace import BULKY, CACHES, Workspace
 from logos.events.values import encode
 from logos.sdk import ToolError
 
@@ -22,7 +23,15 @@ MAX_SAVED_BYTES = 32 * 2**20
 
 State = dict[str, Any]
 ABSENT: State = {"kind": "absent"}
-OPAQUE: State = {"kind": "opaque"}  # A bulky folder, a special file or an unreadable one. Undo leaves it alone.
+CACHE: State = {"kind": "cache"}  # Undo removes one that the command made, and otherwise leaves it.
+OPAQUE = "opaque"  # The kind of a bulky folder, a special file or an unreadable one. Undo leaves it alone.
+
+# A bulky folder is not read. These few entries show a commit, a checkout or an install, so that undo can own up to it.
+SIGNS = {
+    ".git": ("HEAD", "packed-refs", "refs/**/*"),
+    ".venv": ("lib/*/site-packages/*",),
+    "node_modules": ("*", "@*/*"),
+}
 
 Snapshot = dict[Path, tuple[State, bytes]]
 
@@ -36,7 +45,12 @@ def state(path: Path) -> State:
         mode = path.lstat().st_mode
         if stat.S_ISLNK(mode):
             return {"kind": "link", "target": spell(os.readlink(path))}
-        if stat.S_ISDIR(mode) and path.name not in BULKY:
+        if stat.S_ISDIR(mode) and path.name in CACHES:
+            return CACHE
+        if stat.S_ISDIR(mode) and path.name in BULKY:
+            return {"kind": OPAQUE, "digest": signs(path)}
+        # If it cannot be listed, what is in it would later pass for new, and undo would delete that.
+        if stat.S_ISDIR(mode) and os.access(path, os.R_OK | os.X_OK):
             return {"kind": "folder", "mode": stat.S_IMODE(mode)}
         if stat.S_ISREG(mode):
             with path.open("rb") as file:
@@ -46,7 +60,13 @@ def state(path: Path) -> State:
         return ABSENT
     except OSError:
         pass
-    return OPAQUE
+    return {"kind": OPAQUE}
+
+
+def signs(folder: Path) -> str | None:
+    paths = sorted(path for pattern in SIGNS.get(folder.name, ()) for path in folder.glob(pattern))
+    states = [(spell(str(path.relative_to(folder))), state(path)) for path in paths if path.name not in BULKY]
+    return changes.digest(encode(states))
 
 
 def spell(name: str) -> str:
@@ -93,14 +113,22 @@ def compare(space: Workspace, snapshot: Snapshot) -> list[dict[str, Any]]:
 def restore(space: Workspace, saved: list[dict[str, Any]], key: str) -> str:
     """Put everything back, or nothing if any of it was changed since. Safe to repeat after a crash."""
     every = {space.root / unspell(change["path"]): change for change in saved}
-    left = [path for path, change in every.items() if OPAQUE in (change["before"], change["after"])]
-    todo = {path: change for path, change in every.items() if path not in left}
-    gone = [path for path in left if every[path]["after"] != OPAQUE and path.name != "__pycache__"]
-    if gone and any(change["before"] == ABSENT for change in todo.values()):
+    kinds = {path: {change["before"]["kind"], change["after"]["kind"]} for path, change in every.items()}
+    todo = {path: change for path, change in every.items() if not kinds[path] & {OPAQUE, "cache"}}
+    caches = {path for path in every if kinds[path] == {"absent", "cache"}}
+    left = [path for path in every if path not in todo and path not in caches and seen(path) != every[path]["before"]]
+    if left and not todo:
+        raise ToolError(f"Nothing was undone: it changed only {listing(space, left)}, which snapshots do not cover.")
+    gone = [path for path in left if every[path]["after"]["kind"] != OPAQUE]
+    if gone and any(change["before"] == ABSENT for change in every.values()):
         # If it was moved, then removing the command's new files would destroy the only copy.
         raise ToolError(f"Nothing was undone, because the snapshot lacks {listing(space, gone)}, now gone.")
     if later := [path for path in todo if changed_since(path, todo)]:
         raise ToolError(f"Nothing was undone, because of later changes to {listing(space, later)}.")
+    contents = {path: changes.unpack(change["content"], space.name(path)) for path, change in todo.items()}
+    for path in caches:
+        if every[path]["before"] == ABSENT and seen(path) == CACHE:
+            shutil.rmtree(path, ignore_errors=True)
     for path, change in reversed(todo.items()):
         kind = seen(path)["kind"]
         if kind == "folder" and change["before"]["kind"] != "folder":
@@ -115,13 +143,13 @@ def restore(space: Workspace, saved: list[dict[str, Any]], key: str) -> str:
         elif before["kind"] == "link":
             path.symlink_to(unspell(before["target"]))
         elif before["kind"] == "file" and state(path) != before:
-            changes.put(path, changes.unpack(change["content"]), key, before["mode"])
+            changes.put(path, contents[path], key, before["mode"])
     for path, change in reversed(todo.items()):  # Last, as a folder's old mode may forbid writing in it.
         if change["before"]["kind"] == "folder":
             path.chmod(change["before"]["mode"])
     done = [path for path in todo if path not in left]
     report = f"Put back {listing(space, done)}." if done else "No file needed putting back."
-    return f"{report} Could not put back {listing(space, left)}." if left else report
+    return f"Could not put back {listing(space, left)}. {report}" if left else report
 
 
 def seen(path: Path) -> State:
@@ -135,7 +163,8 @@ def changed_since(path: Path, todo: dict[Path, dict[str, Any]]) -> bool:
     if before != ABSENT and path.parent not in todo and not is_real_folder(path.parent):
         return True
     if now["kind"] == "folder" and before["kind"] in ("file", "link"):
-        return after["kind"] != "folder" or any(child not in todo for child in path.rglob("*"))
+        inside = (child for child in path.rglob("*") if CACHES.isdisjoint(child.relative_to(path).parts))
+        return after["kind"] != "folder" or any(child not in todo for child in inside)
     if now["kind"] == "folder":
         return "folder" not in kinds
     # An undo that was interrupted may have removed one kind of thing and not yet made the other.
