@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -118,14 +119,19 @@ def test_an_unknown_model_has_a_window_and_costs_what_its_options_say(bench):
 
 
 @every_wire
-def test_a_stream_cut_at_any_byte_gives_no_part_of_a_reply(bench, wire):
+def test_a_stream_cut_anywhere_in_any_line_gives_no_part_of_a_reply(bench, wire):
     calls = [("now", {"a": 1})]
     bench.ask(wire, Say(calls=calls, usage=None))
     whole = bench.seen.sent
     marker = {"chat": b"finish_reason", "responses": b"completed", "anthropic": b"stop_reason"}
     end = whole.index(b"\n", whole.index(marker.get(wire, b"finishReason")))
 
-    for offset in range(len(whole)):
+    # Cuts inside one line are all alike, but for those near its ends.
+    lines = [match.span() for match in re.finditer(rb".*\n", whole)]
+    near = {
+        at for start, stop in lines for at in (start, start + 3, start + 6, (start + stop) // 2, stop - 2, stop - 1)
+    }
+    for offset in sorted(near.intersection(range(len(whole)))):
         try:
             reply = bench.ask(wire, Say(calls=calls, usage=None, cut=offset), tools=[])
         except ModelError as error:

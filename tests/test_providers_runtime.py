@@ -242,7 +242,7 @@ async def test_a_cut_stream_runs_no_tool_and_is_logged_and_made_again(world):
     assert "JSON" in world.provider.requests[-1].all("result")[0][1]
 
 
-@pytest.mark.parametrize(("header", "seconds"), [("2", 2), ("soon", 0.5), (None, 0.5)])
+@pytest.mark.parametrize(("header", "seconds"), [("0.7", 0.7), ("soon", 0.5), (None, 0.5)])
 async def test_a_short_wait_is_honoured_and_logged(world, header, seconds):
     result = await world.run("chat", limited(header), Say("Hi."))
     (lost,) = await events(world.rt, result.session, "call.lost")
