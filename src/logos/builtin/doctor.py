@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import sys
 from typing import Any
 
@@ -10,15 +11,12 @@ from logos.sdk import Call, Function, Port, ToolError, tool
 
 def plugin(port: Port) -> list[Function]:
     async def logos(call: Call, *words: str, name: str | None = None) -> dict[str, Any]:
-        log = port.private[1]
-        if log == ":memory:":
-            raise ToolError("This needs a log in a file, and this one is in memory.")
-        flags = ["--json", f"--log={log}", f"--session={call.session}", *(() if name is None else ("--", name))]
+        flags = ["--json", f"--session={call.session}", *(() if name is None else ("--", name))]
         # -P, or a logos.py in the project's folder, which a model may be able to write, would be run instead.
         command = sys.executable, "-P", "-m", "logos", *words, *flags
         pipe = asyncio.subprocess.PIPE
         child = await asyncio.create_subprocess_exec(
-            *command, stdin=asyncio.subprocess.DEVNULL, stdout=pipe, stderr=pipe
+            *command, stdin=asyncio.subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=environment(port)
         )
         try:
             out, err = await child.communicate()
@@ -50,3 +48,13 @@ def plugin(port: Port) -> list[Function]:
         return f"{name} was restarted, and is not on offer: {problem}" if problem else f"{name} was restarted."
 
     return [diagnose, restart_plugin]
+
+
+def environment(port: Port) -> dict[str, str]:
+    """It names the log. A file is among the private paths, while a plugin is never told a database's address."""
+    log = port.private[1] if len(port.private) > 1 else os.environ.get("LOGOS_LOG")
+    if log == ":memory:":
+        raise ToolError("This needs a log in a file, and this one is in memory.")
+    if not log:
+        raise ToolError("With a log in PostgreSQL, this needs its address in the variable LOGOS_LOG.")
+    return dict(os.environ, LOGOS_LOG=log)

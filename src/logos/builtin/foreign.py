@@ -1,6 +1,7 @@
 """What the bridges to other programs share: a child process that speaks JSON, one value a line."""
 
 import asyncio
+import codecs
 import contextlib
 import json
 import os
@@ -149,6 +150,7 @@ async def spawn(command: Sequence[str], env: Mapping[str, str], cwd: str | None 
 
 def parse(line: bytes) -> Any:
     """The JSON value on a line. Raises ValueError where there is none."""
+    line = line.removeprefix(codecs.BOM_UTF8)  # .NET begins its output with one.
     try:
         try:
             return decode(line)

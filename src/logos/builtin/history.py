@@ -1,17 +1,17 @@
 """The `history` plugin: an agent reads and searches its log, counts its spend, and rehearses a plan in a fork."""
 
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
-from logos.events.errors import UsageError
+from logos.builtin.options import texts
 from logos.events.event import KIN
 from logos.sdk import Call, Function, ToolError, query, tool
 
 
-def plugin(sessions: list[str] | None = None) -> list[Function]:
+def plugin(sessions: Sequence[str] = ()) -> list[Function]:
     """`sessions` are the others that it may read, as patterns like `ticket-*`. Its own children it always may."""
-    if not isinstance(patterns := sessions or [], list) or not all(isinstance(pattern, str) for pattern in patterns):
-        raise UsageError('`sessions` is a list of names or patterns, such as ["ticket-*"].')
+    patterns = texts("sessions", sessions)
 
     def allowed(name: str, call: Call) -> str:
         is_ours = f"{name}{KIN}".startswith(f"{call.session}{KIN}")

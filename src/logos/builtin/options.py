@@ -2,6 +2,7 @@
 
 import math
 from typing import Any
+from urllib.parse import urlsplit
 
 from logos.events.errors import UsageError
 
@@ -23,3 +24,11 @@ def texts(name: str, value: Any) -> list[str]:
     if not isinstance(listed, list | tuple) or not all(isinstance(item, str) for item in listed):
         raise UsageError(f"{name} must be a list of strings.")
     return list(listed)
+
+
+def is_url(address: str) -> bool:
+    try:
+        parts = urlsplit(address)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False

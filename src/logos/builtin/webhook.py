@@ -7,7 +7,7 @@ import urllib.request
 from typing import Any
 from urllib.parse import urlsplit
 
-from logos.builtin.options import positive
+from logos.builtin.options import is_url, positive
 from logos.events.errors import UsageError
 from logos.sdk import Call, Function, Port, ToolError, tool
 
@@ -27,7 +27,7 @@ def plugin(port: Port, url: str = "", url_env: str = "", timeout: float = 10) ->
     address = str(url or port.env.get(url_env) or os.environ.get(url_env, "")).strip()
     if not address:
         raise UsageError(f"The variable {url_env} is not set. Set it to the webhook's URL.")
-    if not is_url(address):
+    if not (is_url(address) and urlsplit(address).username is None and all("!" <= c <= "~" for c in address)):
         raise UsageError(f"{url_env or 'url'} must be an http:// or https:// URL, with no spaces or password.")
 
     @tool(effect="idempotent", timeout=2 * timeout + 1)
@@ -48,12 +48,3 @@ def plugin(port: Port, url: str = "", url_env: str = "", timeout: float = 10) ->
             raise ConnectionError(f"The webhook did not answer: {getattr(error, 'reason', error)}.") from None
 
     return [webhook]
-
-
-def is_url(address: str) -> bool:
-    try:
-        parts = urlsplit(address)
-        whole = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        return False
-    return bool(whole) and parts.username is None and all("!" <= character <= "~" for character in address)

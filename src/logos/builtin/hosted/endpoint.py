@@ -4,11 +4,11 @@ import importlib.util
 import os
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, NamedTuple, Self
-from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Meta, Struct
 
+from logos.builtin.options import is_url
 from logos.events.errors import UsageError, suggest
 from logos.events.spec import Positive
 
@@ -109,14 +109,7 @@ def read_options(name: str, given: dict[str, Any]) -> Options:
 
 def find_url(name: str, provider: Provider, options: Options) -> str | None:
     url = options.base_url or os.environ.get(provider.url) or provider.default_url
-    if url is None:
-        return None
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid:
+    if url is not None and not is_url(url):
         source = "base_url" if options.base_url else provider.url
         raise UsageError(f"The model {name} needs {source} to be an address like http://HOST:PORT/v1.")
     return url

@@ -14,6 +14,7 @@ from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
 from logos.builtin.foreign import Broken, excerpt, parse, spawn
+from logos.builtin.options import is_url
 from logos.events.errors import UsageError
 from logos.events.values import MAX_VALUE_BYTES
 
@@ -82,8 +83,8 @@ async def _screen(response: httpx2.Response) -> None:
 @contextlib.asynccontextmanager
 async def http(title: str, url: str, headers: Mapping[str, str | None], on_death: OnDeath) -> AsyncIterator[Streams]:
     """A remote server never counts as dead, since a later call may reach it."""
-    if not url.startswith(("http://", "https://")):
-        raise UsageError(f"{title} needs a `url` that starts with http:// or https://.")
+    if not is_url(url):
+        raise UsageError(f"{title} needs a `url` that starts with http:// or https:// and names a host.")
     values = {name: (value or "").strip() for name, value in headers.items()}
     for name, value in values.items():
         if not (value and value.isascii() and value.isprintable()):
