@@ -215,10 +215,40 @@ async def test_the_report_says_where_a_copy_could_not_be_reached(ledger):
                 await rt.history.erase(**wrong)
 
 
-async def test_a_text_is_found_inside_escaped_json(ledger):
+@pytest.mark.parametrize(
+    ("said", "match"),
+    [
+        (r'{"name": "Ren\u00e9e O\"Neil"}', 'renée o"neil'),
+        (r'{"name": "\u00C9mile Zo\u00EB"}', "émile ZOË"),
+        (r'{"firm": "Ash \u0026 Sons", "home": "a\/b"}', "Ash & Sons"),
+        (r'{"body": "{\"home\": \"\\/home\\/zo\\u00eb\"}"}', "/home/zoë"),
+    ],
+)
+async def test_a_text_is_found_inside_json_however_that_was_escaped(ledger, said, match):
     async with TestRuntime() as rt:
-        await rt.run(clerk(ledger, "Hi."), r'{"name": "Ren\u00e9e O\"Neil"}', session="s")
-        assert (await rt.history.erase("s", match='renée o"neil')).events == {"s": 2}
+        await rt.run(clerk(ledger, "Hi.", instructions=f"Know {said}"), said, session="s")
+        assert (await rt.history.erase("s", match=match)).events == {"s": 3}
+        assert (await events(rt, "s", "agent.set"))[-1].content["settings"]["instructions"] == "[erased]"
+
+
+async def test_an_agent_is_erased_whatever_its_tools_take_and_what_stays_in_a_schema_is_reported(ledger):
+    @tool
+    def tune(card: int = 4111222233334444, how: dict = {"settings": "plain"}) -> None: ...  # noqa: B006
+
+    async with TestRuntime() as rt:
+        await rt.run(clerk(ledger, "Hi.", tools=[tune]), "Hello.", session="s")
+        [place] = (await rt.history.erase(match="4111222233334444")).remaining
+        assert place.startswith("The agent of s has it in a number")
+        assert (await rt.history.erase("s")).events and b"Refund orders" not in await exported(rt)
+
+
+async def test_a_copy_that_an_import_made_is_reported(ledger):
+    async with TestRuntime() as rt:
+        await rt.run(clerk(ledger, "Hi."), CANARY, session="s")
+        await rt.run(clerk(ledger, "Hi."), "Unrelated.", session="other")
+        await rt.history.import_(await exported(rt, "s"), session="copy")
+        [place] = (await rt.history.erase("s")).remaining
+        assert place.startswith("The session copy has a copy")
 
 
 async def test_a_waiting_call_whose_arguments_are_erased_can_no_longer_be_approved(ledger):

@@ -95,10 +95,22 @@ class Erasure:
                     self._looked[other] = event.seq
                     self._consider(event, other in shared)
         self._look_for_reminders()
-        if name and not self._needle and (lineage := store.lineage(name)):
+        if name and not self._needle:
+            self._look_for_copies(name, names)
+
+    def _look_for_copies(self, name: str, names: list[str]) -> None:
+        """Where a session that is erased whole lives on, outside its relatives."""
+        store = self._store
+        if lineage := store.lineage(name):
             self._note(f"Events 1 to {lineage[1]} are those of {lineage[0]}. Erase that session to remove them.")
-        if name and not self._needle and KIN in name:
+        if KIN in name:
             self._note(f"Its task and its result are also in {name.rpartition(KIN)[0]}.")
+        # A fork that was imported before its parent, or an export under another name, holds the same events anew.
+        own = reading.inherited(store, name) + 1
+        hashes = [event.hash for event in store.sealed(name, own, own)]
+        for other in names if hashes else ():
+            if other not in self._scope and [event.hash for event in store.sealed(other, own, own)] == hashes:
+                self._remains(f"The session {other} has a copy of its events, through an import. Erase that too.")
 
     def look_for(self, scope: str, one: Memory) -> None:
         for event in reading.walk(self._store, scope, 1, {Type.CALL_REQUESTED, Type.GRAPH_CHANGED}):
@@ -112,7 +124,8 @@ class Erasure:
         for other in reading.everything(store) if self._memories else ():
             first, self._reminded[other] = self._reminded.get(other, reading.inherited(store, other)), store.head(other)
             for event in reading.walk(store, other, first + 1, {Type.CALL_FINISHED}):
-                self._doomed[other] |= {event.seq} if self._recalls(event) else set()
+                if self._recalls(event):
+                    self._doomed[other].add(event.seq)
 
     def _ancestors(self, name: str) -> Iterable[tuple[str, int]]:
         while lineage := self._store.lineage(name):
@@ -120,28 +133,33 @@ class Erasure:
             name = lineage[0]
 
     def _note(self, note: str) -> None:
-        self.found.notes += [note] if note not in self.found.notes else []
+        if note not in self.found.notes:
+            self.found.notes.append(note)
+
+    def _remains(self, where: str) -> None:
+        self._elsewhere[where] = None
 
     def _consider(self, event: Event, is_shared: bool) -> None:
         name, needle = event.session, self._needle
         has_content = event.content is not None and not is_erased(event)
         if needle and needle.is_in(event.data):
-            self._elsewhere[f"Event {event.seq} of {name} has it in an id or a name, which the chain fixes."] = None
+            self._remains(f"Event {event.seq} of {name} has it in an id or a name, which the chain fixes.")
+        if needle and has_content and event.type == Type.AGENT_SET and needle.is_in(censored(event.content, needle)):
+            self._remains(f"The agent of {name} has it in a number or a field's name. Only `prune` removes that.")
         if needle and is_shared and event.data.get("from") in self._scope and not name.startswith(SCOPES):
             self._scope.add(name)  # A board that one of ours has used.
         if is_shared and self._derives(event):
             self._doom(event)
         elif needle is None:
-            is_plain_agent = event.type == Type.AGENT_SET and censored(event.content, None) == event.content
-            if name in self._scope and has_content and not is_plain_agent:
+            if name in self._scope and has_content and not is_plain_agent(event):
                 self._doom(event)
         elif has_content and needle.is_in_content(event):
             if name.startswith(reading.PLUGINS):
-                self._elsewhere[f"A plugin was added with it, in {name}."] = None
+                self._remains(f"A plugin was added with it, in {name}.")
             elif name in self._scope or is_reminder(event):
                 self._doom(event)
             else:
-                self._elsewhere[f"The session {name} has it too. Erase it there, or everywhere."] = None
+                self._remains(f"The session {name} has it too. Erase it there, or everywhere.")
 
     def _derives(self, event: Event) -> bool:
         """Whether a board or a memory made this of something that goes."""
@@ -249,6 +267,10 @@ def is_derived(event: Event) -> bool:
     """A request's hash could confirm a guess at anything before it, and a summary may say that in other words."""
     kind = event.data.get("kind")
     return (event.type, kind) in ((Type.CALL_REQUESTED, "model"), (Type.CALL_FINISHED, "summary"))
+
+
+def is_plain_agent(event: Event) -> bool:
+    return event.type == Type.AGENT_SET and censored(event.content, None) == event.content
 
 
 def is_reminder(event: Event) -> bool:

@@ -13,6 +13,8 @@ from logos.events.values import clean, encode
 
 MIN_CHARS: Final = 3
 MAX_CHARS: Final = 10_000
+ESCAPES: Final = re.compile(r'(?:\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt]))+')
+MOST_LAYERS: Final = 3  # Of JSON kept as text inside JSON.
 STAND_IN: Final = {"when": "true", "then": "ask", "why": "A rule was erased, so a person decides."}
 
 
@@ -23,12 +25,14 @@ class Needle:
         if not (isinstance(text, str) and MIN_CHARS <= len(text.strip()) <= MAX_CHARS):
             raise UsageError(f"The text to erase must have {MIN_CHARS} to {MAX_CHARS:,} characters.")
         forms = {clean(text), *(unicodedata.normalize(form, clean(text)) for form in ("NFC", "NFD"))}
-        forms |= {json.dumps(form, ensure_ascii=escape)[1:-1] for form in forms for escape in (True, False)}
         self._pattern = re.compile("|".join(map(re.escape, sorted(forms, key=len, reverse=True))), re.IGNORECASE)
+
+    def _matches(self, text: str) -> bool:
+        return any(map(self._pattern.search, readings(text)))
 
     def is_in(self, value: Any, keys: bool = False) -> bool:
         """The outermost keys are Logos's own words, unless `keys` says otherwise."""
-        return any(map(self._pattern.search, texts(value, keys)))
+        return any(map(self._matches, texts(value, keys)))
 
     def is_in_content(self, event: Event) -> bool:
         if event.type == Type.AGENT_SET:
@@ -38,7 +42,9 @@ class Needle:
         return self.is_in(event.content, is_users(event.type))
 
     def blot(self, text: str) -> str:
-        return self._pattern.sub(ERASED, text)
+        blotted = self._pattern.sub(ERASED, text)
+        # Where it is spelled with escapes, the whole text goes.
+        return ERASED if any(map(self._matches, blotted.split(ERASED))) else blotted
 
     def files(self, folder: str) -> Iterator[str]:
         """The files under a folder that hold it."""
@@ -47,9 +53,18 @@ class Needle:
                 try:
                     if os.path.isfile(path):
                         with open(path, encoding="utf-8", errors="replace") as file:
-                            yield from [path] if any(map(self._pattern.search, file)) else []
+                            yield from [path] if any(map(self._matches, file)) else []
                 except FileNotFoundError:
                     continue
+
+
+def readings(text: str) -> Iterator[str]:
+    """A text, and what it says once JSON's escapes are undone. Each program has its own idea of what needs one."""
+    yield text
+    for _ in range(MOST_LAYERS):
+        if "\\" in text:
+            text = ESCAPES.sub(lambda escapes: str(json.loads(f'"{escapes[0]}"')), text)
+            yield text
 
 
 def texts(value: Any, keys: bool = True) -> Iterator[str]:
@@ -63,13 +78,21 @@ def texts(value: Any, keys: bool = True) -> Iterator[str]:
         yield value if isinstance(value, str) else encode(value).decode()
 
 
-def censored(value: Any, needle: Needle | None) -> Any:
-    """An agent's spec without a text, or else without its instructions. A rule that loses its condition asks."""
+def censored(spec: dict[str, Any], needle: Needle | None) -> dict[str, Any]:
+    """An agent's spec without a text, or else without its own and its members' instructions."""
+    kept: dict[str, Any] = blotted(spec, needle) if needle else dict(spec)
+    if needle is None and spec["settings"].get("instructions"):
+        kept["settings"] = spec["settings"] | {"instructions": ERASED}
+    if needle is None and "members" in spec:
+        kept["members"] = [censored(member, None) for member in spec["members"]]
+    return kept
+
+
+def blotted(value: Any, needle: Needle) -> Any:
+    """A rule that loses its condition asks."""
     if isinstance(value, list | tuple):
-        return [censored(item, needle) for item in value]
+        return [blotted(item, needle) for item in value]
     if not isinstance(value, dict):
-        return needle.blot(value) if needle and isinstance(value, str) else value
-    kept = {key: censored(item, needle) for key, item in value.items()}
-    if needle is None and "settings" in kept and kept["settings"].get("instructions"):
-        kept["settings"]["instructions"] = ERASED
-    return kept | STAND_IN if "then" in kept and kept.get("when") != value.get("when") else kept
+        return needle.blot(value) if isinstance(value, str) else value
+    kept = {key: blotted(item, needle) for key, item in value.items()}
+    return kept | STAND_IN if isinstance(kept.get("then"), str) and kept.get("when") != value.get("when") else kept
