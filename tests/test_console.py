@@ -114,12 +114,14 @@ def test_markup_stays_text_in_every_view(shop, visit):
     shop.post(f"{path}/forks", at=3, message=f"echo not {MARKUP}")
     shop.post(f"{path}/graph", changes=[{"id": MARKUP, "type": MARKUP, "data": {MARKUP: MARKUP}}])
     shop.post(f"{path}/messages", prompt=f"call {MARKUP}")
+    shop.post(f"{path}/events", type="gateway.down", content=MARKUP)  # It only begins like one of ours.
     shop.post(f"{path}/messages", prompt=f"ask {MARKUP}\u202e")
     page = visit(place=path[1:])
     expect(page.get_by_role("heading", level=1)).to_have_text(name)
     expect(page.locator(".outcome").first).to_have_text(MARKUP)
     expect(page.locator(".outcome.bad")).to_contain_text(f"There is no tool named '{MARKUP}'")
     expect(page.get_by_role("article")).to_contain_text(f"{MARKUP}\\u{{202e}}")
+    expect(page.locator(".row", has_text="gateway.down")).to_contain_text(MARKUP)
     views = {f"{path}/timeline?at=3": "aside pre", f"{path}/graph": ".node", f"{path}/compare": ".cell.b"}
     for place, part in (views | {"/inbox": ".wait", "/search?text=bold": ".hit"}).items():
         page.goto(f"{shop.url}/#{place}")
@@ -130,7 +132,7 @@ def test_markup_stays_text_in_every_view(shop, visit):
     until(lambda: shop.get(path)["output"] == "It said: No")
     page.goto(f"{shop.url}/#{path}")
     expect(page.locator(".rows")).to_contain_text("It said: No")
-    shop.post("/erasures", session=name)
+    shop.post("/erase", session=name)
     expect(page.locator(".rows")).not_to_contain_text("It said")  # Not even a page that is open keeps it.
 
 

@@ -96,7 +96,7 @@ async def test_a_broken_export_is_refused_with_its_line_and_imports_nothing(ledg
         assert [result.session for result in await rt.sessions()] == ["b"]
 
 
-async def test_both_providers_messages_however_saved_become_the_same_session():
+async def test_both_providers_messages_however_saved_become_the_same_session(tmp_path):
     files = [
         json.dumps(OPENAI, indent=2).encode(),
         lines(OPENAI).replace("\n", "\r\n").encode("utf-8-sig"),
@@ -114,7 +114,8 @@ async def test_both_providers_messages_however_saved_become_the_same_session():
         seen = await rt.history.context("c4")
         assert [message.text for message in seen.messages] == ["Be kind.", "Refund Zoë.", "", "paid"]
         assert len(await rt.history.search("zoe")) == len(files) and (await rt.history.verify()).ok
-        many = await rt.history.import_(lines([{"messages": OPENAI}, ANTHROPIC]).encode(), label="old/chats.jsonl")
+        (tmp_path / "chats.jsonl").write_bytes(lines([{"messages": OPENAI}, ANTHROPIC]).encode())
+        many = await rt.history.import_(tmp_path / "chats.jsonl")
     assert [one.session for one in many] == ["chats-1", "chats-2"]
 
 

@@ -39,6 +39,77 @@ def operations(shop):
             yield method, re.sub(r"\{\w+\}", "w1", path), operation
 
 
+# Every release keeps these. After a route come its parameters, the fields of its body, and those of its answer.
+SURFACE = """
+GET /api/sessions ? status parent limit offset clip > sessions next
+POST /api/sessions ? rest key < prompt images args agent session vars > Result
+GET S ? rest > Result
+POST S/messages ? rest key < prompt images > Result
+POST S/resume ? rest > Result
+POST S/cancel ? key > Result
+POST S/undo ? key < to dry_run > Result
+POST S/events ? rest key < type content agent > Result
+GET S/events ? after limit clip > events next
+GET S/stream ? after deltas follow clip last-event-id
+GET /api/waits ? kind limit offset > waits next
+POST S/waits/{wait}/approve ? rest key < note amount > Result
+POST S/waits/{wait}/deny ? rest key < note > Result
+POST S/waits/{wait}/answer ? rest key < text > Result
+POST S/waits/{wait}/settle ? rest key < note done not_done > Result
+POST S/forks ? rest key < at session live agent instructions message result > Result
+GET S/forks > origin forks
+GET S/graph ? at around depth limit > objects relations total
+POST S/graph ? key < changes
+POST S/promote < dry_run
+GET S/context ? at > session seq messages tools output exact tokens window pages
+GET S/recall ? query tokens > role parts
+POST S/events/{seq}/{move} > Result
+GET S/why ? seq limit clip > events skipped
+GET S/diff/{other} ? limit clip > same shared a b pairs agent graph
+POST S/replay ? logged > session identical events skipped rerun trusted difference agent note
+GET /api/agents/{agent}/backtest ? session > sessions calls steps stops saved unjudged unpriced
+GET /api/stats ? session > sessions statuses events steps calls tokens estimated usd errors lost repeats models \
+tools latency team context
+GET /api/search ? text session limit > session seq type time name text
+GET /api/verify ? session head > ok head events erased faults heads
+GET S/export
+POST /api/import ? session > session events new
+POST /api/erase < session match dry_run > events remaining notes dry_run
+POST /api/prune < before dry_run > removed events kept remaining dry_run
+POST /api/agents/{agent}/ag-ui
+GET /api > name role agents workflows version
+GET /api/agents/{agent}/plugins > name version tools checks models requires skipped problem processes
+POST /api/agents/{agent}/plugins/{plugin}/restart > name version tools checks models requires skipped \
+problem processes
+GET /metrics
+GET /healthz
+GET /readyz
+"""
+
+
+def test_the_routes_and_their_fields_are_these(shop):
+    document = shop.http.get("/openapi.json").json()
+
+    def fields(schema):
+        if "$ref" in schema:
+            return list(document["components"]["schemas"][schema["$ref"].rpartition("/")[2]].get("properties", ()))
+        return [name for inner in (*schema.get("anyOf", ()), schema.get("items")) if inner for name in fields(inner)]
+
+    def shape(holder):
+        schema = holder.get("content", {}).get("application/json", {}).get("schema", {})
+        return "Result" if schema.get("$ref", "").endswith("/LogosResult") else " ".join(fields(schema))
+
+    def line(method, path, operation):
+        given = " ".join(one["name"] for one in operation.get("parameters", ()) if one["in"] != "path")
+        body = "" if path.endswith("ag-ui") else shape(operation.get("requestBody", {}))  # That one is AG-UI's.
+        parts = {"?": given.replace("Idempotency-Key", "key"), "<": body, ">": shape(operation["responses"]["200"])}
+        told = [f"{mark} {names}" for mark, names in parts.items() if names]
+        return " ".join([method.upper(), path.replace("/api/sessions/{session}", "S"), *told])
+
+    found = [line(method, path, one) for path, methods in document["paths"].items() for method, one in methods.items()]
+    assert found == SURFACE.strip().splitlines()
+
+
 def test_a_refund_is_approved_in_the_name_of_the_token_and_undone_once(shop):
     waiting = shop.post("/sessions", prompt="Refund order A7.", session="refund")
     [listed] = [found for found in shop.get("/waits", kind="approval")["waits"] if found["session"] == "refund"]
@@ -51,7 +122,7 @@ def test_a_refund_is_approved_in_the_name_of_the_token_and_undone_once(shop):
     assert shop.events("refund", "wait.closed")[0]["content"] == {"by": "pat", "note": "Fine."}
     assert "closed already" in refused(shop.http.post(f"/api{path}/deny"), 400)
 
-    preview = shop.get("/sessions/refund/undo")["undo"]
+    preview = shop.post("/sessions/refund/undo", dry_run=True)["undo"]
     assert [[effect["tool"] for effect in preview[group]] for group in ("undone", "irreversible")] == [
         ["refund"],
         ["send_email"],
@@ -95,10 +166,10 @@ def test_a_session_is_forked_explained_compared_and_kept_over_http(shop):
         "pepper",
         fork["output"],
     ]
-    causes = shop.get("/sessions/past/why", at=call, limit=2)
+    causes = shop.get("/sessions/past/why", seq=call, limit=2)
     assert [event["seq"] for event in causes["events"]] == [3, call] and causes["skipped"] == 3
     assert shop.get(f"/sessions/{name}/context")["messages"][-1]["parts"][0]["text"] == "pepper"
-    window = shop.get("/sessions/past/window", limit=1)
+    window = shop.get("/console/sessions/past/window", limit=1)
     assert (window["count"], window["size"], window["steps"][0]["number"]) == (2, 7000, 2)
     assert shop.get("/stats", session="past")["tools"]["echo"]["calls"] == 1
     assert shop.post("/sessions/past/replay")["identical"] and shop.get("/agents/shop/backtest", session="past")
@@ -108,17 +179,17 @@ def test_a_session_is_forked_explained_compared_and_kept_over_http(shop):
     shop.post(f"/sessions/{name}/graph", changes=[{"id": "a", "type": "spice"}, {"id": "b", "type": "spice"}])
     stale = shop.http.post(f"/api/sessions/{name}/graph", json={"changes": [{"id": "a", "version": 0}]})
     assert "Read it again" in refused(stale, 409)
-    assert shop.get(f"/sessions/{name}/promote") == shop.post(f"/sessions/{name}/promote") != []
+    assert shop.post(f"/sessions/{name}/promote", dry_run=True) == shop.post(f"/sessions/{name}/promote") != []
     graph = shop.get("/sessions/past/graph", limit=1)
     assert ([item["id"] for item in graph["objects"]], graph["total"]) == (["b"], 2)
 
     chat = [{"role": "user", "content": "Any saffron?"}, {"role": "assistant", "content": "No."}]
-    assert shop.http.post("/api/imports?session=old", json=chat).json()[0]["session"] == "old"
+    assert shop.http.post("/api/import?session=old", json=chat).json()[0]["session"] == "old"
     assert {hit["session"] for hit in shop.get("/search", text="saffron")} == {"past", "old"}
     assert "saffron" in shop.http.get("/api/sessions/past/export").text
-    assert shop.post("/erasures", match="saffron")["events"].keys() >= {"past", "old"}
+    assert shop.post("/erase", match="saffron")["events"].keys() >= {"past", "old"}
     assert not shop.get("/search", text="saffron") and shop.get("/verify", session="past")["ok"]
-    assert not shop.post("/prunings", before=0)["removed"]
+    assert not shop.post("/prune", before=0)["removed"]
 
 
 def test_a_repeat_with_the_same_key_adds_nothing(shop):
@@ -169,7 +240,8 @@ def test_a_stream_shows_text_before_it_is_logged_and_what_another_process_logs(s
 
 
 def test_only_health_and_the_consoles_files_answer_without_a_token(shop):
-    routes = [(method, path) for method, path, _ in operations(shop)] + [("get", "/openapi.json"), ("get", "/x")]
+    routes = [(method, path) for method, path, _ in operations(shop)]
+    routes += [("get", path) for path in ("/openapi.json", "/x", "/api/console/sessions/w1/window")]
     assert len(routes) > 20
     for authorization in ("", "Bearer", "Bearer wrong", f"Basic {SECRETS['admin']}"):
         headers, query = {"Authorization": authorization}, {"token": SECRETS["admin"]}

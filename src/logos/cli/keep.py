@@ -135,10 +135,9 @@ async def import_(file: Annotated[str, FREE_TEXT], /, *, session: str | None = N
         file: An export, or OpenAI or Anthropic messages, as JSON or JSON Lines. With -, standard input.
         session: A name for the session. Several conversations are numbered after it. By default, the file's name.
     """
-    raw = sys.stdin.buffer.read(files.MAX_BYTES + 1) if file == "-" else files.read(file)
-    label = "input" if file == "-" else file
+    source = sys.stdin.buffer.read(files.MAX_BYTES + 1) if file == "-" else file
     async with common.runtime(create=True) as rt:
-        found = await rt.history.import_(raw, session=session, label=label)
+        found = await rt.history.import_(source, session=session)
     if common.json:
         write_json(found)
         return 0

@@ -78,7 +78,7 @@ async def stats(session: Session | None = None, /, *, common: Common = COMMON) -
         return 0
     statuses = ", ".join(f"{number:,} {status}" for status, number in found.statuses.items())
     guessed = f" (estimated for {count(found.estimated, 'step')})" if found.estimated else ""
-    troubles = count(found.errors, "error"), count(found.retries, "lost attempt"), count(found.repeats, "repeated call")
+    troubles = count(found.errors, "error"), count(found.lost, "lost attempt"), count(found.repeats, "repeated call")
     output(
         styled(
             (count(found.sessions, "session"), "bold"),

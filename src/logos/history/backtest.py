@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from logos.core import Session
 from logos.events.errors import UsageError
-from logos.events.event import KIN, Event, Type, is_erased
+from logos.events.event import KIN, OWN, Event, Type, is_erased
 from logos.events.spec import Budget, Rule
 from logos.history import reading
 from logos.kernel import budget, gate
@@ -86,7 +86,7 @@ class Trial:
         self._stopped: set[int] = set()  # Calls that would not have been made.
         self._held = ""  # The period for the rest of which a budget would have held the session.
         judged: set[int] = set()
-        self.found.sessions += KIN not in name and not name.startswith("logos:")
+        self.found.sessions += KIN not in name and not name.startswith(OWN)
         for event in reading.walk(self._store, name):
             session.now = event.time
             call = subject(session, event) if event.seq > inherited else None

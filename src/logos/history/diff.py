@@ -2,18 +2,17 @@
 
 from collections.abc import Iterator
 from itertools import zip_longest
-from typing import Any, Final
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from logos.events.event import Type, is_users
+from logos.events.values import canonical
 from logos.graph.items import Item
 from logos.graph.patches import Logged
 from logos.history import reading, wording
 from logos.store import Store
-
-canonical: Final = msgspec.json.Encoder(order="sorted").encode
 
 
 class Entry(Struct, omit_defaults=True):

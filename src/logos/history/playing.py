@@ -4,7 +4,7 @@ import os
 from typing import Any, Final
 
 from logos.core import Session
-from logos.events.event import FORMAT, Input, Type
+from logos.events.event import Input, Type, creating
 from logos.events.spec import Budget, Limits, Manifest, ModelSpec, Paging, Recipe, Settings, Spec, Supplied, ToolSpec
 from logos.history.chats import Chat, Said
 from logos.history.files import Broken
@@ -38,7 +38,7 @@ class Player:
     def play(self, chat: Chat) -> Session:
         session, script = self.session, merged(chat.said)
         opening = next((at for at, said in enumerate(script) if said.role != "system"), len(script))
-        session.accept(Input(Type.SESSION_CREATED, {"id": os.urandom(12).hex(), "format": FORMAT}))
+        session.accept(creating(session.name, os.urandom(12).hex()).input)
         session.adopt(stand_in(chat, "\n\n".join(said.text for said in script[:opening])))
         for said in script[opening:]:
             pictures = {"images": said.images} if said.images else {}

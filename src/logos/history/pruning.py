@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from msgspec import Struct
 
-from logos.events.event import root_of
+from logos.events.event import OWN, root_of
 from logos.history import reading
 from logos.store import Store
 
@@ -26,10 +26,12 @@ def prune(store: Store, before: float, dry_run: bool) -> Pruned:
         families[root_of(name)].append(name)
     needed: dict[str, str] = {}
     for root, names in reversed(families.items()):  # A fork is newer than what it needs.
-        if not root.startswith("logos:") and all(updated(store, name) < before for name in names):
+        if not root.startswith(OWN) and all(updated(store, name) < before for name in names):
             events = sum(store.head(name) - reading.inherited(store, name) for name in names)
             why = needed.get(root) or next(filter(None, (use(store, name) for name in names)), "")
-            if not (why := why or ("" if dry_run else remove(store, names, before))):
+            if not (why or dry_run):
+                why = remove(store, names, before)
+            if not why:
                 found.removed.insert(0, root)
                 found.events += events
                 continue

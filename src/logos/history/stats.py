@@ -8,9 +8,9 @@ from typing import Any
 from msgspec import Struct, field
 
 from logos.core import Session
-from logos.events.event import KIN, Event, Type, is_erased
+from logos.events.event import KIN, OWN, Event, Type, is_erased
+from logos.events.values import canonical
 from logos.history import reading
-from logos.history.diff import canonical
 from logos.kernel.budget import CHARS_PER_TOKEN
 from logos.kernel.roster import Roster
 from logos.kernel.state import MODEL_KINDS
@@ -27,12 +27,15 @@ class Spread(Struct):
 
 
 class Use(Struct):
-    """Of one tool or model. A repeat got the same result for the same arguments as an earlier call in its session."""
+    """Of one tool or model. `lost` counts attempts that ended with no result.
+
+    A repeat got the same result for the same arguments as an earlier call in its session.
+    """
 
     calls: int = 0
     errors: int = 0
     denied: int = 0
-    retries: int = 0
+    lost: int = 0
     repeats: int = 0
     input: int = 0
     output: int = 0
@@ -84,7 +87,7 @@ class Stats(Struct):
     estimated: int
     usd: float
     errors: int
-    retries: int
+    lost: int
     repeats: int
     models: dict[str, Use]
     tools: dict[str, Use]
@@ -143,7 +146,7 @@ class Tally:
             elif event.type == Type.CALL_REDIRECTED:
                 call.name = data["name"]
             elif event.type == Type.CALL_LOST:
-                self.uses[call.group, call.name].retries += 1
+                self.uses[call.group, call.name].lost += 1
             elif event.type == Type.CALL_FINISHED and data["status"] != "superseded" and "recorded" not in data:
                 self._finished(calls.pop(data["call"]), event, seen)
 
@@ -224,7 +227,7 @@ def stats(store: Store, sessions: reading.Names = None) -> Stats:
     for (group, name), use in sorted(tally.uses.items()):
         use.seconds, groups[group][name] = spread(tally.seconds[group, name]), use
     models, uses = groups["models"].values(), tally.uses.values()
-    roots = [name for name in names if name == sessions or not (KIN in name or name.startswith("logos:"))]
+    roots = [name for name in names if name == sessions or not (KIN in name or name.startswith(OWN))]
     return Stats(
         sessions=len(roots),
         statuses=dict(Counter(row.status for row in map(store.row, roots) if row)),
@@ -235,7 +238,7 @@ def stats(store: Store, sessions: reading.Names = None) -> Stats:
         estimated=tally.estimated,
         usd=round(sum(use.usd for use in models), 9),
         errors=sum(use.errors for use in uses),
-        retries=sum(use.retries for use in uses),
+        lost=sum(use.lost for use in uses),
         repeats=sum(use.repeats for use in uses),
         models=groups["models"],
         tools=groups["tools"],

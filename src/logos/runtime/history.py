@@ -5,7 +5,7 @@ import contextlib
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from logos.config.blueprint import blueprint_of, draw
 from logos.events.errors import UsageError
@@ -57,7 +57,7 @@ class History:
     async def _study(self, work: Callable[[Store], T]) -> T:
         return await self._runtime._do(lambda ops: study(ops.engine.store, work))
 
-    async def why(self, session: str, what: int | str) -> list[Event]:
+    async def why(self, session: str, what: int | str, /) -> list[Event]:
         """The chain of causes, from an input to the event with this seq, or to the graph's item with this id."""
         return await self._study(lambda store: explain.why(store, session, what))
 
@@ -136,16 +136,13 @@ class History:
             for first in range(1, last + 1, verifying.PAGE):
                 yield await self._runtime._do(lambda ops: exports.page(ops.engine.store, name, first, last))  # noqa: B023
 
-    async def import_(
-        self, source: str | os.PathLike[str] | bytes, *, session: str | None = None, label: str = "input"
-    ) -> list[Imported]:
+    async def import_(self, source: str | os.PathLike[str] | bytes, *, session: str | None = None) -> list[Imported]:
         """Import a file, or its bytes, all or nothing: an export, or OpenAI's or Anthropic's messages."""
         name, now = None if session is None else inputs.new_name(session), self._runtime._now()
-        label = label if isinstance(source, bytes) else os.fspath(source)
+        label = "input" if isinstance(source, bytes) else os.fspath(source)
 
-        def work(store: Store) -> Any:
+        def work(store: Store) -> list[Imported]:
             raw = source if isinstance(source, bytes) else files.read(label)
             return importing.keep(store, label, importing.read(raw, label, name, now))
 
-        found: list[Imported] = await self._study(work)
-        return found
+        return await self._study(work)

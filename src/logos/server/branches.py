@@ -37,6 +37,11 @@ class Patch(Body):
     changes: list[dict[str, Any]]
 
 
+class Promoting(Body):
+    dry_run: bool = False
+    """Only list the changes."""
+
+
 class Fork(Struct):
     session: str
     at: int
@@ -105,13 +110,7 @@ async def patch_graph(rt: Rt, session: Name, body: Patch, key: Key = None) -> di
     return await rt.patch(session, *body.changes, key=key)
 
 
-@route(router, "GET /sessions/{session}/promote", "reader")
-async def preview_promotion(rt: Rt, session: Existing) -> list[dict[str, Any]]:
-    """The changes that promoting a fork would make to its parent's graph."""
-    return await rt.promote(session, dry_run=True)
-
-
 @route(router, "POST /sessions/{session}/promote", "admin")
-async def promote(rt: Rt, session: Existing) -> list[dict[str, Any]]:
+async def promote(rt: Rt, session: Existing, body: Promoting | None = None) -> list[dict[str, Any]]:
     """Merge a fork's graph into its parent's, all or nothing. A repeat finds nothing more to merge."""
-    return await rt.promote(session)
+    return await rt.promote(session, dry_run=bool(body and body.dry_run))

@@ -41,7 +41,7 @@ async def get_context(rt: Rt, session: Existing, at: At = None) -> Seen:
     return await rt.history.context(session, at)
 
 
-@route(router, "GET /sessions/{session}/window", "reader")
+@route(router, "GET /console/sessions/{session}/window", "reader")
 async def get_window(rt: Rt, session: Existing, limit: Limit = 200) -> Window:
     """How full the model's context was at each step."""
 

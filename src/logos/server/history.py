@@ -48,9 +48,9 @@ class Causes(Struct):
 
 
 @route(router, "GET /sessions/{session}/why", "reader")
-async def why(rt: Rt, session: Existing, at: Annotated[Seq, Query()], limit: Limit = 200, clip: Clip = None) -> Causes:
+async def why(rt: Rt, session: Existing, seq: Annotated[Seq, Query()], limit: Limit = 200, clip: Clip = None) -> Causes:
     """The chain of causes from an input to an event."""
-    chain = await rt.history.why(session, at)
+    chain = await rt.history.why(session, seq)
     skipped = max(0, len(chain) - limit)
     return Causes([short(event, clip) for event in chain[:1] + chain[1 + skipped :]], skipped)
 
@@ -106,19 +106,19 @@ async def export(rt: Rt, session: Existing) -> StreamingResponse:
     return StreamingResponse(pages(), media_type=LINES)
 
 
-@route(router, "POST /imports", "admin", takes="application/octet-stream")
+@route(router, "POST /import", "admin", takes="application/octet-stream")
 async def import_sessions(rt: Rt, request: Request, session: str | None = None) -> list[Imported]:
     """Import an export, or OpenAI's or Anthropic's messages. Code that an export names is never run."""
-    return await rt.history.import_(await request.body(), session=session, label="upload")
+    return await rt.history.import_(await request.body(), session=session)
 
 
-@route(router, "POST /erasures", "admin")
+@route(router, "POST /erase", "admin")
 async def erase(rt: Rt, who: Who, body: Erasing) -> Erased:
     """Erase a session's content for good, or that of the events that hold a text. The log names the token's owner."""
     return await rt.history.erase(body.session, match=body.match, by=who.name, dry_run=body.dry_run)
 
 
-@route(router, "POST /prunings", "admin")
+@route(router, "POST /prune", "admin")
 async def prune(rt: Rt, body: Pruning) -> Pruned:
     """Remove the finished sessions whose last event is older than a time."""
     return await rt.history.prune(body.before, dry_run=body.dry_run)

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sized
 from typing import Annotated, Any, Final, cast
 from urllib.parse import unquote
 
@@ -95,11 +95,15 @@ def clipped(value: Any, limit: int | None) -> Any:
     if isinstance(value, str):
         return clip(value, limit)
     if isinstance(value, dict):
-        return {key: clipped(item, limit) for key, item in list(value.items())[:MAX_ITEMS]}
+        kept = {key: clipped(item, limit) for key, item in list(value.items())[:MAX_ITEMS]}
+        return kept | {"…": notes[0]} if (notes := left_out(value)) else kept
     if isinstance(value, list):
-        rest = [f"[{len(value) - MAX_ITEMS:,} more left out]"] if len(value) > MAX_ITEMS else []
-        return [clipped(item, limit) for item in value[:MAX_ITEMS]] + rest
+        return [clipped(item, limit) for item in value[:MAX_ITEMS]] + left_out(value)
     return value
+
+
+def left_out(items: Sized) -> list[str]:
+    return [f"[{len(items) - MAX_ITEMS:,} more left out]"] if len(items) > MAX_ITEMS else []
 
 
 def described(kind: Any, description: str) -> dict[str, Any]:
@@ -139,6 +143,7 @@ def route(router: APIRouter, line: str, role: Role, media: str = "", takes: str 
             openapi_extra={"requestBody": {"content": {takes: {"schema": {"format": "binary", "type": "string"}}}}}
             if takes
             else None,
+            include_in_schema=not path.startswith("/console/"),  # These may change with the console.
             response_model=None,
             response_class=Response,
             responses={200: answer, "4XX": described(Problem, "Refused, and nothing was changed.")},

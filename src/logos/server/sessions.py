@@ -72,6 +72,8 @@ class Emitted(Body):
 class Undoing(Body):
     to: Seq = 0
     """Keep the events up to this one."""
+    dry_run: bool = False
+    """Only say what would be reversed, and what could not be."""
 
 
 class Listed(Result):
@@ -168,16 +170,11 @@ async def cancel(rt: Rt, who: Who, session: Existing, key: Key = None) -> Result
     return await rt.cancel(session, by=who.name, key=key)
 
 
-@route(router, "GET /sessions/{session}/undo", "admin")
-async def preview_undo(rt: Rt, session: Existing, to: Seq = 0) -> Result:
-    """What an undo would reverse, and what it could not."""
-    return await rt.undo(session, to=to, dry_run=True)
-
-
 @route(router, "POST /sessions/{session}/undo", "admin")
 async def undo(rt: Rt, session: Existing, body: Undoing | None = None, key: Key = None) -> Result:
     """Reverse a session's effects, newest first."""
-    return await rt.undo(session, to=body.to if body else 0, key=key)
+    body = body or Undoing()
+    return await rt.undo(session, to=body.to, dry_run=body.dry_run, key=key)
 
 
 @route(router, "POST /sessions/{session}/events", "admin")

@@ -26,7 +26,7 @@ export function query(fields) {
 // JavaScript would round a large id, and an approver has to see the one that will be sent.
 const exact = (_, value, context) =>
   Number.isInteger(value) && !Number.isSafeInteger(value) && context ? JSON.rawJSON(context.source) : value;
-const parse = (text) => (/\d{16}/.test(text) ? JSON.parse(text, exact) : JSON.parse(text));
+export const parse = (text) => (/\d{16}/.test(text) ? JSON.parse(text, exact) : JSON.parse(text));
 
 async function request(path, { headers, ...options } = {}) {
   let response;

@@ -15,7 +15,7 @@ function ceiling(most) {
 }
 
 export async function contextView({ session }) {
-  const window = await get(of(session, "/window"), { limit: BARS });
+  const window = await get(`/console${of(session, "/window")}`, { limit: BARS });
   const { steps, size } = window;
   if (!steps.length)
     return empty("model", "No model requests", "Once a model has been asked, this shows how full its context was.");

@@ -1,5 +1,6 @@
 // Numbers and values as people read them.
 
+import { parse } from "./api.js";
 import { h } from "./dom.js";
 
 const TONES = {
@@ -9,7 +10,8 @@ const TONES = {
   busy: ["running"],
 };
 // Characters that draw nothing, or that reorder their neighbours.
-const UNSEEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff\u{e0000}-\u{e007f}]/gu;
+const UNSEEN =
+  /[\0-\x08\x0b-\x1f\x7f-\x9f\xad\u061c\u180e\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f\u3164\ufeff\u{e0000}-\u{e01ef}]/gu;
 const PICTURES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
 export const tone = (word) => Object.keys(TONES).find((name) => TONES[name].includes(word)) ?? "calm";
@@ -37,7 +39,8 @@ export const visible = (text) => text.replace(UNSEEN, (unseen) => `\\u{${unseen.
 export const asText = (value, indent) =>
   visible(typeof value === "string" ? value.replaceAll("\r\n", "\n") : (JSON.stringify(value, null, indent) ?? ""));
 
-export const isRecord = (value) => Object.prototype.toString.call(value) === "[object Object]";
+export const isRecord = (value) =>
+  Object.prototype.toString.call(value) === "[object Object]" && !JSON.isRawJSON?.(value);
 
 /** A call's arguments, on one line. */
 export function inline(args) {
@@ -106,7 +109,7 @@ export const pictures = (images = []) =>
 /** JSON if it is that, and otherwise text. */
 export function parsed(text) {
   try {
-    return JSON.parse(text);
+    return parse(text);
   } catch {
     return text;
   }

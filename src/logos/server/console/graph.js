@@ -51,7 +51,7 @@ function arrow({ source, target, type }, places) {
 const link = (text, label, href) => h("a", { href, "aria-label": label }, text);
 
 async function promoteDialog(session, origin) {
-  const changes = await get(of(session, "/promote"));
+  const changes = await post(of(session, "/promote"), { dry_run: true });
   const change = ({ id, type, source, target, data, remove }) =>
     h("li", h("b.code", visible(id ?? `${source} ${type} ${target}`)), " ", remove ? "is removed" : inline(data ?? {}));
   const body = changes.length

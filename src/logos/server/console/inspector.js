@@ -99,7 +99,7 @@ async function details(session, event, together) {
 }
 
 async function causes(session, { seq }) {
-  const { events, skipped } = await get(of(session, "/why"), { at: seq, limit: 60, clip: 300 });
+  const { events, skipped } = await get(of(session, "/why"), { seq, limit: 60, clip: 300 });
   const steps = events.map(
     (event, place) => (isTelling(event) || place === events.length - 1) && step(event, place === events.length - 1),
   );

@@ -28,7 +28,7 @@ const ASKED = {
 };
 const LOSSES = { never_ran: "It never ran", in_doubt: "Cut off", unavailable: "Unavailable" };
 const OURS =
-  /^(session|agent|message|call|gate|wait|cancel|undo|turn|graph|flow|timer|child|board|plugin|context|memory)\./;
+  /^(session|agent|message|call|gate|wait|cancel|undo|turn|graph|flow|timer|child|board|plugin|context|logos)\./;
 
 const said = (content, ...keys) =>
   keys

@@ -2,7 +2,8 @@
 
 const ASIDES = ["check", "critic", "rehearse", "probe", "notify"]; // Told as part of the call that they are about.
 const UNTOLD_CALLS = ["step", "own", "service", "summary"];
-const UNTOLD = /^(call|gate|flow\.(stepped|ending)|undo\.started|child\.(rested|stopping)|board\.(seen|measured))/;
+const UNTOLD =
+  /^((call|gate)\.|flow\.(stepped|ending)|undo\.started|child\.(rested|stopping)|board\.(seen|measured))/;
 const IDLE_SHARE = 0.2; // Of a turn's working time: the most that one pause takes up in the waterfall.
 
 const newTurn = () => ({ spans: [], usd: 0, steps: 0 });

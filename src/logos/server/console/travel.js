@@ -63,7 +63,8 @@ export async function forkDialog(session, at) {
 }
 
 export async function undoDialog(session, to) {
-  const { undo, seq } = await get(of(session, "/undo"), { to });
+  const plan = () => post(of(session, "/undo"), { to, dry_run: true });
+  const { undo, seq } = await plan();
   const effect = ({ tool, args }) => h("li", h("b.code", `${visible(tool)} `), inline(args));
   const group = ([key, tone, name, title]) =>
     undo[key].length > 0 &&
@@ -86,7 +87,7 @@ export async function undoDialog(session, to) {
     body,
     h("button.danger", icon("undo"), label),
     async () => {
-      const now = await get(of(session, "/undo"), { to });
+      const now = await plan();
       if (now.seq !== seq && JSON.stringify(now.undo) !== JSON.stringify(undo)) {
         throw new Error("The session has done more since this preview. Close it and look again.");
       }
