@@ -26,6 +26,9 @@ TARGETS = {
     "plugin": "frames.plugin",
     "letters": "frames.letters",
     "receipts": "frames.receipts",
+    "chats": "imports.chats",
+    "exports": "imports.exports",
+    "resealed": "imports.resealed",
 }
 ODD_VALUES = [
     *(None, True, False, 0, -1, 1.5, 2**32, 2**63, -(2**63) - 1, 10**400, 1e308, float("nan"), float("inf")),
