@@ -90,13 +90,16 @@ class Erasure:
             scope |= {ancestor for member in scope for ancestor, _ in self._ancestors(member)}
         for other in sorted(names, key=shared.__contains__):  # What is cited comes before what cites it.
             if self._needle or other in scope or other in shared:
-                first = max(self._looked.get(other, 0), reading.inherited(store, other)) + 1
-                for event in reading.walk(store, other, first):
-                    self._looked[other] = event.seq
-                    self._consider(event, other in shared)
+                self.look_through(other, other in shared)
         self._look_for_reminders()
         if name and not self._needle:
             self._look_for_copies(name, names)
+
+    def look_through(self, name: str, is_shared: bool) -> None:
+        first = max(self._looked.get(name, 0), reading.inherited(self._store, name)) + 1
+        for event in reading.walk(self._store, name, first):
+            self._looked[name] = event.seq
+            self._consider(event, is_shared)
 
     def _look_for_copies(self, name: str, names: list[str]) -> None:
         """Where a session that is erased whole lives on, outside its relatives."""

@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, Final
 
 import msgspec
 from msgspec import Meta, Struct
 
 from logos.core import Session
-from logos.events.event import FORMAT, Event, Type, root_of, tombstone
+from logos.events.event import FORMAT, Event, Type, is_users, root_of, tombstone
 from logos.events.values import decode, encode
 from logos.history import reading
 from logos.history.files import Broken
@@ -16,6 +16,9 @@ from logos.history.verify import PAGE, Chain
 from logos.store import Sealed, Store, StoreError, Summary
 
 Hex = Annotated[str, Meta(pattern="^([0-9a-f]{2})+$")]
+Time = Annotated[float, Meta(ge=0, le=2.5e11)]  # Any date that can be printed.
+# What the code that reads events raises when they are not of the shape that Logos gives them.
+MISSHAPEN: Final = (LookupError, TypeError, ValueError, AttributeError, AssertionError, ArithmeticError)
 
 
 class Line(Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -24,7 +27,7 @@ class Line(Struct, omit_defaults=True, forbid_unknown_fields=True):
     session: str
     seq: int
     type: str
-    time: float
+    time: Time
     cause: int | None
     data: dict[str, Any]
     content: Any
@@ -104,6 +107,8 @@ class Reader:
         self._numbers.append(number)
         if line.session != self.name:
             raise Broken(self._source, number, f"{self.name} breaks off at event {self.links.seq}.")
+        if not (is_users(line.type) or isinstance(line.content, dict | None)):
+            raise misshapen(self._source, number, self.name)
         salt = bytes.fromhex(line.salt or line.digest or "") or None
         content = None if line.content is None else encode(line.content)
         header = line.seq, line.type, line.time, line.cause
@@ -113,7 +118,7 @@ class Reader:
                 cause = str(fault).replace("was dropped", "is missing, or out of order")
                 raise Broken(self._source, number, f"{cause} An export must stay as it was, to the order of its keys.")
             self._session.fold(Event(self.name, *header, line.data, tombstone() if line.digest else line.content))
-        except (LookupError, TypeError, ValueError, AttributeError, AssertionError):
+        except MISSHAPEN:
             raise Broken(self._source, number, f"Event {line.seq} does not follow from those before it.") from None
 
     def finish(self) -> Copy:
@@ -121,9 +126,11 @@ class Reader:
             raise Broken(self._source, self._numbers[fault.seq or 0], str(fault))
         session = self._session
         try:
-            if session.state.spec:
-                _ = session.roster
             summary = Summary(session.state.agent, session.status)  # It is never due: importing starts nothing.
-        except (LookupError, TypeError, ValueError):
-            raise Broken(self._source, self._numbers[-1], f"The agent of {self.name} is malformed.") from None
+        except MISSHAPEN:
+            raise misshapen(self._source, self._numbers[0], self.name) from None
         return Copy(self.name, self._numbers[0], self._events, summary)
+
+
+def misshapen(source: str, line: int, name: str) -> Broken:
+    return Broken(source, line, f"The events of {name} are not as Logos writes them. Export it again.")

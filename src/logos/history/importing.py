@@ -1,6 +1,8 @@
 """Importing a file, all or nothing: an export, or conversations from elsewhere."""
 
+import contextlib
 import os
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct
@@ -9,11 +11,13 @@ from logos.events import chain
 from logos.events.errors import UsageError
 from logos.events.event import KIN, Event, Type
 from logos.events.values import decode, encode
-from logos.history import chats, exports, reading
+from logos.graph.patches import Logged
+from logos.history import chats, diff, erasing, explain, exports, reading, stats
 from logos.history.exports import Copy
 from logos.history.files import Broken, Document
+from logos.history.needles import Needle
 from logos.history.playing import Player
-from logos.store import Sealed, Store, Summary
+from logos.store import Sealed, Store, StoreError, Summary, open_store
 from logos.store.writing import SNAPSHOT_EVENTS
 
 
@@ -25,17 +29,49 @@ class Imported(Struct):
     new: bool = True
 
 
-def read(raw: bytes, source: str, session: str | None, now: float) -> list[Copy]:
-    """The sessions in a file. Conversations are named after `session` or the file, and numbered if there are many."""
+Look = Callable[[Store, str], object]
+
+
+def read(raw: bytes, source: str, session: str | None, now: float, look: Look) -> list[Copy]:
+    """The sessions in a file. Conversations are named after `session` or the file, and numbered if there are many.
+
+    `look` reads a session as the caller will.
+    """
     groups = list(Document(raw, source).groups())
     if not groups:
         raise Broken(source, 1, "There is nothing in it.")
     if exports.is_export(groups[0][0][1]):
-        return renamed(list(exports.copies(source, [value for group in groups for value in group])), source, session)
+        copies = list(exports.copies(source, [value for group in groups for value in group]))
+        try_out(source, copies, look)
+        return renamed(copies, source, session)
     found = [chat for group in groups for chat in chats.chats(source, group)]
     stem = "".join(c if c.isprintable() and c not in f"{KIN}:" else "-" for c in os.path.basename(source))
     name = session or os.path.splitext(stem)[0][:100] or "imported"
     return [played(source, f"{name}-{n}" if found[1:] else name, chat, now) for n, chat in enumerate(found, 1)]
+
+
+def try_out(source: str, copies: list[Copy], look: Look) -> None:
+    """Read each session in a log of its own first.
+
+    Anyone can make hashes fit, and one misshapen session would put `ls`, `stats` and `erase` out of use for all.
+    """
+    with contextlib.closing(open_store(":memory:")) as store:
+        for step in (lambda copy: keep(store, source, [copy]), lambda copy: read_through(store, copy.name, look)):
+            for copy in copies:
+                try:
+                    step(copy)
+                except (*exports.MISSHAPEN, StoreError):
+                    raise exports.misshapen(source, copy.line, copy.name) from None
+
+
+def read_through(store: Store, name: str, look: Look) -> None:
+    look(store, name)
+    stats.Tally().add(store, name)
+    diff.side(store, name, diff.entries(store, name), 0)
+    Logged(reading.folded(store, name)).whole()
+    erasing.Erasure(store, Needle("any text")).look_through(name, is_shared=True)
+    with contextlib.suppress(UsageError):  # Its model may not have been asked anything.
+        explain.seen(store, name)
 
 
 def renamed(copies: list[Copy], source: str, session: str | None) -> list[Copy]:

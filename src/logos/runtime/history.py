@@ -27,6 +27,8 @@ from logos.history.stats import Stats
 from logos.history.verify import Verified
 from logos.runtime import inputs, today
 from logos.runtime.operations import Operations
+from logos.runtime.results import Result, result
+from logos.runtime.tree import Tree
 from logos.store import Store
 
 if TYPE_CHECKING:
@@ -46,6 +48,10 @@ async def study(store: Store, work: Callable[[Store], T]) -> T:
 
     done = await asyncio.to_thread(apart)
     return done[0] if done else work(store)
+
+
+def standing(store: Store, name: str) -> Result:
+    return result(Tree(store, reading.folded(store, name)))
 
 
 class History:
@@ -143,6 +149,6 @@ class History:
 
         def work(store: Store) -> list[Imported]:
             raw = source if isinstance(source, bytes) else files.read(label)
-            return importing.keep(store, label, importing.read(raw, label, name, now))
+            return importing.keep(store, label, importing.read(raw, label, name, now, standing))
 
         return await self._study(work)
