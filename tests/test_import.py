@@ -1,12 +1,15 @@
 """`export` and `import`, and the history commands as a person meets them."""
 
+import asyncio
 import json
 
 import pytest
 from studied import clerk, done, exported, keeper, parrot, team
 from support import DATA, ROOT, events
 
+from bench.fuzzing import imports as fuzzing
 from logos import Runtime, UsageError
+from logos.cli.story import Story
 from logos.testing import TestRuntime
 
 pytestmark = pytest.mark.anyio
@@ -96,11 +99,40 @@ async def test_a_broken_export_is_refused_with_its_line_and_imports_nothing(ledg
         assert [result.session for result in await rt.sessions()] == ["b"]
 
 
+@pytest.fixture(scope="module")
+def good():
+    return asyncio.run(fuzzing.made())[0]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b'"plan": ', b'"plan": 99'),
+        (b'"calls": [', b'"calls": 7, "were": ['),
+        (b'"name": "pay"', b'"name": 7'),
+        (b'"time": ', b'"time": 9999'),
+        (b'"usage": {', b'"usage": {"input": null, "output": 1}, "was": {'),
+    ],
+)
+async def test_an_export_that_was_edited_and_given_hashes_to_fit_is_refused_if_it_could_not_be_read(good, old, new):
+    assert old in good and fuzzing.reseal(good) == good
+    with pytest.raises(UsageError, match=r"not as Logos writes|does not follow|`time`"):
+        await fuzzing.attempt(fuzzing.reseal(good.replace(old, new)))
+
+
+async def test_a_misshapen_event_that_nothing_else_depends_on_is_shown_as_it_is(good):
+    async with TestRuntime() as rt:
+        await rt.history.import_(fuzzing.reseal(good.replace(b'"by": "tool"', b'"by": 7')))
+        [line] = Story().tell((await events(rt, "s", "gate.judged"))[0])
+    assert line.text.plain.startswith("gate.judged is misshapen")
+
+
 async def test_both_providers_messages_however_saved_become_the_same_session(tmp_path):
     files = [
         json.dumps(OPENAI, indent=2).encode(),
         lines(OPENAI).replace("\n", "\r\n").encode("utf-8-sig"),
         lines(OPENAI).encode("utf-16"),
+        lines(OPENAI).replace('"user"', '"User"').encode("cp1252"),
         json.dumps({"messages": OPENAI}).encode(),
         json.dumps(ANTHROPIC).encode(),
         json.dumps([*OPENAI[:2], *RESPONSES, *OPENAI[4:]]).encode(),
@@ -111,7 +143,7 @@ async def test_both_providers_messages_however_saved_become_the_same_session(tmp
             assert (await rt.history.diff("c0", f"c{number}")).same
             assert (await rt.get(f"c{number}")).status == "done"
             assert (await rt.history.replay(f"c{number}")).identical
-        seen = await rt.history.context("c4")
+        seen = await rt.history.context("c5")
         assert [message.text for message in seen.messages] == ["Be kind.", "Refund Zoë.", "", "paid"]
         assert len(await rt.history.search("zoe")) == len(files) and (await rt.history.verify()).ok
         (tmp_path / "chats.jsonl").write_bytes(lines([{"messages": OPENAI}, ANTHROPIC]).encode())

@@ -100,7 +100,10 @@ class Story:
             **dict.fromkeys(MOVES, self._moved),
         }.get(event.type)
         self._session, self._seq, self._type = event.session, event.seq, event.type
-        told = list(teller(event.data, event.content or {})) if teller else []
+        try:
+            told = list(teller(event.data, event.content or {})) if teller else []
+        except (LookupError, TypeError, ValueError, AttributeError):  # An import may have been edited.
+            told = [("!", "red", styled(f"{event.type} is misshapen: {self._cut(event.data)}"))]
         if event.type.partition(".")[0] not in RESERVED:
             told = [("◆", "magenta", styled((event.type, "bold"), " ", self._cut(event.content)))]
         elif self._full and not told:

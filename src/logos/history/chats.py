@@ -72,7 +72,8 @@ def messages(source: str, listed: list[tuple[int, Any]], first: int = 1) -> Iter
         try:
             yield from read(Said(line, number, ""), message)
         except ValueError as error:
-            raise Broken(source, line, f"Message {number} {error}.") from None
+            which = f"Message {number}" if number else "The `system` prompt"
+            raise Broken(source, line, f"{which} {error}.") from None
 
 
 def read(said: Said, message: Any) -> Iterator[Said]:
@@ -81,11 +82,11 @@ def read(said: Said, message: Any) -> Iterator[Said]:
     if "role" not in message:
         yield from item(said, message)
         return
-    if not isinstance(role := message["role"], str) or role not in ROLES:
+    if not isinstance(role := message["role"], str) or role.strip().lower() not in ROLES:
         raise ValueError(f"has the role {role!r:.40}, which is none of {', '.join(ROLES)}")
     if not message.keys() & {"content", "tool_calls", "function_call"}:
         raise ValueError("has no `content`")
-    said.role, said.id = ROLES[role], message.get("tool_call_id")
+    said.role, said.id = ROLES[role.strip().lower()], message.get("tool_call_id")
     yield from fill(said, message.get("content") or message.get("refusal") or message.get("content"))
     calls = message.get("tool_calls") or (
         [{"function": message["function_call"]}] if message.get("function_call") else []

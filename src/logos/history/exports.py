@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from logos.core import Session
-from logos.events.event import FORMAT, Event, Type, is_users, root_of, tombstone
+from logos.events.event import FORMAT, Event, Type, root_of, tombstone
 from logos.events.values import decode, encode
 from logos.history import reading
 from logos.history.files import Broken
@@ -17,6 +17,7 @@ from logos.store import Sealed, Store, StoreError, Summary
 
 Hex = Annotated[str, Meta(pattern="^([0-9a-f]{2})+$")]
 Time = Annotated[float, Meta(ge=0, le=2.5e11)]  # Any date that can be printed.
+WORDS: Final = ("kind", "model", "name", "status")  # Fields of `data` that are text.
 # What the code that reads events raises when they are not of the shape that Logos gives them.
 MISSHAPEN: Final = (LookupError, TypeError, ValueError, AttributeError, AssertionError, ArithmeticError)
 
@@ -107,7 +108,7 @@ class Reader:
         self._numbers.append(number)
         if line.session != self.name:
             raise Broken(self._source, number, f"{self.name} breaks off at event {self.links.seq}.")
-        if not (is_users(line.type) or isinstance(line.content, dict | None)):
+        if not all(isinstance(line.data.get(key, ""), str) for key in WORDS):
             raise misshapen(self._source, number, self.name)
         salt = bytes.fromhex(line.salt or line.digest or "") or None
         content = None if line.content is None else encode(line.content)
