@@ -2,6 +2,7 @@ import asyncio
 import multiprocessing
 import os
 import stat
+import unicodedata
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -252,6 +253,14 @@ def test_a_stray_byte_in_utf8_garbles_nothing_else_and_is_kept(root, t):
     assert (root / "a").read_bytes() == raw.replace("brûlée".encode(), "glacée".encode())
     edit("undo")
     assert (root / "a").read_bytes() == raw
+
+
+def test_accents_that_are_stored_apart_from_their_letters_are_found_and_edited(root, t):
+    (root / "a").write_text(unicodedata.normalize("NFD", MENU))
+
+    assert t.search_files("BRÛLÉE").startswith("a:2: ")
+    Attempt(t.edit_file, path="a", old="Crème brûlée", new="Flan")()
+    assert (root / "a").read_text() == unicodedata.normalize("NFD", MENU.replace("Crème brûlée", "Flan"))
 
 
 def test_a_rehearsal_is_a_diff_and_changes_nothing(root, t):

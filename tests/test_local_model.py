@@ -16,7 +16,7 @@ from support import kill_tree
 
 from logos import Agent, Budget, Call, Image, Message, ModelError, Request, ToolCall, UsageError, tool
 from logos.builtin import local
-from logos.builtin.local import cache, picking, prompt
+from logos.builtin.local import cache, picking, prompt, weights
 from logos.builtin.local.engine import Reader
 from logos.events.messages import Offer, Text, ToolResult
 
@@ -385,6 +385,17 @@ def test_two_processes_convert_once_over_what_a_dead_one_left(hub, tiny, scripts
 
     assert outs == ('"yes"\n', '"yes"\n')
     assert "".join(errs).count("This happens once") == 1 and "━" in "".join(errs)
+
+
+def test_a_config_reads_the_same_however_it_was_saved_and_a_broken_one_is_named(tiny, tmp_path):
+    text, path = (tiny / "config.json").read_text(), tmp_path / "config.json"
+    for encoding in ("utf-8-sig", "utf-16"):
+        path.write_text(text, encoding)
+        assert weights.read_config(tmp_path) == weights.read_config(tiny)
+
+    path.write_text(text.replace("}", ",}"))
+    with pytest.raises(ModelError, match=r"config\.json cannot be used: .*trailing comma"):
+        weights.read_config(tmp_path)
 
 
 def test_weights_that_are_cut_short_are_explained(tiny, tmp_path, monkeypatch):

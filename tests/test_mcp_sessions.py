@@ -186,7 +186,8 @@ async def test_a_server_that_dies_after_acting_is_asked_again_only_for_a_read():
     assert [call["name"] for call in received()] == ["drop_read", "drop_read", "drop"]
 
 
-async def test_a_mute_server_and_one_that_keeps_dying_leave_a_healthy_one_working():
+async def test_a_mute_server_and_one_that_keeps_dying_leave_a_healthy_one_working(monkeypatch):
+    monkeypatch.setattr("logos.kernel.calls.MAX_FAILURES", 2)  # Each restart imports the SDK again.
     tools = [raw("mute", "mute", start_timeout=0.5), raw("dying", "dying", prefix="dying_"), raw("well")]
     model = Script([ToolCall("dying_about"), ToolCall("grow")], ToolCall("grown"), "Done.")
     agent = Agent(model=model, tools=tools)
@@ -196,7 +197,7 @@ async def test_a_mute_server_and_one_that_keeps_dying_leave_a_healthy_one_workin
     assert "exited with status 1" in ends["dying_about"]["error"]
     assert ends["grown"]["value"] == "did grown"
     assert "did not finish its handshake" in plugins["mute"].problem
-    assert 1 < sum(call["name"] == "about" for call in received()) <= 5
+    assert sum(call["name"] == "about" for call in received()) == 2
     await eventually(lambda: not any(is_alive(call["pid"]) for call in received()))
 
 

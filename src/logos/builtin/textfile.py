@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import unicodedata
 from dataclasses import dataclass
 from typing import Self
 
@@ -45,7 +46,7 @@ class TextFile:
 
     def find(self, text: str) -> list[tuple[int, int]]:
         """The spans of `stored` that read as `text`. A lone one comes with another that overlaps it, if any does."""
-        pattern = re.compile(LINE_END.join(map(re.escape, plain(text).split("\n"))))
+        pattern = re.compile(spellings(text))
         spans = [match.span() for match in pattern.finditer(self.stored)]
         if len(spans) == 1 and (other := pattern.search(self.stored, spans[0][0] + 1)):
             spans.append(other.span())
@@ -60,3 +61,9 @@ class TextFile:
     def rewrite(self, text: str) -> bytes:
         """`text`, saved the way that this file was."""
         return self.splice((int(self.stored.startswith(BOM)), len(self.stored)), text)
+
+
+def spellings(text: str) -> str:
+    """A pattern for what reads as `text`: with any line ends, and with accents joined to their letters or apart."""
+    forms = dict.fromkeys([text, *(unicodedata.normalize(form, text) for form in ("NFC", "NFD"))])
+    return "|".join(LINE_END.join(map(re.escape, plain(form).split("\n"))) for form in forms)

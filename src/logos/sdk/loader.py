@@ -126,6 +126,8 @@ def explain(error: BaseException) -> str:
         error = error.exceptions[0]
     if isinstance(error, LogosError):
         return str(error)
+    if isinstance(error, SyntaxError | ValueError) and "null bytes" in str(error):
+        return "Python cannot read a file that holds NUL bytes, as one in UTF-16 does. Save it as UTF-8."
     if isinstance(error, SyntaxError):
         return f"SyntaxError: {error.msg} ({error.filename}, line {error.lineno})."
     ours = os.path.dirname(os.path.dirname(__file__))

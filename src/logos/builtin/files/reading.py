@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from logos.builtin.textfile import TextFile
+from logos.builtin.textfile import TextFile, spellings
 from logos.builtin.workspace import MAX_FILE_BYTES, Workspace, explained
 from logos.events.errors import UsageError
 from logos.events.messages import Image
@@ -56,7 +56,7 @@ def readers(space: Workspace, page_chars: int) -> list[Function]:
         """Find the lines in files that contain a text."""
         if not text.strip() or "\n" in text.strip():
             raise ToolError("Give a word or a phrase from one line to search for.")
-        pattern = re.compile(re.escape(text.strip()), re.IGNORECASE)
+        pattern = re.compile(spellings(text.strip()), re.IGNORECASE)
         found: list[str] = []
         skipped: list[str] = []
         for entry in filter(os.path.isfile, select(space, path)):

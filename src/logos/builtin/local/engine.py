@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from logos.builtin.local.picking import pick
 from logos.builtin.local.progress import Pulse
-from logos.builtin.local.weights import control_tokens, read_config
+from logos.builtin.local.weights import control_tokens, read_config, read_text
 from logos.sdk import ModelError
 
 CHUNK = 128  # Tokens read between two chances to stop.
@@ -23,7 +23,7 @@ class Engine:
     def __init__(self, folder: Path) -> None:
         self.folder, self.config = folder, read_config(folder)
         self.start, self.end = control_tokens(folder)
-        vocabulary = (folder / "tokenizer.json").read_text("utf-8")
+        vocabulary = read_text(folder, "tokenizer.json")
         self.tokenizer = LLTokenizer(vocabulary, n_vocab=self.config.vocab_size, eos_token=self.end)
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3

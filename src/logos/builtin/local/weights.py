@@ -8,6 +8,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from logos.events.decoding import text_of
+from logos.events.errors import UsageError
 from logos.sdk import ModelError
 
 START, END = "<|im_start|>", "<|im_end|>"
@@ -44,10 +46,14 @@ class Config(msgspec.Struct, kw_only=True):
         return float((self.rope_parameters or {}).get("rope_theta", self.rope_theta))
 
 
+def read_text(folder: Path, name: str) -> str:
+    return text_of((folder / name).read_bytes(), name)
+
+
 def read_config(folder: Path) -> Config:
     """The configuration of the model in `folder`, if the engine can run it. Needs no weights."""
     try:
-        raw = msgspec.json.decode((folder / "config.json").read_bytes(), type=dict[str, Any])
+        raw = msgspec.json.decode(read_text(folder, "config.json"), type=dict[str, Any])
         if raw.get("model_type") != "llama":
             raise ValueError(f"its architecture is {raw.get('model_type')!r}")
         config = msgspec.convert({"num_key_value_heads": raw.get("num_attention_heads"), **raw}, Config)
@@ -55,7 +61,10 @@ def read_config(folder: Path) -> Config:
             raise ValueError("its layers have biases")
         if (config.rope_parameters or {}).get("rope_type", "default") != "default":
             raise ValueError("it scales its positions")
-    except (OSError, ValueError) as error:
+    except (OSError, UsageError, msgspec.DecodeError) as error:
+        cause = str(error).replace("`$.", "`").rstrip(".")
+        raise ModelError(f"This model's config.json cannot be used: {cause}. {FAMILY}") from None
+    except ValueError as error:
         raise ModelError(f"This model is not supported: {error}. {FAMILY}") from None
     return config
 
@@ -63,10 +72,10 @@ def read_config(folder: Path) -> Config:
 def control_tokens(folder: Path) -> tuple[int, int]:
     """The ids that open and close a message."""
     try:
-        added = json.loads((folder / "tokenizer.json").read_bytes())["added_tokens"]
+        added = json.loads(read_text(folder, "tokenizer.json"))["added_tokens"]
         ids = {token["content"]: token["id"] for token in added if token["special"]}
         return ids[START], ids[END]
-    except (OSError, ValueError, KeyError, TypeError):
+    except (OSError, UsageError, ValueError, KeyError, TypeError):
         raise ModelError(f"This model has no tokenizer.json with ChatML's tokens. {FAMILY}") from None
 
 
