@@ -10,7 +10,7 @@ import pytest
 from support import events
 
 from logos import Agent, Plugin, Reply, Rule, Runtime, ToolCall
-from logos.builtin import files
+from logos.builtin import files, skills
 from logos.events.errors import UsageError
 from logos.events.messages import Image
 from logos.events.values import normalise
@@ -261,6 +261,24 @@ def test_accents_that_are_stored_apart_from_their_letters_are_found_and_edited(r
     assert t.search_files("BRÛLÉE").startswith("a:2: ")
     Attempt(t.edit_file, path="a", old="Crème brûlée", new="Flan")()
     assert (root / "a").read_text() == unicodedata.normalize("NFD", MENU.replace("Crème brûlée", "Flan"))
+
+
+def test_a_rarer_code_page_is_named_as_a_guess(root, t):
+    text = "Меню на сегодня: пельмени и чай.\n"
+    (root / "a").write_text(text, "cp1251")
+
+    assert t.read_file("a") == f"{text}\n[This file is not UTF-8. It was read as cp1251, which is a guess.]"
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_a_skill_reads_the_same_however_it_was_saved_though_its_header_is_not_quite_yaml(root, form):
+    text = f'---\nname: "menu"\ndescription: Use when: a guest\n  is hungry.\n---\n{MENU}'
+    (root / "notes.txt").rename(root / "SKILL.md").write_bytes(SAVED_AS[form](text))
+
+    [skill] = skills.plugin(SimpleNamespace(declare=dict), str(root))
+
+    assert skill.spec().description.endswith("\n- menu: Use when: a guest is hungry.")
+    assert skill("menu") == MENU.strip()
 
 
 def test_a_rehearsal_is_a_diff_and_changes_nothing(root, t):

@@ -16,6 +16,7 @@ MAX_BYTES: Final = 4 * 2**20
 MENU_CHARS: Final = 6000  # Shared among the descriptions. Past that, only the names are listed.
 LISTED_FILES: Final = 100
 FRONT_MATTER: Final = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
+FIELD: Final = re.compile(r"^(name|description):(.*(?:\n[ \t].*)*)", re.MULTILINE)  # With its indented lines.
 
 
 class Skill(NamedTuple):
@@ -73,7 +74,7 @@ def describe(file: Path) -> Skill:
     try:
         fields = yaml.load(header, yaml.BaseLoader) or {}  # This loader makes only strings, lists and dicts.
     except (yaml.YAMLError, RecursionError):  # An unquoted colon in a description is common, and clear enough.
-        fields = dict(re.findall(r"^(name|description):(.*)$", header, re.MULTILINE))
+        fields = {key: value.strip(" \"'>|") for key, value in FIELD.findall(header)}
     match fields:
         case {"description": str(description)} if description.strip():
             pass

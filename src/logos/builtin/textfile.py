@@ -39,6 +39,11 @@ class TextFile:
         return plain(clean(self.stored).removeprefix(BOM))
 
     @property
+    def is_doubtful(self) -> bool:
+        """The rarer code pages are easily taken for one another."""
+        return not self.encoding.startswith("utf") and self.encoding != "cp1252"
+
+    @property
     def newline(self) -> str:
         pairs = self.stored.count("\r\n")
         counts = {"\n": self.stored.count("\n") - pairs, "\r\n": pairs, "\r": self.stored.count("\r") - pairs}

@@ -44,12 +44,13 @@ def readers(space: Workspace, page_chars: int) -> list[Function]:
         if not (file := TextFile.decode(raw)):
             raise ToolError(f"{path} is not text or an image. It has {len(raw):,} bytes.")
         pages = paginate(file.text, page_chars)
+        guess = f"\n[This file is not UTF-8. It was read as {file.encoding}, which is a guess.]" * file.is_doubtful
         if len(pages) <= 1:
-            return file.text or "[The file is empty.]"
+            return file.text + guess or "[The file is empty.]"
         if not 1 <= page <= len(pages):
             raise ToolError(f"{path} has pages 1 to {len(pages)}.")
         more = f" Read on with page={page + 1}." * (page < len(pages))
-        return pages[page - 1].removesuffix("\n") + f"\n[Page {page} of {len(pages)}.{more}]"
+        return pages[page - 1].removesuffix("\n") + guess + f"\n[Page {page} of {len(pages)}.{more}]"
 
     @tool(effect="read")
     def search_files(text: str, path: str = ".") -> str:
