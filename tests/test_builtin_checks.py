@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from logos import Agent, Plugin, Reply, ToolCall, model, tool
-from logos.builtin import fresh, sensitive, webhook
+from logos.builtin import doctor, fresh, sensitive, webhook
 from logos.events.errors import UsageError
 from logos.sdk import Call, ToolError
 
@@ -195,3 +195,13 @@ def test_an_agent_is_stopped_warned_and_announced_by_the_built_ins(receiver, led
     [(key, posted)] = receiver.posts
     assert key
     assert (posted["session"], posted["id"], posted["args"]) == ("s", wait.id, wait.args)
+
+
+def test_the_doctor_finds_a_log_in_a_database_or_says_what_it_needs(monkeypatch):
+    port = SimpleNamespace(private=["site"])
+    with pytest.raises(ToolError, match="LOGOS_LOG"):
+        doctor.environment(port)
+
+    monkeypatch.setenv("LOGOS_LOG", "postgresql:///logs")
+    assert doctor.environment(port)["LOGOS_LOG"] == "postgresql:///logs"
+    assert doctor.environment(SimpleNamespace(private=["site", "log.db"]))["LOGOS_LOG"] == "log.db"

@@ -8,7 +8,7 @@ from servers import NODE_EXAMPLE, hosted, needs_node, python, received
 from support import eventually, is_alive
 
 from logos.builtin.command import plugin
-from logos.builtin.foreign import OutcomeUnknown
+from logos.builtin.foreign import OutcomeUnknown, parse
 from logos.cli.conformance import check
 from logos.events.errors import LogosError
 from logos.events.messages import Image
@@ -215,3 +215,7 @@ async def test_the_node_example_can_find_and_undo_its_write():
         assert await host.call("write_note", second, role="probe", key="k2") == result
         await host.call("write_note", second, role="undo", key="k2", saved=host.saved[-1])
         assert await host.call("read_note", {"title": "a"}) == "one"
+
+
+def test_a_line_may_begin_with_a_byte_order_mark():
+    assert parse('{"op": "manifest"}\r\n'.encode("utf-8-sig")) == {"op": "manifest"}

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from logos.builtin.options import texts
-from logos.events.event import KIN
+from logos.events.event import KIN, OWN
 from logos.sdk import Call, Function, ToolError, query, tool
 
 
@@ -15,7 +15,7 @@ def plugin(sessions: Sequence[str] = ()) -> list[Function]:
 
     def allowed(name: str, call: Call) -> str:
         is_ours = f"{name}{KIN}".startswith(f"{call.session}{KIN}")
-        if name and not is_ours and (name.startswith("logos:") or not any(fnmatchcase(name, p) for p in patterns)):
+        if name and not is_ours and (name.startswith(OWN) or not any(fnmatchcase(name, p) for p in patterns)):
             raise ToolError(f"You may read your own session{''.join(f', or {p}' for p in patterns)}, and not that one.")
         return name or call.session
 
