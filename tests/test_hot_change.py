@@ -398,3 +398,22 @@ async def test_making_an_agent_for_each_request_is_warned_of_once(caplog):
             await rt.plugins(Agent("support", model=caller))
 
     assert ["100 agents named support" in record.message for record in caplog.records] == [True]
+
+
+async def test_an_edit_that_gives_a_workflow_a_sub_agent_which_it_lacks_leaves_the_old_code(caplog):
+    code = """
+        from logos import Agent, workflow
+        from logos.testing import Script
+        writer = Agent("writer", model=Script("New."))
+        @workflow
+        async def nightly(ctx):
+            return {}
+    """
+    Path("nights.py").write_text(textwrap.dedent(code.format('"Old."')))
+    nightly = Agent.load("nights.py:nightly")
+    async with Runtime() as rt:
+        assert (await rt.run(nightly)).output == "Old."
+        Path("nights.py").write_text(textwrap.dedent(code.format('(await ctx.run(writer, "Write.")).output')))
+        assert (await rt.run(nightly)).output == "Old."
+
+    assert "nightly now uses writer" in caplog.text and "Restart" in caplog.text

@@ -18,6 +18,14 @@ def refund(order: str, cents: int, call: Call) -> str:
     assert_type(call.use(database), list[int])
     return order
 
+@refund.probe
+def find_refund(order: str) -> str:
+    return logos.NOT_DONE if order else order or logos.NOT_DONE
+
+@refund.probe
+def never_done() -> int:
+    return logos.NOT_DONE
+
 @refund.undo(effect="idempotent")
 def take_back(result: str) -> bytes:
     return b""

@@ -110,3 +110,27 @@ def test_a_sensor_publishes_events_that_a_behavior_reacts_to_once_across_restart
         worker.terminate()
         assert worker.wait() == 0
     assert ledger.lines == ["0", "1", "2"]
+
+
+def test_a_worker_that_knows_a_schedule_only_from_the_log_starts_its_runs(scripts, ledger):
+    scripts.write("app.py", APP)
+    scripts.write(
+        "often.py",
+        """
+        from app import note
+        from logos import workflow
+
+        @workflow(cron="* * * * * *")
+        async def often(ctx) -> None:
+            await ctx.call(note, {"text": ctx.session})
+        """,
+    )
+    first, _ = start(scripts, "-c", "often.py:often")
+    first.send_signal(signal.SIGTERM)
+    assert first.wait() == 0
+    before = len(ledger.lines)
+
+    start(scripts)
+    until(lambda: len(ledger.lines) >= before + 2)
+
+    assert len(set(lines := ledger.lines)) == len(lines) and all(line.startswith("often@20") for line in lines)

@@ -7,7 +7,20 @@ import pytest
 from pydantic import BaseModel
 from support import events, eventually
 
-from logos import Agent, CallError, Rule, Runtime, ToolCall, ToolError, UsageError, Verdict, check, tool, workflow
+from logos import (
+    Agent,
+    Budget,
+    CallError,
+    Rule,
+    Runtime,
+    ToolCall,
+    ToolError,
+    UsageError,
+    Verdict,
+    check,
+    tool,
+    workflow,
+)
 from logos.testing import Script, TestRuntime
 
 pytestmark = pytest.mark.anyio
@@ -159,6 +172,35 @@ async def test_a_schedule_keeps_its_zone_and_fires_once_after_an_outage(send, le
         await rt.advance(86400)
         await eventually(lambda: len(ledger.lines) == 2)
     assert ledger.lines == ["sent 2030-07-02T00:30:00+00:00", "sent 2030-07-05T00:30:00+00:00"]
+
+
+async def test_each_run_of_a_schedule_has_its_own_status_budget_and_undo(send, ledger):
+    @workflow(cron="0 2 * * *", budget=Budget(calls={"send": 1}, per="session"))
+    async def nightly(ctx) -> None:
+        day = datetime.fromtimestamp(ctx.now, UTC).day
+        assert day != 2, "The first night goes wrong."
+        await ctx.call(send, {"to": str(day)})
+
+    async with TestRuntime([nightly], now=datetime(2030, 7, 1, 12, tzinfo=UTC).timestamp()) as rt:
+        for _ in range(3):
+            await rt.advance(86400)
+            await eventually(lambda: nothing_runs(rt))
+        [failed] = await rt.sessions(status="failed")
+        assert (failed.session, ledger.lines) == ("nightly@2030-07-02T02:00Z", ["sent 3", "sent 4"])
+
+        await rt.undo("nightly@2030-07-03T02:00Z")
+        assert ledger.lines[2:] == ["recalled 3"]
+
+
+async def nothing_runs(rt):
+    return not await rt.sessions(status="running")
+
+
+def test_a_scheduled_workflow_cannot_need_arguments():
+    async def nightly(ctx, topic: str) -> None: ...
+
+    with pytest.raises(UsageError, match="needs a default"):
+        workflow(nightly, cron="0 2 * * *")
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from logos.config.blueprint import Critic
     from logos.config.plugins import MCP, Plugin
-    from logos.events.errors import LogosError, UsageError
+    from logos.events.errors import LogosError, NotFound, UsageError
     from logos.events.event import Event
     from logos.events.messages import Image, Message, Reply, Request, Text, ToolCall, ToolResult, Usage, Verdict
     from logos.events.spec import Board, Budget, Limits, Paging, Rule, Waits
@@ -26,13 +26,13 @@ if TYPE_CHECKING:
 
 __all__ = [
     "MCP", "NOT_DONE", "Agent", "Board", "Budget", "Call", "CallError", "Conflict", "Context", "Critic", "Event",
-    "Graph", "Handle", "Image", "Item", "Limits", "LogosError", "Message", "ModelError", "Paging", "Plugin", "Reply",
-    "Request", "Result", "Rule", "Runtime", "Text", "ToolCall", "ToolError", "ToolResult", "Usage", "UsageError",
-    "Verdict", "Wait", "Waits", "behavior", "check", "http_app", "model", "resource", "tool", "workflow",
+    "Graph", "Handle", "Image", "Item", "Limits", "LogosError", "Message", "ModelError", "NotFound", "Paging",
+    "Plugin", "Reply", "Request", "Result", "Rule", "Runtime", "Text", "ToolCall", "ToolError", "ToolResult", "Usage",
+    "UsageError", "Verdict", "Wait", "Waits", "behavior", "check", "http_app", "model", "resource", "tool", "workflow",
 ]  # fmt: skip
 
 _HOMES = {  # Lightest first.
-    "events.errors": ("LogosError", "UsageError"),
+    "events.errors": ("LogosError", "NotFound", "UsageError"),
     "events.event": ("Event",),
     "events.messages": ("Image", "Message", "Reply", "Request", "Text", "ToolCall", "ToolResult", "Usage", "Verdict"),
     "events.spec": ("Board", "Budget", "Limits", "Paging", "Rule", "Waits"),

@@ -109,7 +109,9 @@ def execute(tokens: list[str]) -> int:
             problem = f"Name the command first, and put {tokens[0]} after it."
         return fail(tokens, f"{problem} See `{usage}`.", 2)
     except LogosError as error:
-        return fail(tokens, str(error), 2 if isinstance(error, UsageError) else 1)
+        return fail(
+            tokens, " ".join([str(error), *getattr(error, "__notes__", ())]), 2 if isinstance(error, UsageError) else 1
+        )
     except BrokenPipeError:
         raise
     except OSError as error:

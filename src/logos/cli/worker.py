@@ -73,7 +73,7 @@ async def take_up_strays(ops: Operations, refused: dict[str, int]) -> list[str]:
         ):
             continue
         try:
-            spec = ops.session(root).roster.spec
+            spec = engine.logged(ops.session(root))
             scripts = [p.recipe.script for p in spec.plugins if p.recipe.script and not p.recipe.module]
             if scripts and not spec.origin:
                 raise LogosError(f"Its code is in {scripts[0]}. Run that, or give it to the worker with -c.")

@@ -3,7 +3,7 @@
 import inspect
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final, Literal, TypedDict, Unpack
 
@@ -29,7 +29,6 @@ from logos.events.spec import (
 from logos.events.values import normalise
 from logos.kernel import natives
 from logos.kernel.policy import Policy
-from logos.sdk.closures import code_names, variables
 from logos.sdk.flows import Flow, Workflow, schemas_of
 from logos.sdk.functions import Function, Model, Tool, names
 from logos.sdk.output import output_check
@@ -119,24 +118,6 @@ def blueprint_of(agent: Any) -> Blueprint:
     return found
 
 
-def used_by(fn: Any, seen: set[Any]) -> Iterator[Any]:
-    """The tools and agents that a flow's code names, itself or through plain functions of its own module."""
-    seen.add(fn)
-    values = list(variables(fn).values())
-    named = code_names(fn)
-    values += [
-        vars(module)[name] for module in values if inspect.ismodule(module) for name in named if name in vars(module)
-    ]
-    for value in values:
-        for item in (
-            value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
-        ):
-            if isinstance(item, Tool) or (is_agent(item) and not isinstance(item, Workflow)):
-                yield item
-            elif inspect.isfunction(item) and item.__module__ == fn.__module__ and item not in seen:
-                yield from used_by(item, seen)
-
-
 class Draft:
     """Collects the plugins that the options name."""
 
@@ -165,9 +146,7 @@ class Draft:
             self.claim((part if isinstance(part, Plugin) else Plugin(part)).source(self.cwd))
         elif callable(part):
             self.functions.append(part if isinstance(part, Function) else Tool(part))
-            for used in (
-                used_by(part.main.fn, set()) if isinstance(part, Flow) and inspect.isfunction(part.main.fn) else ()
-            ):
+            for used in part.uses() if isinstance(part, Flow) else ():
                 self.add(used)
         else:
             raise UsageError(f"{part!r} is not a tool. Pass a function, a file's path, or a plugin's name.")

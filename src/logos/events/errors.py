@@ -11,6 +11,14 @@ class UsageError(LogosError):
     """The request or the configuration is wrong, and nothing was changed."""
 
 
+class NotFound(UsageError):
+    """There is no such session. Other sessions' names are only in a note, since the message may reach a client."""
+
+    def __init__(self, session: str, others: Iterable[str] = ()) -> None:
+        super().__init__(f"There is no session named {session!r}.")
+        self.add_note(suggest(session, others))
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that points from a mistaken name to the right ones."""
     import difflib

@@ -6,15 +6,17 @@ from typing import Any, Final, NamedTuple
 from msgspec import Struct
 
 from logos.events.errors import UsageError
+from logos.events.values import Portable
 
 FORMAT: Final = 1
 ERASED: Final = "[erased]"
 KIN: Final = "~"  # Joins a session's name to those of its children and its board.
 OWN: Final = "logos:"  # Begins the names of the sessions that Logos keeps for itself.
 CREATED: Final = "created"  # The key of the input that creates a session, so that only the first counts.
+OPENED: Final = "opened"  # The same for its opening prompt.
 
 
-class Event(Struct, gc=False):
+class Event(Portable):
     """One entry in a session's log.
 
     `data` is structure, and enough to fold the session. `content` is what a person, model or tool wrote.

@@ -53,6 +53,7 @@ class FlowSpec(FunctionSpec, kw_only=True):
     zone: str = "UTC"
     session: str = ""  # Where its schedule is kept. By default, in the session that has the agent's name.
     schemas: dict[str, dict[str, Any]] = {}
+    uses: list[str] = []  # The tools and agents that its code names.
     timeout: Positive = 60.0  # For the code between two awaits.
 
 

@@ -3,7 +3,7 @@
 import base64
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -14,6 +14,22 @@ MAX_VALUE_BYTES = 64 * 2**20
 encode = msgspec.json.Encoder().encode
 canonical = msgspec.json.Encoder(order="sorted").encode  # The same bytes for equal values.
 decode = msgspec.json.Decoder().decode
+
+
+class Portable(msgspec.Struct, gc=False):
+    """What callers get back. `dict(it)` has its fields, and pydantic can write it, so a FastAPI route may return it."""
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        return iter(msgspec.structs.asdict(self).items())
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: Any) -> Any:
+        from pydantic_core import core_schema
+
+        written = core_schema.plain_serializer_function_ser_schema(normalise)
+        return core_schema.json_or_python_schema(
+            core_schema.dict_schema(), core_schema.is_instance_schema(cls), serialization=written
+        )
 
 
 def clean(text: str) -> str:

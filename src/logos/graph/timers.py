@@ -1,12 +1,13 @@
 """Named timers and schedules. Each fires as an event, once, however late its session is taken up."""
 
-from datetime import datetime
+from datetime import UTC, datetime
+from hashlib import sha256
 from typing import Any
 
 from msgspec import Struct
 
 from logos.events.errors import UsageError
-from logos.events.event import Event, Type
+from logos.events.event import OPENED, Delivery, Event, Input, Type, creating
 from logos.events.spec import FlowSpec
 from logos.kernel.journal import Journal
 
@@ -50,12 +51,25 @@ def set_timer(log: Journal, cause: int, name: str, until: float | None, content:
     log.log(Type.TIMER_SET, cause, {"name": name, "until": until, **data}, content)
 
 
+def start_run(log: Journal, workflow: FlowSpec, due: float) -> str:
+    """Each run of a workflow has a session, and so a status, a budget and an undo, of its own."""
+    when = datetime.fromtimestamp(due, UTC).strftime("%Y-%m-%dT%H:%M:%SZ").replace(":00Z", "Z")
+    name = f"{log.name[:100]}{'' if log.name == workflow.name else f'.{workflow.name[:70]}'}@{when}"
+    log.outbox.append(creating(name, sha256(f"{log.state.id}-{name}".encode()).hexdigest()[:24], agent=log.state.agent))
+    log.post(name, Type.AGENT_SET, log.roster.data, log.roster.content)  # For a runtime that knows it only from a log.
+    asked = Input(Type.FLOW_REQUESTED, {"name": workflow.name, "due": due}, {"args": {}})
+    log.outbox.append(Delivery(name, asked, OPENED))
+    return name
+
+
 def advance(log: Journal, timers: dict[str, Timer]) -> None:
+    wanted = {name_of(flow): flow for flow in log.roster.schedules.get(log.name, ())}
     for name, timer in sorted(timers.items(), key=lambda entry: entry[1].until):
         if timer.until <= log.now:
-            log.log(Type.TIMER_FIRED, timer.seq, {"name": name, "due": timer.until}, log.read(timer.seq).content)
-    roster = log.roster
-    wanted = {name_of(flow): flow for flow in roster.schedules.get(log.name, ())}
+            data = {"name": name, "due": timer.until}
+            if name in wanted and wanted[name].schema is not None:
+                data["session"] = start_run(log, wanted[name], timer.until)
+            log.log(Type.TIMER_FIRED, timer.seq, data, log.read(timer.seq).content)
     for name in [name for name, timer in timers.items() if timer.cron and name not in wanted]:
         set_timer(log, log.state.spec, name, None)
     for name, flow in wanted.items():

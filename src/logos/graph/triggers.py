@@ -43,7 +43,7 @@ def triggers(log: Journal, event: Event) -> list[Trigger]:
 
 
 def set_off(log: Journal, flow: FlowSpec, event: Event) -> Iterator[Trigger]:
-    fired = event.type == Type.TIMER_FIRED and event.data["name"] == timers.name_of(flow)
+    fired = event.type == Type.TIMER_FIRED and event.data["name"] == timers.name_of(flow) and flow.schema is None
     if fired or selects(flow.on, event.type):
         if holds := judge(log, flow, event, ()):
             yield Trigger(flow.name, event.seq, (), "" if holds is True else str(holds))

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Final
 
 from logos.core import PAGE, Session
-from logos.events.errors import UsageError, suggest
+from logos.events.errors import NotFound, UsageError
 from logos.events.event import Event, Type
 from logos.store import Store
 
@@ -32,8 +32,7 @@ def head(store: Store, name: str, at: int | None = None) -> int:
     if not isinstance(name, str) or not name.isprintable():
         raise UsageError(f"A session's name is printable text, and {name!r:.60} is not.")
     if not (last := store.head(name)):
-        names = [row.name for row in store.sessions(limit=1000)]
-        raise UsageError(f"There is no session named {name!r}. {suggest(name, names)}")
+        raise NotFound(name, [row.name for row in store.sessions(limit=1000)])
     if at is not None and not (type(at) is int and 1 <= at <= last):
         raise UsageError(f"{name} has events 1 to {last}, so it has no event {at!r}.")
     return last

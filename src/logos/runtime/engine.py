@@ -167,6 +167,10 @@ class Engine:
 
     def logged(self, session: Session) -> Spec:
         """The agent that a session names, if its code may be run."""
+        for _, input in () if session.state.seq else self.store.inbox(session.name):
+            session.accept(input)  # A schedule's run has its agent in its inbox. This copy is never committed.
+        if not session.state.spec:
+            raise UsageError(f"{session.name} has yet to be begun by its agent. Give that, as with `-c logos.toml`.")
         if session.state.spec <= self.store.imported(session.name):
             problem = f"The session {session.name} was imported, so the code that it names is not run."
             raise UsageError(f"{problem} Say which agent is to go on with it, as with `-c logos.toml`.")

@@ -22,6 +22,7 @@ class Observer:
         self.every_commit, self.endless = every_commit, endless  # An endless one outlasts the turn.
         self.previews: deque[Event] | None = deque(maxlen=PREVIEWS) if previews else None
         self.dropped = 0
+        self.ends_at_rest = False  # It does not sit through a wait.
         self.woken = asyncio.Event()
         self.error: Exception | None = None
 

@@ -10,8 +10,8 @@ from typing import Any, Final
 from logos.bus.frames import Publish
 from logos.config.blueprint import Blueprint
 from logos.core import PAGE, Session
-from logos.events.errors import UsageError, suggest
-from logos.events.event import KIN, Delivery, Event, Type, is_erased, root_of
+from logos.events.errors import NotFound, UsageError
+from logos.events.event import KIN, OPENED, Delivery, Event, Type, is_erased, root_of
 from logos.events.marks import mark
 from logos.graph.items import Conflict
 from logos.kernel import undo
@@ -39,8 +39,7 @@ class Operations:
         """A session as it is, or as it was just after the event `at`."""
         head = self._store.head(inputs.name(name))
         if not head and not self._store.inbox(name):
-            names = [row.name for row in self._store.sessions(limit=1000)]
-            raise UsageError(f"There is no session named {name!r}. {suggest(name, names)}")
+            raise NotFound(name, [row.name for row in self._store.sessions(limit=1000)])
         if at is not None and not (isinstance(at, int) and 1 <= at <= head):
             raise UsageError(f"{name} has events 1 to {head}, so it has no event {at}.")
         return load(self._store, name, at)
@@ -98,7 +97,7 @@ class Operations:
         self.must_match(session, *expected)
         self.engine.bound[name] = supply
         if not (once and session.talk.first):
-            await self.engine.submit(name, [created, said._replace(key="opened") if once else said])
+            await self.engine.submit(name, [created, said._replace(key=OPENED) if once else said])
             held = self.engine.worker.held.get(name)
             is_ours = held and held.session.state.id == created.input.data["id"]
             firsts = [] if session.state.seq or is_ours else self._store.read(name, 1, 1)
@@ -313,7 +312,7 @@ class Operations:
                 observer.previews.clear()
             if events or previews:
                 return sorted(events + previews, key=lambda event: event.seq)
-            if observer is None:
+            if observer is None or (observer.ends_at_rest and self._at_rest(name) and self._store.head(name) == after):
                 return []
             is_moving = observer.endless or name in self.engine.worker.held or self._store.inbox(name)
             is_idle = not is_moving and self._store.head(name) == after

@@ -3,17 +3,18 @@
 import contextlib
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import field
 from msgspec.structs import replace
 
 from logos.core import Session
 from logos.events.event import Event, Type
+from logos.events.values import Portable
 from logos.kernel import undo, waits
 from logos.runtime.tree import Tree
 from logos.sdk.output import parse
 
 
-class Wait(Struct, omit_defaults=True):
+class Wait(Portable, omit_defaults=True):
     """Something that a session is waiting for. `kind` is an open set.
 
     `tool` and `args`, with `result`, or else `answer`, are what it is about. `preview` is the tool's dry run.
@@ -32,13 +33,13 @@ class Wait(Struct, omit_defaults=True):
     site: str | None = None
 
 
-class Spent(Struct):
+class Spent(Portable):
     steps: int = 0
     tokens: int = 0
     usd: float = 0.0
 
 
-class Result(Struct):
+class Result(Portable):
     """`status` is running, waiting, done, failed, cancelled or undone, and may gain more values.
 
     After an undo, `undo` lists the effects that were `undone`, that `failed` to be, that are

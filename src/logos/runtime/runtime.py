@@ -5,7 +5,7 @@ import functools
 import itertools
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ from logos.events.event import Event, Type
 from logos.events.messages import Message
 from logos.graph.patches import Logged
 from logos.graph.view import Graph
-from logos.runtime import branching, queries
+from logos.runtime import branching, inputs, queries
 from logos.runtime.engine import Engine, Listener
 from logos.runtime.inputs import Prompt
 from logos.runtime.observers import DELTA, Observer
@@ -44,8 +44,14 @@ BATCH = 1000
 class Handle:
     """An input that has been committed."""
 
-    def __init__(self, runtime: "Runtime", session: str) -> None:
-        self._runtime, self.session = runtime, session
+    def __init__(self, runtime: "Runtime", session: str, after: int = 0) -> None:
+        self._runtime, self.session, self._after = runtime, session, after
+
+    def events(self, deltas: bool = False) -> AsyncGenerator[Event, None]:
+        """The session's events from this input on, until `result` would return."""
+        observer = Observer(every_commit=True, previews=deltas)
+        observer.ends_at_rest = True
+        return self._runtime._events(self.session, self._after, observer)
 
     async def result(self) -> Result:
         """Wait until the session is done, or can go no further by itself."""
@@ -112,8 +118,12 @@ class Runtime(Threaded):
             import jsonschema_rs  # noqa: F401  The gate will need it, and there is nothing to do until the site is up.
         await engine.site.started()
 
-    async def _begin(self, work: Callable[[Operations], Coroutine[Any, Any, str]]) -> Handle:
-        return Handle(self, await self._do(work))
+    async def _begin(self, session: str | None, work: Callable[[Operations], Coroutine[Any, Any, str]]) -> Handle:
+        async def both(ops: Operations) -> Handle:
+            after = 0 if session is None else ops.engine.store.head(inputs.name(session))
+            return Handle(self, await work(ops), after)
+
+        return await self._do(both)
 
     async def _finish(self, work: Callable[[Operations], Coroutine[Any, Any, str]]) -> Result:
         async def both(ops: Operations) -> Result:
@@ -142,16 +152,18 @@ class Runtime(Threaded):
         key: str | None = None,
     ) -> Handle:
         """Create a session, or add a turn to it. A repeat with the same `key` adds nothing."""
-        return await self._begin(lambda ops: ops.start(blueprint_of(agent), prompt, session, vars, key, once=False))
+        return await self._begin(
+            session, lambda ops: ops.start(blueprint_of(agent), prompt, session, vars, key, once=False)
+        )
 
     async def send(self, session: str, prompt: Prompt, *, key: str | None = None) -> Handle:
         """Add a turn. If one is in progress, the model sees the message at its next step."""
-        return await self._begin(lambda ops: ops.send(session, prompt, key, self._default))
+        return await self._begin(session, lambda ops: ops.send(session, prompt, key, self._default))
 
     async def _close(
         self, session: str, wait: str | None, key: str | None, data: dict[str, Any], **content: Any
     ) -> Handle:
-        return await self._begin(lambda ops: ops.close_wait(session, wait, data, content, key, self._default))
+        return await self._begin(session, lambda ops: ops.close_wait(session, wait, data, content, key, self._default))
 
     async def approve(
         self,
@@ -232,11 +244,11 @@ class Runtime(Threaded):
         """Append many events in order, a thousand to a commit."""
         given, blueprint = iter(keys or ()), blueprint_of(agent) if agent else self._default
         events = ((content, next(given, None)) for content in contents)
-        while True:
-            batch = list(itertools.islice(events, BATCH))
-            await self._do(lambda ops: ops.emit(session, type, batch, blueprint))  # noqa: B023
-            if len(batch) < BATCH:
-                return Handle(self, session)
+        batch = list(itertools.islice(events, BATCH))
+        handle = await self._begin(session, lambda ops: ops.emit(session, type, batch, blueprint))
+        while batch := list(itertools.islice(events, BATCH)):
+            await self._do(lambda ops: ops.emit(session, type, batch, blueprint))
+        return handle
 
     async def resume(self, session: str) -> Result:
         """Carry on after a crash, try a missing plugin again, or retry a turn that failed."""
@@ -281,7 +293,7 @@ class Runtime(Threaded):
         blueprint = blueprint_of(agent) if agent else self._default
         changes: dict[str, Any] = {"model": model, "instructions": instructions, "message": message, "result": result}
         how = branching.Fork(at=at, live=live, agent=blueprint, key=key, **changes)
-        return await self._begin(lambda ops: branching.fork(ops, source, session, how))
+        return await self._begin(session, lambda ops: branching.fork(ops, source, session, how))
 
     async def graph(self, session: str, at: int | None = None) -> Graph:
         """A session's graph, now or just after the event `at`."""
@@ -295,17 +307,20 @@ class Runtime(Threaded):
         """Merge a fork's graph into its parent's, all or nothing. Returns the changes, or raises Conflict."""
         return await self._do(lambda ops: branching.promote(ops, session, dry_run))
 
-    async def events(
+    def events(
         self, session: str, after: int = 0, follow: bool = False, deltas: bool = False
-    ) -> AsyncIterator[Event]:
+    ) -> AsyncGenerator[Event, None]:
         """A session's events. `follow` waits for more until its turn is over.
 
         `deltas` adds `stream.delta` previews of text as this runtime receives it. They are not
         stored, and carry the seq of the event before them.
         """
-        stack, observer = contextlib.ExitStack(), None
-        if follow:
-            observer = await self._do(lambda ops: stack.enter_context(ops.observing(session, Observer(True, deltas))))
+        return self._events(session, after, Observer(every_commit=True, previews=deltas) if follow else None)
+
+    async def _events(self, session: str, after: int, observer: Observer | None) -> AsyncGenerator[Event, None]:
+        stack = contextlib.ExitStack()
+        if observer:
+            await self._do(lambda ops: stack.enter_context(ops.observing(session, observer)))
         else:
             await self._do(lambda ops: ops.session(session))
         try:

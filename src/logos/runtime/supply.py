@@ -129,6 +129,8 @@ class Supply:
         try:
             again = old if old and (old.restarts != restarts or old.is_edited) else None
             new = late.result() if late and same else await self._start(source, restarts, again, first)
+            if again:
+                self._must_have_what_it_uses(again.supplied.manifest, new.supplied.manifest)
         except UsageError as error:
             outage = isinstance(error, StartFailed) and source.recipe.module in BRIDGES
             if first and not (known or gone or outage):
@@ -140,6 +142,13 @@ class Supply:
         if gone:
             new.supplied = replace(new.supplied, version="")
         return new
+
+    def _must_have_what_it_uses(self, old: Manifest, new: Manifest) -> None:
+        """An edit reloads a flow's code, but the agent's list of tools and sub-agents was made when it was defined."""
+        known = {*self.roster.tools, *(tool.name for tool in new.tools), *(n for flow in old.flows for n in flow.uses)}
+        for flow in new.flows:
+            if lacking := ", ".join(name for name in flow.uses if name not in known):
+                raise UsageError(f"{flow.name} now uses {lacking}, which {self.name} lacks. Restart to take that up.")
 
     async def _start(self, source: Source, restarts: int, again: Loaded | None, first: bool) -> Loaded:
         """A bridge that held up the last start gets only a moment, and is offered later if it does come up."""

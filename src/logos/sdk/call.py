@@ -1,12 +1,11 @@
 """What a plugin's function is handed, and what it raises."""
 
-import contextlib
 import enum
-import inspect
-import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from typing import Any, Final, Generic, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Final, TypeVar
+
+from logos.sdk.resources import Resource, Resources, Uses
 
 T = TypeVar("T")
 
@@ -40,57 +39,19 @@ class CallError(Exception):
         self.status = status
 
 
-class NotDone(enum.Enum):
-    NOT_DONE = "NOT_DONE"
+if TYPE_CHECKING:
+
+    class NotDone(Any):  # type: ignore[misc]  # Like NotImplemented, it fits any type that a probe returns.
+        NOT_DONE: "NotDone"
+
+else:
+
+    class NotDone(enum.Enum):
+        NOT_DONE = "NOT_DONE"
 
 
 NOT_DONE: Final = NotDone.NOT_DONE
 """What a probe returns when the call did not happen."""
-
-
-class Resource(Generic[T]):
-    """A generator that each host process enters once, on first use, and leaves when it exits."""
-
-    def __init__(self, generator: Callable[[], Any]) -> None:
-        self.generator = generator
-
-
-@overload
-def resource(generator: Callable[[], AsyncIterator[T]]) -> Resource[Awaitable[T]]: ...
-@overload
-def resource(generator: Callable[[], Iterator[T]]) -> Resource[T]: ...
-def resource(generator: Callable[[], Any]) -> Resource[Any]:
-    """Mark a generator that yields a connection or the like. Get its value with `call.use`."""
-    if not (inspect.isgeneratorfunction(generator) or inspect.isasyncgenfunction(generator)):
-        raise TypeError(f"@resource needs a generator: make {generator.__name__} yield its value.")
-    return Resource(generator)
-
-
-class Resources:
-    """The resources that one host has entered. They are left in reverse order."""
-
-    def __init__(self) -> None:
-        self.stack = contextlib.AsyncExitStack()
-        self._values: dict[Resource[Any], Any] = {}
-        self._lock = threading.RLock()
-
-    def use(self, resource: Resource[Any]) -> Any:
-        if inspect.isasyncgenfunction(resource.generator):
-            return self._use_async(resource)
-        with self._lock:
-            if resource not in self._values:
-                manager = contextlib.contextmanager(resource.generator)()
-                self._values[resource] = self.stack.enter_context(manager)
-            return self._values[resource]
-
-    async def _use_async(self, resource: Resource[Any]) -> Any:
-        import asyncio
-
-        entry = self._values.get(resource)
-        if entry is None or (entry.done() and (entry.cancelled() or entry.exception())):
-            manager = contextlib.asynccontextmanager(resource.generator)()
-            entry = self._values[resource] = asyncio.ensure_future(self.stack.enter_async_context(manager))
-        return await asyncio.shield(entry)
 
 
 class Call:
@@ -100,7 +61,7 @@ class Call:
     that can drop repeats. `time` is when the call was logged, and `attempt` counts from 1.
     """
 
-    __slots__ = ("_ask", "_resources", "_save", "_stream", "attempt", "key", "session", "time", "vars")
+    __slots__ = ("_ask", "_save", "_stream", "_uses", "attempt", "key", "session", "time", "vars")
 
     def __init__(
         self,
@@ -110,14 +71,14 @@ class Call:
         time: float = 0.0,
         attempt: int = 1,
         *,
-        resources: Resources | None = None,
+        uses: Uses | None = None,
         save: Callable[[Any], None] | None = None,
         stream: Callable[[str], None] | None = None,
         ask: "Callable[[str, dict[str, Any]], Future[Any]] | None" = None,
     ) -> None:
         self.key, self.session, self.time, self.attempt = key, session, time, attempt
         self.vars: Mapping[str, Any] = vars or {}
-        self._resources, self._save, self._stream, self._ask = resources or Resources(), save, stream, ask
+        self._uses, self._save, self._stream, self._ask = uses or Uses(Resources()), save, stream, ask
 
     def save(self, value: Any) -> None:
         """Keep a before-image for the probe and the inverse, which take it as `saved`. Durable on return."""
@@ -131,7 +92,7 @@ class Call:
 
     def use(self, resource: Resource[T]) -> T:
         """The value of a `@resource`. Await it if the resource is an async generator."""
-        value: T = self._resources.use(resource)
+        value: T = self._uses.use(resource)
         return value
 
 

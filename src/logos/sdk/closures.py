@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+from collections.abc import Iterator
 from typing import Any
 
 
@@ -21,3 +22,17 @@ def variables(fn: Any) -> dict[str, Any]:
         with contextlib.suppress(ValueError):  # It has not been assigned yet.
             used[name] = cell.cell_contents
     return {**defaults, **used}
+
+
+def reached(fn: Any, seen: set[Any]) -> Iterator[Any]:
+    """What a function's code names, itself or through plain functions of its own module, lists and dicts opened."""
+    seen.add(fn)
+    values, named = list(variables(fn).values()), code_names(fn)
+    values += [vars(m)[name] for m in values if inspect.ismodule(m) for name in named if name in vars(m)]
+    for value in values:
+        items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
+        for item in items:
+            if not (inspect.isfunction(item) and item.__module__ == fn.__module__):
+                yield item
+            elif item not in seen:
+                yield from reached(item, seen)

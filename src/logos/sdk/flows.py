@@ -1,13 +1,18 @@
 """The decorators `workflow` and `behavior`: async code whose calls go through the log."""
 
 import functools
+import inspect
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
+from msgspec.structs import replace
+
 from logos.events.errors import UsageError
 from logos.events.spec import FlowSpec
-from logos.sdk.functions import Function, names
-from logos.sdk.signature import Signature, without_titles
+from logos.events.values import normalise
+from logos.sdk.closures import reached
+from logos.sdk.functions import Function, Tool, names
+from logos.sdk.signature import EMPTY, Signature, without_titles
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -75,8 +80,13 @@ class Flow(Function, Generic[P, R]):
         coroutine: Coroutine[Any, Any, R] = self.main.fn(*args, **kwargs)
         return coroutine
 
+    def uses(self) -> list[Any]:
+        """The tools and agents that its code names."""
+        found = reached(self.main.fn, set()) if inspect.isfunction(self.main.fn) else ()
+        return [item for item in found if isinstance(item, Tool) or hasattr(type(item), "_is_agent")]
+
     def spec(self) -> FlowSpec:
-        return self._checked(FlowSpec, shared=True)
+        return self._checked(FlowSpec, shared=True, uses=sorted(set(names(self.uses()))))
 
     def begin(self, context: Any) -> Coroutine[Any, Any, Any]:
         raise NotImplementedError
@@ -106,13 +116,15 @@ class Workflow(Flow[P, R]):
         if not self.main.defaults:
             raise UsageError(f"The workflow {self.name} must take the context first: (ctx, ...).")
         self.main = Signature(fn, first_is_call=True)
+        if "cron" in self.options and EMPTY in list(self.main.defaults.values())[1:]:
+            raise UsageError(f"A schedule gives {self.name} no arguments, so each of its parameters needs a default.")
 
     def __getstate__(self) -> dict[str, Any]:
         """Its host needs only the code."""
         return {key: value for key, value in vars(self).items() if key not in ("agent_options", "blueprint")}
 
     def spec(self) -> FlowSpec:
-        return self._checked(FlowSpec, shared=True, schema=self.main.describe()[1])
+        return replace(super().spec(), schema=normalise(self.main.describe()[1]))
 
     def begin(self, context: Any) -> Coroutine[Any, Any, Any]:
         given = (context.event.content or {}).get("args", {})

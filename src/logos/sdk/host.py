@@ -159,7 +159,7 @@ class SoloHost(Host):
         while not self.leaving:
             with socket.socket(socket.AF_UNIX) as self._sock, contextlib.suppress(OSError):
                 self._connect(self._sock)
-        self._await(self.desk.resources.stack.aclose())
+        self._await(self.desk.clear())
         self.exit(0)
 
     def _connect(self, sock: socket.socket) -> None:
@@ -190,7 +190,10 @@ class SoloHost(Host):
                 value = self._await(value)
         except BaseException as error:
             self.leaving |= isinstance(error, MemoryError)
+            for entered in job.release(error):
+                self._await(entered.leave())
             return job.raised(error)
+        job.release(None)
         return job.returned(value)
 
     def _await(self, coroutine: Any) -> Any:
@@ -228,7 +231,7 @@ class SharedHost(Host):
         self._link = Link(self._receive, self._wake.set)
         self._link.send(self.hello)
         self._is_set_up = inspect.isasyncgen(made)
-        self.ready(await loader.enter(made, self.desk.resources.stack))
+        self.ready(await loader.enter(made, self.desk.set_up))
         runner = self._runner = Runner(self.desk, self._link_send, self._processes)
         while not self.leaving:
             self._wake.clear()

@@ -1,5 +1,6 @@
 """One attempt inside a host: take its receipt, call the function, and say what came of it."""
 
+import contextlib
 import itertools
 import sys
 import time
@@ -13,11 +14,12 @@ import msgspec
 from logos.bus.frames import Answer, Delta, Lost, Order, Query, Result, pack
 from logos.events.messages import Image, Reply, Verdict
 from logos.events.values import MAX_VALUE_BYTES, clean, clip, encode, normalise
-from logos.sdk.call import NOT_DONE, Call, ConnectionLost, ModelError, Resources, ToolError
+from logos.sdk.call import NOT_DONE, Call, ConnectionLost, ModelError, ToolError
 from logos.sdk.flows import Flow
 from logos.sdk.functions import Check, Function, Model, Tool
 from logos.sdk.histories import Histories
 from logos.sdk.receipts import Receipt
+from logos.sdk.resources import Entered, Resources, Uses
 from logos.sdk.secrets import Secrets
 from logos.sdk.signature import Signature
 from logos.sdk.stepping import Stepper
@@ -38,6 +40,7 @@ class Desk:
     def __init__(self, receipts: str, secrets: Secrets, group: int, send: Callable[[bytes], None]) -> None:
         self.receipts, self.secrets, self.group, self.send = receipts, secrets, group, send
         self.resources, self.histories = Resources(), Histories()
+        self.set_up = contextlib.AsyncExitStack()  # What the module's `plugin` function has to tear down.
         self.functions: dict[tuple[type[Function], str], Function] = {}
         self.answers = False  # Whether frames are read while a call runs, so that its queries can be answered.
 
@@ -46,11 +49,15 @@ class Desk:
         self.functions = {(kind, f.name): f for f in functions for kind in kinds if isinstance(f, kind)}
         self.stepper = Stepper({f.name: f for f in self.functions.values() if isinstance(f, Flow)})
 
+    async def clear(self) -> None:
+        await self.resources.leave()
+        await self.set_up.aclose()
+
 
 class Job:
     def __init__(self, desk: Desk, order: Order, size: int) -> None:
         self.desk, self.order, self._size = desk, order, size
-        self.began = time.time()
+        self.began, self.uses = time.time(), Uses(desk.resources)
         self.doomed = False  # Its process is about to be killed, and must take no other call.
         self._receipt: Receipt | None = None
         self._saved: dict[str, Any] = {}
@@ -82,7 +89,7 @@ class Job:
         if function is None or (isinstance(function, Tool) and role not in function.roles):
             raise ToolError(f"The plugin has no {order.kind} named {order.name} any more.")
         extras = desk.secrets.restore(self._extras) if role in ("probe", "undo") else self._extras
-        services: dict[str, Any] = {"resources": desk.resources, "save": self._save, "stream": self._stream}
+        services: dict[str, Any] = {"uses": self.uses, "save": self._save, "stream": self._stream}
         services["ask"] = self._ask if desk.answers else None
         call = Call(order.key, order.session, order.vars, order.time, order.attempt, **services)
         if order.kind == "step":
@@ -124,6 +131,12 @@ class Job:
     def _stream(self, text: str) -> None:
         shown, self._held = self.desk.secrets.split(self._held + clean(text))
         self.desk.send(pack(Delta(self.order.id, shown)))
+
+    def release(self, error: BaseException | None) -> list[Entered]:
+        """The resources to leave before replying. An effect that broke off may have left a transaction open in one,
+        which its probe would take for done and the next call would commit.
+        """
+        return self.uses.release(bool(error) and not isinstance(error, ToolError) and self.order.effect != "read")
 
     def returned(self, value: Any) -> bytes:
         kind = self.order.kind

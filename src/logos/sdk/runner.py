@@ -2,17 +2,21 @@
 
 import asyncio
 import contextlib
-import functools
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Final
+from concurrent.futures import Executor, ThreadPoolExecutor
+from typing import Any, Final
 
 from logos.bus.frames import Answer, Cancel, Order, unpack
 from logos.sdk.job import Desk, Job
 
 THREADS: Final = 256
+SHARED_KINDS: Final = ("model", "critic", "summary", "step")  # These never have a process to themselves.
+
+
+def new_thread(count: int) -> Executor:
+    return ThreadPoolExecutor(count, "logos-call")
 
 
 class Runner:
@@ -21,7 +25,10 @@ class Runner:
         desk.answers = True
         self.jobs: dict[str, tuple[Job, asyncio.Task[None]]] = {}
         self._unstoppable: set[str] = set()
-        self._threads = ThreadPoolExecutor(1 if processes == 1 else THREADS, "logos-call")
+        self._threads = new_thread(1 if processes == 1 else THREADS)
+        # Inline, a thread stands for each of a pool's processes, and has resources of its own.
+        self._stands_for_pools = not desk.group and processes != 1
+        self._idle: list[Executor] = []
 
     def receive(self, line: bytes) -> None:
         frame = unpack(line)
@@ -47,14 +54,7 @@ class Runner:
     async def _run(self, job: Job) -> None:
         order = job.order
         try:
-            target, arguments = job.bind()
-            if target.is_async:
-                value = await target.fn(**arguments)
-            else:
-                if order.effect != "read":  # A thread cannot be stopped, so its receipt stays locked.
-                    self._unstoppable.add(order.id)
-                work = functools.partial(target.fn, **arguments)
-                value = await asyncio.get_running_loop().run_in_executor(self._threads, work)
+            value = await self._call(job)
         except asyncio.CancelledError:
             if order.id in self._unstoppable:
                 return
@@ -71,6 +71,26 @@ class Runner:
             self.jobs.pop(order.id, None)
             self._unstoppable.discard(order.id)
 
+    async def _call(self, job: Job) -> Any:
+        target, arguments = job.bind()
+        uses, work, failure = job.uses, None, None
+        try:
+            if target.is_async:
+                return await target.fn(**arguments)
+            if job.order.effect != "read":  # A thread cannot be stopped, so its receipt stays locked.
+                self._unstoppable.add(job.order.id)
+            uses.apart = self._stands_for_pools and job.order.kind not in SHARED_KINDS
+            uses.thread = (self._idle or [new_thread(1)]).pop() if uses.apart else self._threads
+            return await asyncio.wrap_future(work := uses.thread.submit(target.fn, **arguments))
+        except BaseException as error:
+            failure = error
+            raise
+        finally:
+            for entered in job.release(failure):
+                await entered.leave()
+            if work and (thread := uses.thread) and uses.apart:
+                work.add_done_callback(lambda _: self._idle.append(thread))
+
     async def drain(self) -> None:
         """Drop the calls that can simply be made again, finish the others, then tear down in reverse order."""
         while self.jobs:
@@ -79,8 +99,9 @@ class Runner:
                 if job.order.effect == "read":
                     self.cancel(id)
             await asyncio.wait([task for _, task in self.jobs.values()], timeout=1)
-        self._threads.shutdown(wait=False)
-        await self.desk.resources.stack.aclose()
+        await self.desk.clear()
+        for threads in (self._threads, *self._idle):
+            threads.shutdown(wait=False)
 
 
 def has_children_since(began: float) -> bool:

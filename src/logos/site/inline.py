@@ -20,13 +20,14 @@ from logos.site.pools import StartFailed
 class InlineHost:
     """Made and driven from the worker's thread. It is also the plugin's `Port`."""
 
+    runner: Runner
+
     def __init__(
         self, launch: loader.Launch, caller: asyncio.AbstractEventLoop, on_frame: Callable[[bytes], None]
     ) -> None:
         self.launch, self.env, self.private, self.cache = launch, launch.env, launch.private, launch.cache
         self._caller, self._worker, self._on_frame = caller, asyncio.get_running_loop(), on_frame
         self._desk = Desk(launch.receipts, Secrets(launch.secrets), 0, self._reply)
-        self.runner = Runner(self._desk, self._reply)
         self.manifest = Manifest()
         self._declared: dict[str, Any] = {}
 
@@ -34,7 +35,8 @@ class InlineHost:
         async def enter() -> None:
             try:
                 made = functions or loader.load(self.launch, self)
-                self.offer(await loader.enter(made, self._desk.resources.stack))
+                self.offer(await loader.enter(made, self._desk.set_up))
+                self.runner = Runner(self._desk, self._reply, self.launch.recipe.processes or self.manifest.processes)
             except Exception as error:
                 kind = UsageError if isinstance(error, UsageError) else StartFailed
                 raise kind(f"The plugin {self.launch.recipe.name} failed to load. {loader.explain(error)}") from None

@@ -1,0 +1,115 @@
+"""A real database behind `@resource`, judged by what a second connection finds in it."""
+
+import asyncio
+import contextlib
+import sqlite3
+
+import pytest
+
+from logos import NOT_DONE, Agent, Call, Reply, Runtime, ToolCall, ToolError, resource, tool
+from logos.testing import TestRuntime
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def database(tmp_path, ledger):
+    with contextlib.closing(sqlite3.connect(path := tmp_path / "shop.db")) as connection:
+        connection.execute("CREATE TABLE refunds (name, key)")
+
+    @resource
+    def database():
+        ledger.add("opened")
+        yield (connection := sqlite3.connect(path, timeout=30))
+        connection.close()
+        ledger.add("closed")
+
+    return database
+
+
+def committed():
+    with contextlib.closing(sqlite3.connect("shop.db")) as connection:
+        return sorted(name for (name,) in connection.execute("SELECT name FROM refunds"))
+
+
+def clerk(database, kind="def", **options):
+    def refund(name: str, call: Call) -> str:
+        connection = call.use(database)
+        if name == "refused":
+            raise ToolError("Not this one.")
+        connection.execute("INSERT INTO refunds VALUES (?, ?)", (name, call.key))
+        assert name != "broken", "It breaks off before its commit."
+        connection.commit()
+        return "Refunded."
+
+    def find(call: Call):
+        found = call.use(database).execute("SELECT 1 FROM refunds WHERE key = ?", (call.key,)).fetchone()
+        return "Refunded." if found else NOT_DONE
+
+    async def refund_async(name: str, call: Call) -> str:
+        return refund(name, call)
+
+    async def find_async(call: Call):
+        return find(call)
+
+    def model(messages):
+        return messages[-1].text if messages[1:] else Reply(calls=[ToolCall("refund", {"name": messages[0].text})])
+
+    made = tool(refund if kind == "def" else refund_async, name="refund", **options)
+    made.probe(find if kind == "def" else find_async)
+    return Agent(model=model, tools=[made])
+
+
+@pytest.mark.parametrize("runtime", [Runtime, TestRuntime])
+@pytest.mark.parametrize("kind", ["def", "async def"])
+async def test_what_a_write_left_uncommitted_fools_no_probe_and_no_later_call_commits_it(
+    database, ledger, runtime, kind
+):
+    agent = clerk(database, kind, processes=1)
+
+    async with runtime() as rt:
+        told = [(await rt.run(agent, name)).output for name in ("broken", "refused", "whole")]
+
+    assert "breaks off" in told[0] and told[1:] == ["Not this one.", "Refunded."]
+    assert committed() == ["whole"]
+    assert ledger.lines == ["opened", "closed"] * 2  # A ToolError costs no connection.
+
+
+async def test_under_test_each_thread_has_a_connection_as_each_process_would(database, ledger):
+    agent, names = clerk(database), [f"order {number}" for number in range(8)]
+
+    async with TestRuntime() as rt:
+        results = await asyncio.gather(*(rt.run(agent, name) for name in names))
+
+    assert [result.output for result in results] == ["Refunded."] * 8 and committed() == names
+    assert ledger.lines.count("opened") == ledger.lines.count("closed")
+
+
+async def test_a_shared_resource_is_left_only_when_the_last_call_that_has_it_ends(ledger):
+    began, may_end = asyncio.Event(), asyncio.Event()
+
+    @resource
+    async def pool():
+        yield
+        ledger.add("closed")
+
+    @tool
+    async def work(slow: bool, call: Call) -> str:
+        await call.use(pool)
+        assert slow
+        began.set()
+        await may_end.wait()
+        ledger.add("ended")
+        return "Done."
+
+    def model(messages):
+        return "Over." if messages[1:] else Reply(calls=[ToolCall("work", {"slow": messages[0].text == "slow"})])
+
+    agent = Agent(model=model, tools=[work])
+    async with TestRuntime() as rt:
+        slow = await rt.start(agent, "slow")
+        await began.wait()
+        await rt.run(agent, "broken")
+        may_end.set()
+        await slow.result()
+        assert ledger.lines == ["ended", "closed"]
