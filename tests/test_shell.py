@@ -252,3 +252,13 @@ def test_an_agents_command_waits_for_approval_and_can_be_undone(root):
     assert not (root / "src").exists()
     assert agent.undo("s").error is None
     assert tree(root) == before
+
+
+def test_a_command_that_prints_the_environment_does_not_give_away_a_providers_key(monkeypatch):
+    monkeypatch.setenv("ACME_API_KEY", "sk-not-for-the-log")
+
+    def model(messages):
+        return messages[-1].text if messages[1:] else Reply(calls=[ToolCall("shell", {"command": "env | grep ACME"})])
+
+    told = Agent(model=model, tools=[Plugin("shell", approval=False)]).run("Look around.").output
+    assert told.startswith("ACME_API_KEY=[secret:ACME_API_KEY]")

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 BRIDGES: Final = (MCP_BRIDGE, COMMAND_BRIDGE)
 MODELS: Final = ("logos.builtin.local", "logos.builtin.hosted", "logos.builtin.model_file")
+SHELL: Final = "logos.builtin.shell"
 IDLE_SECONDS: Final = 60.0
 LONG_IDLE_SECONDS: Final = 900.0  # Other people's programs often keep state without saying so, and models load slowly.
 STALL_SECONDS: Final = 5.0  # A bridge that took longer than this to fail is not waited for in full again.
@@ -186,6 +187,11 @@ class Loader:
             del environ["LOGOS_LEVEL"]
         if sys.stderr and sys.stderr.isatty():
             environ["LOGOS_TTY"] = "1"
+        if recipe.module == SHELL:  # A model can ask it for the environment, where its provider's key is.
+            keys = (
+                name for name, value in environ.items() if name.endswith("_API_KEY") and len(value) >= SHORTEST_SECRET
+            )
+            secrets = secret_values(keys) | secrets
         env = {name: os.environ[name] for name in recipe.env if name in os.environ} | source.env
         path = [os.path.abspath(entry) for entry in sys.path] + [recipe.cwd]
         launch = Launch(
