@@ -204,7 +204,7 @@ def test_the_command_line_lists_adds_corrects_and_forgets(cli, scripts):
     lima = cli.json("memory", "correct", oslo, "I live in Lima.", *ann)["id"]
     assert "I live in Lima." in cli.json("run", "I prefer trains.", "--session", "s", *ann)["output"]
     assert [(one["kind"], one["session"]) for one in cli.json("memory")] == [("fact", ""), ("preference", "s")]
-    assert f"I live in Oslo. (replaced by {lima})" in cli("memory", "list", "--history", *ann).stdout
+    assert f"I live in Oslo. (replaced by {lima})" in cli("memory", "ls", "--history", *ann).stdout
     assert cli("memory", "forget", lima).returncode == 2
     assert cli("memory", "forget", lima, *ann).returncode == 0
     assert [one["text"] for one in cli.json("memory", *ann)] == ["I prefer trains."]

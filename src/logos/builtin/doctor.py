@@ -44,7 +44,7 @@ def plugin(port: Port) -> list[Function]:
         """
         if not name.isprintable():
             raise ToolError("That is no plugin's name.")
-        problem = (await logos(call, "plugins", "restart", "--no-resume", name=name))["plugin"]["problem"]
+        problem = (await logos(call, "plugins", "restart", "--no-drive", name=name))["plugin"]["problem"]
         return f"{name} was restarted, and is not on offer: {problem}" if problem else f"{name} was restarted."
 
     return [diagnose, restart_plugin]

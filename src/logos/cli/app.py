@@ -1,6 +1,6 @@
 """The table of commands, and what they share: parsing, one event loop, and short errors.
 
-A command is a function, plain or async, that takes `common: Common` and returns its exit status.
+A command is a function, plain or async, that takes `common: Common` or `Acting`, and returns its exit status.
 Its module is imported only when it is called.
 """
 
@@ -16,7 +16,13 @@ from logos.cli import signals
 from logos.cli.text import printable, write_json
 from logos.events.errors import LogosError, UsageError
 
+DISTRIBUTION: Final = "logos-harness"
 COMMANDS: Final = {
+    "Start": {
+        "start:init": "Write a small working project, with tools, a policy and a test.",
+        "doctor:doctor": "Check the configuration, keys, plugins, log and sessions.",
+        "start:completion": "Print a script that completes commands in bash, zsh or fish.",
+    },
     "Drive a session": {
         "drive:run": "Run an agent on a prompt, to an answer or a wait.",
         "chat:chat": "Talk with an agent, turn by turn.",
@@ -52,18 +58,17 @@ COMMANDS: Final = {
         "keep:prune": "Remove old sessions, but for those that forks need.",
         "keep:export": "Print sessions as JSON Lines, with nothing lost.",
         "keep:import_": "Import an export, or OpenAI or Anthropic messages.",
-        "study:backtest": "Show what a policy or a budget would have stopped.",
+        "study:backtest": "Show what an agent's policy or budget would have stopped.",
     },
     "Connect": {
         "emit:emit": "Append an event of your own to a session, or a file of them.",
         "memory:memory": "List, add, correct and forget what agents remember across sessions.",
         "plugins:plugins": "List, add, remove, restart and check plugins.",
         "serve:serve": "Run agents behind an HTTP API, with a console for the browser.",
-        "worker:worker": "Keep timers, schedules, sensors and unfinished sessions going.",
+        "worker:worker": "Keep timers, schedules, sensors and unfinished sessions going: any agent's, or those of -c.",
         "mcp:mcp": "Serve tools and agents to an MCP host, through the log and the gate.",
         "sites:sites": "Serve plugins to other machines, or give up one that has gone.",
         "migrate:migrate": "Copy the log to PostgreSQL, and verify the copy.",
-        "doctor:doctor": "Check the configuration, keys, plugins, log and sessions.",
     },
 }
 
@@ -71,7 +76,7 @@ COMMANDS: Final = {
 def version() -> str:
     import importlib.metadata
 
-    return importlib.metadata.version("logos-harness")
+    return importlib.metadata.version(DISTRIBUTION)
 
 
 def build() -> App:
@@ -93,6 +98,8 @@ def build() -> App:
 
 
 def execute(tokens: list[str]) -> int:
+    if tokens[:1] == ["__complete"]:  # A completion script asks for the names of sessions.
+        return build()(tokens, result_action="return_zero") or 0
     try:
         command, bound, _ = build().parse_args(tokens, print_error=False, exit_on_error=False)
         if inspect.iscoroutinefunction(command):

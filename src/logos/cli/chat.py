@@ -7,7 +7,7 @@ import sys
 from logos.cli import report, signals
 from logos.cli.drive import fresh_name
 from logos.cli.driver import Driver, driving
-from logos.cli.options import CHOICE, COMMON, Choice, Common, Vars, pairs
+from logos.cli.options import ACTING, CHOICE, Acting, Choice, Known, Vars, pairs
 from logos.cli.screen import styled
 from logos.runtime import inputs
 from logos.runtime.runtime import Handle, Runtime
@@ -15,7 +15,9 @@ from logos.runtime.runtime import Handle, Runtime
 GOODBYES = ("/exit", "/quit")
 
 
-async def chat(*, session: str | None = None, var: Vars = (), choice: Choice = CHOICE, common: Common = COMMON) -> int:
+async def chat(
+    *, session: Known | None = None, var: Vars = (), choice: Choice = CHOICE, common: Acting = ACTING
+) -> int:
     """
     Args:
         session: A name for the session, or the one to go on with.

@@ -2,19 +2,20 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Final
+from typing import Annotated, Final
 
+from cyclopts import Parameter
 from rich.text import Text
 
 from logos.agent.table import Page
-from logos.cli.options import COMMON, Common, Session
+from logos.cli.options import ACTING, Acting, Common, Seq, Session
 from logos.cli.screen import Piece, output, styled, table
 from logos.cli.text import arguments, count, write_json
 from logos.events.errors import UsageError
 from logos.events.messages import Image, Message, ToolCall, ToolResult
 from logos.events.messages import Text as Words
 
-Seqs = tuple[int, ...]
+Seqs = Annotated[tuple[int, ...], Parameter(metavar="SEQ")]
 RUN: Final = 3  # More entries than this that are out for one reason take one line.
 COLOURS: Final = {"in": "green", "part": "yellow", "out": "dim"}
 
@@ -23,12 +24,12 @@ async def context(
     session: Session,
     /,
     *,
-    at: int | None = None,
+    at: Seq | None = None,
     pages: bool = False,
     pin: Seqs = (),
     exclude: Seqs = (),
     restore: Seqs = (),
-    common: Common = COMMON,
+    common: Acting = ACTING,
 ) -> int:
     """
     Args:

@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from logos.cli import report
 from logos.cli.driver import find
-from logos.cli.options import CHOICE, COMMON, Choice, Common, OfSession
+from logos.cli.options import ACTING, CHOICE, Acting, Choice, Common, OfSession
 from logos.cli.resume import unfinished
 from logos.cli.screen import Screen, output, styled
 from logos.cli.text import count, duration, write_json
@@ -45,7 +45,7 @@ class Finding(Struct, omit_defaults=True):
     fix: list[str] = []
 
 
-async def doctor(*, session: OfSession = None, choice: Choice = CHOICE, common: Common = COMMON) -> int:
+async def doctor(*, session: OfSession = None, choice: Choice = CHOICE, common: Acting = ACTING) -> int:
     logger = logging.getLogger("logos")
     with Screen().capturing(), contextlib.ExitStack() as stack:
         stack.callback(logger.setLevel, logger.level)

@@ -8,13 +8,18 @@ from cyclopts import Parameter
 from logos.cli import report
 from logos.cli.driver import drive
 from logos.cli.options import (
+    ACTING,
     CHOICE,
-    COMMON,
     FREE_TEXT,
+    Acting,
     By,
     Choice,
-    Common,
     Config,
+    DryRun,
+    File,
+    Key,
+    Known,
+    Seq,
     Session,
     Vars,
     Words,
@@ -28,8 +33,9 @@ from logos.events.errors import UsageError
 from logos.events.messages import Image
 from logos.runtime import inputs
 
-Images = Annotated[tuple[str, ...], Parameter(help="A picture to send with the text. Repeat it for more.")]
-Key = Annotated[str | None, Parameter(help="Makes a retry harmless: a repeat with the same key adds nothing.")]
+Images = Annotated[
+    tuple[File, ...], Parameter(metavar="FILE", help="A picture to send with the text. Repeat it for more.")
+]
 
 
 def fresh_name() -> str:
@@ -50,11 +56,11 @@ async def run(
     prompt: Annotated[str | None, FREE_TEXT] = None,
     /,
     *,
-    session: str | None = None,
+    session: Known | None = None,
     image: Images = (),
     var: Vars = (),
     choice: Choice = CHOICE,
-    common: Common = COMMON,
+    common: Acting = ACTING,
 ) -> int:
     """
     Args:
@@ -82,7 +88,7 @@ async def send(
     image: Images = (),
     key: Key = None,
     config: Config = None,
-    common: Common = COMMON,
+    common: Acting = ACTING,
 ) -> int:
     """
     Args:
@@ -92,17 +98,16 @@ async def send(
     return await drive(common, session, lambda rt: rt.send(session, parts, key=key), config)
 
 
-async def cancel(session: Session, /, *, by: By = None, config: Config = None, common: Common = COMMON) -> int:
+async def cancel(session: Session, /, *, by: By = None, config: Config = None, common: Acting = ACTING) -> int:
     return await drive(common, session, lambda rt: rt.cancel(session, by=person(by)), config, wanted=["cancelled"])
 
 
 async def undo(
-    session: Session, /, *, to: int = 0, dry_run: bool = False, config: Config = None, common: Common = COMMON
+    session: Session, /, *, to: Seq = 0, dry_run: DryRun = False, config: Config = None, common: Acting = ACTING
 ) -> int:
     """
     Args:
         to: Keep the events up to this one. `logos show` has their numbers.
-        dry_run: Only list what would be undone, and what cannot be.
     """
     if not dry_run:
         return await drive(common, session, lambda rt: rt.undo(session, to=to), config, wanted=["undone"])

@@ -19,7 +19,18 @@ from cyclopts import Parameter
 
 from logos.cli import report, signals
 from logos.cli.driver import drive, tell
-from logos.cli.options import COMMON, FREE_TEXT, Common, Config, Session, parse_json
+from logos.cli.options import (
+    ACTING,
+    FREE_TEXT,
+    Acting,
+    Common,
+    Config,
+    File,
+    Key,
+    Name,
+    Session,
+    parse_json,
+)
 from logos.cli.prompts import text_or_stdin
 from logos.cli.rows import Rows
 from logos.cli.screen import Screen, styled
@@ -45,21 +56,21 @@ async def emit(
     content: Annotated[str | None, FREE_TEXT] = None,
     /,
     *,
-    file: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
-    key: str | None = None,
-    encoding: str | None = None,
-    decimal: Literal[".", ","] | None = None,
+    file: Annotated[File | None, Parameter(allow_leading_hyphen=True, metavar="FILE")] = None,
+    key: Key = None,
+    encoding: Name | None = None,
+    decimal: Annotated[Literal[".", ","] | None, Parameter(metavar="MARK", show_choices=False)] = None,
     config: Config = None,
-    common: Common = COMMON,
+    common: Acting = ACTING,
 ) -> int:
     """
     Args:
         type: The event's type, such as door.opened.
         content: Its content, as JSON. With -, it is read from standard input.
-        file: CSV, JSON Lines or JSON, with an event in each row. Rows that the session has are left out.
-        key: A repeat with the same key adds nothing. With --file, it tells equal rows of different files apart.
+        file: CSV, JSON Lines or JSON, with an event in each row. Rows that the session has are left out,
+            unless they come with another --key.
         encoding: The file's, such as cp1252. By default, it is worked out.
-        decimal: The decimal mark in a CSV file. By default, it is worked out.
+        decimal: The decimal mark in a CSV file, a point or a comma. By default, it is worked out.
     """
     inputs.name(session), users_type(type)
     if file is not None and content is not None:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter, validators
 
-from logos.cli.options import COMMON, Common, Session
+from logos.cli.options import ACTING, COMMON, Acting, Common, DryRun, Known, Seq, Session
 from logos.cli.screen import Rows, Screen, output, styled, table
 from logos.cli.text import as_text, brief, count, write_json
 from logos.events.errors import UsageError, suggest
@@ -18,10 +18,10 @@ async def graph(
     session: Session,
     /,
     *,
-    at: int | None = None,
-    type: tuple[str, ...] = (),
-    around: str | None = None,
-    depth: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=1000))] = 1,
+    at: Seq | None = None,
+    type: Annotated[tuple[str, ...], Parameter(metavar="TYPE")] = (),
+    around: Annotated[str | None, Parameter(metavar="ID")] = None,
+    depth: Annotated[int, Parameter(metavar="N", validator=validators.Number(gte=0, lte=1000))] = 1,
     mermaid: bool = False,
     common: Common = COMMON,
 ) -> int:
@@ -76,11 +76,10 @@ def label(item: Item, title: str) -> str:
     return "<br>".join("".join(c if c.isalnum() or c in " ,.-:=" else f"#{ord(c)};" for c in line) for line in lines)
 
 
-async def promote(session: Session, /, *, dry_run: bool = False, common: Common = COMMON) -> int:
+async def promote(session: Known, /, *, dry_run: DryRun = False, common: Acting = ACTING) -> int:
     """
     Args:
         session: The fork.
-        dry_run: Only list what would change in its parent.
     """
     with Screen().capturing() as screen:
         async with common.runtime() as rt:

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Annotated, Final
 
+from cyclopts import Parameter
 from rich.text import Text
 
-from logos.cli.options import COMMON, FREE_TEXT, By, Common, Session, person
+from logos.cli.options import ACTING, COMMON, FREE_TEXT, Acting, By, Common, DryRun, File, Known, Name, person
 from logos.cli.prompts import text_or_stdin
 from logos.cli.screen import output, styled
 from logos.cli.text import count, write_json
@@ -28,7 +29,12 @@ def listed(lines: list[str], style: str = "") -> Iterator[Text]:
 
 
 async def verify(
-    session: Session | None = None, /, *, head: str | None = None, heads: str | None = None, common: Common = COMMON
+    session: Known | None = None,
+    /,
+    *,
+    head: Annotated[str | None, Parameter(metavar="HASH")] = None,
+    heads: Annotated[File | None, Parameter(metavar="FILE")] = None,
+    common: Common = COMMON,
 ) -> int:
     """
     Args:
@@ -61,19 +67,18 @@ def kept_heads(path: str) -> dict[str, str]:
 
 
 async def erase(
-    session: Session | None = None,
+    session: Known | None = None,
     /,
     *,
     match: Annotated[str | None, FREE_TEXT] = None,
-    dry_run: bool = False,
+    dry_run: DryRun = False,
     by: By = None,
-    common: Common = COMMON,
+    common: Acting = ACTING,
 ) -> int:
     """
     Args:
         session: The session's name. Its children, board and forks go with it. Without one, --match covers the log.
         match: Erase only the events that hold this text, in any case. With -, it is read from standard input.
-        dry_run: Only say what would be erased.
     """
     text = match and text_or_stdin(match)
     async with common.runtime() as rt:
@@ -88,11 +93,12 @@ async def erase(
     return 0
 
 
-async def prune(*, before: str, dry_run: bool = False, common: Common = COMMON) -> int:
+async def prune(
+    *, before: Annotated[str, Parameter(metavar="AGE_OR_DATE")], dry_run: DryRun = False, common: Common = COMMON
+) -> int:
     """
     Args:
         before: A date or time such as 2026-01-31, or an age such as 30d (s, m, h, d or w).
-        dry_run: Only say what would be removed.
     """
     cutoff = instant(before)
     async with common.runtime() as rt:
@@ -117,7 +123,7 @@ def instant(text: str) -> float:
         raise UsageError(f"--before takes a date such as 2026-01-31 or an age such as 30d, not {text!r:.40}.") from None
 
 
-async def export(*sessions: str, common: Common = COMMON) -> int:
+async def export(*sessions: Known, common: Common = COMMON) -> int:
     """
     Args:
         sessions: The sessions to print, each with its children and its board. By default, all of them.
@@ -129,7 +135,7 @@ async def export(*sessions: str, common: Common = COMMON) -> int:
     return 0
 
 
-async def import_(file: Annotated[str, FREE_TEXT], /, *, session: str | None = None, common: Common = COMMON) -> int:
+async def import_(file: Annotated[File, FREE_TEXT], /, *, session: Name | None = None, common: Common = COMMON) -> int:
     """
     Args:
         file: An export, or OpenAI or Anthropic messages, as JSON or JSON Lines. With -, standard input.

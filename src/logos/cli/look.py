@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Annotated, Final
 
-from cyclopts import Parameter, validators
+from cyclopts import Parameter
 
 from logos.cli import report, signals
-from logos.cli.options import COMMON, Common, Session
+from logos.cli.options import COMMON, Common, Limit, Session
 from logos.cli.screen import Piece, Screen, console, styled, table
 from logos.cli.story import COLOURS, Story
 from logos.cli.text import brief, dollars, duration, write_json
@@ -26,8 +26,8 @@ KIN_SHOWN: Final = 12  # Of each session, unless all are asked for.
 
 async def ls(
     *,
-    status: str | None = None,
-    limit: Annotated[int, Parameter(name=["--limit", "-n"], validator=validators.Number(gte=0, lt=2**31))] = 50,
+    status: Annotated[str | None, Parameter(metavar="STATUS")] = None,
+    limit: Limit = 50,
     common: Common = COMMON,
 ) -> int:
     """

@@ -11,7 +11,7 @@ from cyclopts import Parameter, validators
 
 from logos.cli import signals
 from logos.cli.app import version
-from logos.cli.options import COMMON, Common, Vars, pairs
+from logos.cli.options import ACTING, Acting, AgentFile, Known, Tools, Vars, pairs
 from logos.config import loading
 from logos.config.blueprint import Blueprint
 from logos.events.errors import UsageError
@@ -25,18 +25,16 @@ VERBS: Final = {"question": "answer", "doubt": "settle", "capability": "resume"}
 
 async def mcp(
     *command: Annotated[str, Parameter(allow_leading_hyphen=True)],
-    config: Annotated[str | None, Parameter(name=["--config", "-c"])] = None,
-    tools: tuple[str, ...] = (),
-    session: str | None = None,
+    config: AgentFile = None,
+    tools: Tools = (),
+    session: Known | None = None,
     var: Vars = (),
-    wait: Annotated[float, Parameter(validator=validators.Number(gte=0))] = 45,
-    common: Common = COMMON,
+    wait: Annotated[float, Parameter(metavar="SECONDS", validator=validators.Number(gte=0))] = 45,
+    common: Acting = ACTING,
 ) -> int:
     """
     Args:
         command: After --, the command of an MCP server to stand in front of, in place of the file's servers.
-        config: The TOML file with the tools, sub-agents and policy. By default logos.toml, if there is one here.
-        tools: In place of the file's tools, as for `run`.
         session: Where the calls are logged. By default, in a new session each time the host starts this.
         wait: Seconds to keep a request open for an approval, before its model is told to come back. By default 45.
     """

@@ -6,21 +6,23 @@ from typing import Annotated, Any, Literal
 import msgspec
 from cyclopts import App, Parameter
 
-from logos.cli.options import COMMON, Common, Words, pairs, person
+from logos.cli.options import ACTING, COMMON, Acting, By, Common, Words, pairs, person
 from logos.cli.screen import Piece, Screen, output, styled, table
 from logos.cli.text import write_json
 from logos.events.paging import Memory
 from logos.events.values import as_text
 
-Scope = Annotated[tuple[str, ...], Parameter(help="KEY=TEXT or KEY:=JSON: whose memory it is, as `run` was told.")]
+Scope = Annotated[
+    tuple[str, ...], Parameter(metavar="KEY=TEXT", help="Or KEY:=JSON. Whose memory it is, as `run` was told.")
+]
 Id = Annotated[str, Parameter(help="The memory's id, such as m7.")]
 
 memory = App(name="memory", help_format="plaintext")
 
 
 @memory.default
-@memory.command(name="list")
-async def list_(*, var: Scope = (), history: bool = False, common: Common = COMMON) -> int:
+@memory.command
+async def ls(*, var: Scope = (), history: bool = False, common: Common = COMMON) -> int:
     """List the memories of one scope, or of all.
 
     Args:
@@ -40,7 +42,12 @@ async def list_(*, var: Scope = (), history: bool = False, common: Common = COMM
 
 @memory.command
 async def add(
-    text: Words, /, *, kind: Literal["fact", "preference"] | None = None, var: Scope = (), common: Common = COMMON
+    text: Words,
+    /,
+    *,
+    kind: Annotated[Literal["fact", "preference"] | None, Parameter(metavar="KIND")] = None,
+    var: Scope = (),
+    common: Acting = ACTING,
 ) -> int:
     """Add a memory, in the user's own voice: "I live in Oslo."
 
@@ -54,7 +61,7 @@ async def add(
 
 
 @memory.command
-async def correct(id: Id, text: Words, /, *, var: Scope = (), common: Common = COMMON) -> int:
+async def correct(id: Id, text: Words, /, *, var: Scope = (), common: Acting = ACTING) -> int:
     """Replace a memory, keeping the old one as history.
 
     Args:
@@ -66,11 +73,11 @@ async def correct(id: Id, text: Words, /, *, var: Scope = (), common: Common = C
 
 
 @memory.command
-async def forget(id: Id, /, *, var: Scope = (), common: Common = COMMON) -> int:
+async def forget(id: Id, /, *, var: Scope = (), by: By = None, common: Acting = ACTING) -> int:
     """Erase a memory for good, with its copies in the sessions that were reminded of it."""
     vars = pairs(var, "--var")
     async with common.runtime() as rt:
-        return tell(common, "Forgot", vars, await rt.memory.forget(id, vars, by=person()))
+        return tell(common, "Forgot", vars, await rt.memory.forget(id, vars, by=person(by)))
 
 
 def described(vars: dict[str, Any], one: Memory) -> dict[str, Any]:

@@ -1,23 +1,25 @@
 """The options that commands share, and the runtime and the agent that they stand for."""
 
+import contextlib
 import getpass
 import os
 import re
 import shlex
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Annotated, Any
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Final
 
 import msgspec
-from cyclopts import Group, Parameter
+from cyclopts import Group, Parameter, validators
 
-from logos.config.plugins import MODEL_FILE
-from logos.events.errors import UsageError
+from logos.config.plugins import PYTHON_FILE
+from logos.events.errors import LogosError, UsageError
 from logos.runtime import inputs
 from logos.runtime.agent import Agent
 from logos.runtime.runtime import Runtime
-from logos.store import DEFAULT_LOG
+from logos.store import DEFAULT_LOG, open_store
 from logos.store.base import without_password
 
 
@@ -27,35 +29,89 @@ def not_an_option(_: object, text: str | None) -> None:
         raise UsageError(f"Unknown option: {text}. If it is meant as text, put -- before it.")
 
 
-FREE_TEXT = Parameter(allow_leading_hyphen=True, validator=not_an_option)
+def session_names(context: Any) -> list[str]:
+    """For a shell to complete. Only from a file, since a key press must not wait for a network."""
+    log = context["--log"].value or os.environ.get("LOGOS_LOG")
+    if "://" in (log or ""):
+        return []
+    try:
+        with contextlib.closing(open_store(log and os.path.expanduser(log), create=False)) as store:
+            return [row.name for row in store.sessions(limit=MOST_COMPLETED)]
+    except LogosError:
+        return []
+
+
+if TYPE_CHECKING:
+    File = str
+else:
+    File = str | Path  # It always arrives as text. `Path` is what makes a shell complete it.
+
+MOST_COMPLETED: Final = 1000
+FREE_TEXT = Parameter(allow_leading_hyphen=True, validator=not_an_option, metavar="TEXT")
+SESSION = Parameter(completer=session_names, metavar="NAME")
+CONFIG = Parameter(name=["--config", "-c"], metavar="FILE")
+AGENT_FILE: Final = (
+    "A TOML file, or FILE.py[:NAME] for an Agent or a workflow. By default logos.toml, if there is one here."
+)
+
 Words = Annotated[str, FREE_TEXT]
-Session = Annotated[str, Parameter(help="The session's name.")]
-Config = Annotated[
-    str | None,
-    Parameter(name=["--config", "-c"], help="Go on with the agent in this file, in place of the session's own."),
+Seq = Annotated[int, Parameter(metavar="SEQ")]
+Name = Annotated[str, Parameter(metavar="NAME")]
+Known = Annotated[str, SESSION]  # A session's name, where the command has words of its own for it.
+Session = Annotated[str, SESSION, Parameter(help="The session's name.")]
+OfSession = Annotated[str | None, SESSION, Parameter(help="Take the agent that this session has.")]
+Config = Annotated[File | None, CONFIG, Parameter(help="Use the agent in this file, in place of the session's own.")]
+AgentFile = Annotated[File | None, CONFIG, Parameter(help=AGENT_FILE)]
+AgentFiles = Annotated[tuple[File, ...], CONFIG, Parameter(help=f"{AGENT_FILE} Repeat it for more agents.")]
+Models = Annotated[
+    tuple[str, ...],
+    Parameter(
+        metavar="MODEL",
+        help="local, local:REPO_OR_FOLDER, PROVIDER:NAME or FILE.py[:NAME], in place of the file's model. "
+        "Repeat it for fallbacks.",
+    ),
 ]
-OfSession = Annotated[str | None, Parameter(help="Take the agent that this session has.")]
+Tools = Annotated[
+    tuple[File, ...],
+    Parameter(
+        metavar="PLUGIN",
+        help="A Python file, a module or a built-in, in place of the file's tools. Repeat it for more.",
+    ),
+]
 Vars = Annotated[
     tuple[str, ...],
-    Parameter(help="KEY=TEXT or KEY:=JSON, for tools and policy to see. The model does not."),
+    Parameter(metavar="KEY=TEXT", help="Or KEY:=JSON. Tools and policy see it, and the model does not."),
 ]
-By = Annotated[str | None, Parameter(help="Who decided. By default, your user name.")]
+Key = Annotated[
+    str | None, Parameter(metavar="KEY", help="Makes a retry harmless: a repeat with the same key adds nothing.")
+]
+By = Annotated[str | None, Parameter(metavar="NAME", help="Who decided. By default, your user name.")]
+DryRun = Annotated[bool, Parameter(help="Only say what would be done, and change nothing.")]
+Limit = Annotated[int, Parameter(name=["--limit", "-n"], metavar="N", validator=validators.Number(gte=0, lt=2**31))]
+Drain = Annotated[
+    float,
+    Parameter(
+        metavar="SECONDS",
+        validator=validators.Number(gte=0, lte=86400),
+        help="How long open calls have to finish after SIGTERM or Ctrl-C. By default 25.",
+    ),
+]
+Json = Annotated[bool, Parameter(help="Print the result as JSON.")]
+SHARED = Parameter(name="*", group=Group("Log and output", sort_key=2))
 
 
-@Parameter(name="*", group=Group("Every command", sort_key=2))
+@SHARED
 @dataclass(frozen=True, kw_only=True)
 class Common:
     log: Annotated[
-        str | None,
-        Parameter(env_var="LOGOS_LOG", help="The log: a file or a postgresql:// address. By default, .logos/log.db."),
+        File | None,
+        Parameter(
+            env_var="LOGOS_LOG",
+            metavar="PATH_OR_URL",
+            help="The log: a file or a postgresql:// address. By default, .logos/log.db.",
+        ),
     ] = None
-    bus: Annotated[
-        str | None, Parameter(env_var="LOGOS_BUS", help="A nats:// address, for plugins at other sites.")
-    ] = None
-    no_drive: Annotated[bool, Parameter(env_var="LOGOS_NO_DRIVE", help="Only store inputs, for workers to act on.")] = (
-        False
-    )
-    json: Annotated[bool, Parameter(help="Print the result as JSON.")] = False
+    json: Json = False
 
     @property
     def path(self) -> str:
@@ -66,7 +122,7 @@ class Common:
         return "://" in self.path or os.path.exists(self.path)
 
     def serving(self, agents: Sequence[Agent] = ()) -> Runtime:
-        return Runtime(self.log, agents, bus=self.bus, drive=not self.no_drive)
+        return Runtime(self.log, agents)
 
     def runtime(self, config: str | None = None, *, create: bool = False) -> Runtime:
         runtime = self.serving()
@@ -101,30 +157,40 @@ class Common:
         return shlex.join(["logos", *verb.split(), *names, *options, *log])
 
 
-COMMON = Common()
+@SHARED
+@dataclass(frozen=True, kw_only=True)
+class Acting(Common):
+    """For the commands that may start a plugin or set a session going."""
+
+    bus: Annotated[
+        str | None, Parameter(env_var="LOGOS_BUS", metavar="URL", help="A nats:// address, for plugins at other sites.")
+    ] = None
+    no_drive: Annotated[
+        bool, Parameter(env_var="LOGOS_NO_DRIVE", help="Only store inputs, for other processes to act on.")
+    ] = False
+
+    def serving(self, agents: Sequence[Agent] = ()) -> Runtime:
+        return Runtime(self.log, agents, bus=self.bus, drive=not self.no_drive)
+
+
+COMMON, ACTING = Common(), Acting()
 
 
 @Parameter(name="*", group=Group("The agent", sort_key=1))
 @dataclass(frozen=True, kw_only=True)
 class Choice:
-    """Which agent to run.
+    """Which agent to run."""
 
-    Attributes:
-        config: A TOML file, or FILE.py[:NAME] for an Agent or a workflow. By default logos.toml, if there is one here.
-        model: local, local:REPO_OR_FOLDER, PROVIDER:NAME or FILE.py[:NAME]. Repeat it for fallbacks.
-        tools: A Python file, a module or a built-in, in place of the file's tools. Repeat it for more.
-    """
-
-    config: Annotated[str | None, Parameter(name=["--config", "-c"])] = None
-    model: list[str] = field(default_factory=list)
-    tools: list[str] = field(default_factory=list)
+    config: AgentFile = None
+    model: Models = ()
+    tools: Tools = ()
 
     @property
     def names_an_agent(self) -> bool:
         return bool(self.config or self.model or self.tools)
 
     def agent(self) -> Agent:
-        return Agent.load(self.config, model=[anchored(name) for name in self.model], tools=self.tools)
+        return Agent.load(self.config, model=[anchored(name) for name in self.model], tools=[*self.tools])
 
 
 CHOICE = Choice()
@@ -132,7 +198,7 @@ CHOICE = Choice()
 
 def anchored(model: str) -> str:
     """A flag's path is relative to the shell, not to the configuration file."""
-    return os.path.abspath(os.path.expanduser(model)) if MODEL_FILE.fullmatch(model) else model
+    return os.path.abspath(os.path.expanduser(model)) if PYTHON_FILE.fullmatch(model) else model
 
 
 def pairs(items: Sequence[str], flag: str) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from cyclopts import App, Parameter, validators
 
-from logos.cli.options import CHOICE, COMMON, Choice, Common, OfSession, pairs
+from logos.cli.options import ACTING, CHOICE, COMMON, Acting, Choice, Common, File, OfSession, pairs
 from logos.cli.resume import resume_all
 from logos.cli.screen import Rows, Screen, output, styled, table
 from logos.cli.text import count, write_json
@@ -17,15 +17,14 @@ from logos.runtime.agent import Agent
 from logos.runtime.plugins import PluginInfo
 from logos.runtime.runtime import Runtime
 
-Name = Annotated[str, Parameter(help="The plugin's name, as `logos plugins` lists it.")]
-NoResume = Annotated[bool, Parameter(help="Leave the sessions that wait for a plugin to another process.")]
+Listed = Annotated[str, Parameter(help="The plugin's name, as `logos plugins` lists it.")]
 
-plugins = App(name="plugins", help="List, add, remove, restart and check plugins. Alone, it lists them.")
+plugins = App(name="plugins")
 
 
 @plugins.default
 @plugins.command(sort_key=0)
-async def ls(*, session: OfSession = None, choice: Choice = CHOICE, common: Common = COMMON) -> int:
+async def ls(*, session: OfSession = None, choice: Choice = CHOICE, common: Acting = ACTING) -> int:
     """List an agent's plugins, and what each offers."""
     agent = await common.agent(choice, session)
     with Screen().capturing():
@@ -50,16 +49,15 @@ def offers(plugin: PluginInfo) -> str:
 
 @plugins.command(sort_key=1)
 async def add(
-    plugin: str,
+    plugin: File,
     /,
     *command: str,
     mcp: bool = False,
-    option: tuple[str, ...] = (),
-    env: tuple[str, ...] = (),
-    no_resume: NoResume = False,
+    option: Annotated[tuple[str, ...], Parameter(metavar="KEY=TEXT")] = (),
+    env: Annotated[tuple[str, ...], Parameter(metavar="NAME")] = (),
     session: OfSession = None,
     choice: Choice = CHOICE,
-    common: Common = COMMON,
+    common: Acting = ACTING,
 ) -> int:
     """Give an agent a plugin, in every process on this log.
 
@@ -67,7 +65,7 @@ async def add(
         plugin: A Python file, a module or a built-in. Before a command, a name for it.
         command: A program in any language, with its arguments. If any begins with a hyphen, put -- first.
         mcp: The command starts an MCP server.
-        option: KEY=TEXT or KEY:=JSON, as under [plugins.NAME] in logos.toml. It is logged.
+        option: Or KEY:=JSON, as under [plugins.NAME] in logos.toml. It is logged.
         env: The name of an environment variable that the plugin needs. Its value is never logged.
     """
     options, words = pairs(option, "--option"), split(command)
@@ -87,11 +85,13 @@ async def add(
     else:
         new = Plugin(plugin, command=words, **options) if words else Plugin(plugin, **options)
     name, agent = new.source(os.getcwd()).recipe.name, await common.agent(choice, session)
-    return await change(common, agent, name, "added", lambda rt: rt.add_plugin(agent, new), not no_resume)
+    return await change(common, agent, name, "added", lambda rt: rt.add_plugin(agent, new), not common.no_drive)
 
 
 @plugins.command(sort_key=2)
-async def remove(name: Name, /, *, session: OfSession = None, choice: Choice = CHOICE, common: Common = COMMON) -> int:
+async def remove(
+    name: Listed, /, *, session: OfSession = None, choice: Choice = CHOICE, common: Acting = ACTING
+) -> int:
     """Withdraw a plugin. Running calls finish, and new ones wait."""
     agent = await common.agent(choice, session)
     return await change(common, agent, name, "removed", lambda rt: rt.remove_plugin(agent, name), False)
@@ -99,17 +99,18 @@ async def remove(name: Name, /, *, session: OfSession = None, choice: Choice = C
 
 @plugins.command(sort_key=3)
 async def restart(
-    name: Name,
+    name: Listed,
     /,
     *,
-    no_resume: NoResume = False,
     session: OfSession = None,
     choice: Choice = CHOICE,
-    common: Common = COMMON,
+    common: Acting = ACTING,
 ) -> int:
     """Load a plugin afresh. Running calls finish in the old processes."""
     agent = await common.agent(choice, session)
-    return await change(common, agent, name, "restarted", lambda rt: rt.restart_plugin(agent, name), not no_resume)
+    return await change(
+        common, agent, name, "restarted", lambda rt: rt.restart_plugin(agent, name), not common.no_drive
+    )
 
 
 async def change(
@@ -135,10 +136,10 @@ async def change(
 
 @plugins.command(sort_key=4)
 def check(
-    program: str,
+    program: File,
     /,
     *args: str,
-    timeout: Annotated[float, Parameter(validator=validators.Number(gt=0, lt=1e6))] = 10.0,
+    timeout: Annotated[float, Parameter(metavar="SECONDS", validator=validators.Number(gt=0, lt=1e6))] = 10.0,
     common: Common = COMMON,
 ) -> int:
     """Test a plugin in any language against the protocol.

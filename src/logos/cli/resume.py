@@ -8,7 +8,7 @@ from cyclopts import Parameter
 
 from logos.cli import report, signals
 from logos.cli.driver import drive, tell
-from logos.cli.options import COMMON, Common, Config
+from logos.cli.options import ACTING, Acting, Common, Config, Known
 from logos.cli.screen import Screen, styled
 from logos.cli.text import count, write_json
 from logos.events.errors import LogosError, UsageError
@@ -29,11 +29,11 @@ def unfinished(store: Store) -> tuple[list[str], list[str]]:
 
 
 async def resume(
-    session: Annotated[str | None, Parameter(help="The session's name. By default, every unfinished one.")] = None,
+    session: Annotated[Known | None, Parameter(help="The session's name. By default, every unfinished one.")] = None,
     /,
     *,
     config: Config = None,
-    common: Common = COMMON,
+    common: Acting = ACTING,
 ) -> int:
     if session is None:
         if config:

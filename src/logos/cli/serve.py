@@ -14,9 +14,10 @@ from typing import Annotated, Final
 import uvicorn
 from cyclopts import Parameter, validators
 
-from logos.cli.options import COMMON, Choice, Common, person
+from logos.cli.options import ACTING, Acting, AgentFiles, Choice, Common, Models, Tools, person
 from logos.cli.screen import Screen, output, styled
 from logos.cli.text import write_json
+from logos.config import loading
 from logos.events.errors import UsageError
 from logos.server import access
 from logos.server.app import http_app
@@ -34,14 +35,14 @@ class Server(uvicorn.Server):
 
 async def serve(
     *,
-    port: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))] = 8765,
-    host: str = "127.0.0.1",
-    allow_host: tuple[str, ...] = (),
-    allow_origin: tuple[str, ...] = (),
-    config: Annotated[tuple[str, ...], Parameter(name=["--config", "-c"])] = (),
-    model: tuple[str, ...] = (),
-    tools: tuple[str, ...] = (),
-    common: Common = COMMON,
+    port: Annotated[int, Parameter(metavar="PORT", validator=validators.Number(gte=0, lte=65535))] = 8765,
+    host: Annotated[str, Parameter(metavar="ADDRESS")] = "127.0.0.1",
+    allow_host: Annotated[tuple[str, ...], Parameter(metavar="NAME")] = (),
+    allow_origin: Annotated[tuple[str, ...], Parameter(metavar="URL")] = (),
+    config: AgentFiles = (),
+    model: Models = (),
+    tools: Tools = (),
+    common: Acting = ACTING,
 ) -> int:
     """
     Args:
@@ -49,15 +50,13 @@ async def serve(
         host: The address to listen on. By default 127.0.0.1, which only this machine reaches.
         allow_host: A name under which the server is reached, as through a proxy. Repeat it for more.
         allow_origin: Another site whose pages may call the API. Repeat it for more.
-        config: An agent's TOML file. By default logos.toml, if there is one here. Repeat it for more agents.
-        model: In place of the files' models, as for `run`.
-        tools: In place of the files' tools, as for `run`.
     """
     tokens = [token for token in os.environ.pop(TOKENS, "").replace("\n", ",").split(",") if token.strip()]
     if tokens:
         access.people(tokens)  # Before a log is made.
     origins = [access.origin(origin) for origin in allow_origin]
-    agents = [Choice(config=path, model=[*model], tools=[*tools]).agent() for path in config or [None]]
+    paths = [path for file in config for path in loading.each_agent(file)]
+    agents = [Choice(config=path, model=model, tools=tools).agent() for path in paths or (None,)]
     with listen(host, port) as listener:
         async with common.serving(agents) as rt:
             secret = None if tokens else own_secret(await rt._do(lambda ops: ops.engine.store.folder))

@@ -4,12 +4,11 @@ import asyncio
 import contextlib
 import os
 from collections import defaultdict
-from typing import Annotated
 
-from cyclopts import App, Parameter, validators
+from cyclopts import App
 from msgspec.structs import replace
 
-from logos.cli.options import COMMON, Common
+from logos.cli.options import ACTING, COMMON, Acting, AgentFile, By, Common, Drain, File, person
 from logos.cli.screen import Screen, styled
 from logos.cli.text import count, write_json
 from logos.config import loading
@@ -20,7 +19,7 @@ from logos.runtime.operations import Operations
 from logos.runtime.runtime import Runtime
 from logos.site.offers import Offers
 
-sites = App(name="sites", help="Serve plugins to other machines. Alone, it lists the sites that sessions wait for.")
+sites = App(name="sites")
 
 
 async def silent(rt: Runtime) -> dict[str, list[tuple[str, str]]]:
@@ -47,12 +46,11 @@ async def ls(*, common: Common = COMMON) -> int:
 
 
 @sites.command(sort_key=2)
-async def dead(site: str, /, *, by: str | None = None, common: Common = COMMON) -> int:
+async def dead(site: str, /, *, by: By = None, common: Acting = ACTING) -> int:
     """Declare that a site is gone for good. Its calls go to their probes, or else to a person.
 
     Args:
         site: Its id, as `logos sites` lists it. Make sure that it is switched off, or a call may happen twice.
-        by: Who says so.
     """
     async with common.runtime() as rt:
         found = await silent(rt)
@@ -60,7 +58,7 @@ async def dead(site: str, /, *, by: str | None = None, common: Common = COMMON) 
             raise UsageError(f"No session waits for the site {site!r}. {suggest(site, found)}")
         await rt._do(lambda ops: setattr(ops.engine.worker, "is_passive", True))
         for name, wait in found[site]:
-            await rt._close(name, wait, None, {"outcome": "dead"}, by=by)
+            await rt._close(name, wait, None, {"outcome": "dead"}, by=person(by))
     if common.json:
         write_json({"site": site, "calls": len(found[site])})
     Screen().print(styled(f"Gave up {count(len(found[site]), 'call')}. Workers, or `logos resume`, go on from there."))
@@ -69,17 +67,15 @@ async def dead(site: str, /, *, by: str | None = None, common: Common = COMMON) 
 
 @sites.command(sort_key=1)
 async def serve(
-    *plugins: str,
-    config: Annotated[str | None, Parameter(name=["--config", "-c"])] = None,
-    drain: Annotated[float, Parameter(validator=validators.Number(gte=0, lte=86400))] = 25,
-    common: Common = COMMON,
+    *plugins: File,
+    config: AgentFile = None,
+    drain: Drain = 25,
+    common: Acting = ACTING,
 ) -> int:
     """Serve plugins to the workers on a bus.
 
     Args:
         plugins: Python files, modules or built-ins. By default, the agent's plugins that are `remote`.
-        config: The agent's file. By default logos.toml.
-        drain: Seconds that open calls have to finish after SIGTERM or Ctrl-C. By default 25.
     """
     if not common.bus:
         raise UsageError("Say where the workers are, with --bus nats://HOST:4222 or LOGOS_BUS.")

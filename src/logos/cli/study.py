@@ -4,11 +4,8 @@ import itertools
 import re
 import sys
 from collections.abc import Iterator
-from typing import Annotated
 
-from cyclopts import Parameter
-
-from logos.cli.options import COMMON, Common, Session
+from logos.cli.options import COMMON, AgentFile, Common, Known, Limit, Session
 from logos.cli.screen import Piece, Screen, console, output, styled, table
 from logos.cli.story import COLOURS, Story
 from logos.cli.text import arguments, as_text, brief, count, dollars, duration, spending, write_json
@@ -44,8 +41,8 @@ async def why(session: Session, seq: str, /, *, item: bool = False, common: Comm
 
 async def search(
     *text: str,
-    session: str | None = None,
-    limit: Annotated[int, Parameter(name=["--limit", "-n"])] = 20,
+    session: Known | None = None,
+    limit: Limit = 20,
     common: Common = COMMON,
 ) -> int:
     """
@@ -66,7 +63,7 @@ async def search(
     return 0
 
 
-async def stats(session: Session | None = None, /, *, common: Common = COMMON) -> int:
+async def stats(session: Known | None = None, /, *, common: Common = COMMON) -> int:
     """
     Args:
         session: The session's name. Without one, the whole log is counted.
@@ -141,14 +138,13 @@ def short(seconds: float | None) -> str:
 
 
 async def backtest(
-    *sessions: str,
-    config: Annotated[str | None, Parameter(name=["--config", "-c"])] = None,
+    *sessions: Known,
+    config: AgentFile = None,
     common: Common = COMMON,
 ) -> int:
     """
     Args:
         sessions: The sessions to test against. By default, all of them.
-        config: The TOML file with the policy and the budget. By default, logos.toml.
     """
     agent = Agent.load(config)
     async with common.runtime() as rt:

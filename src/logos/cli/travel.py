@@ -8,12 +8,23 @@ from rich.text import Text
 
 from logos.cli import report
 from logos.cli.driver import driving
-from logos.cli.options import COMMON, FREE_TEXT, Common, Config, Session, anchored, parse_json
-from logos.cli.prompts import text_or_stdin
+from logos.cli.options import (
+    ACTING,
+    COMMON,
+    FREE_TEXT,
+    Acting,
+    Common,
+    Config,
+    Known,
+    Name,
+    Seq,
+    Session,
+    anchored,
+)
+from logos.cli.prompts import result_value, text_or_stdin
 from logos.cli.screen import Piece, Screen, output, styled, table
 from logos.cli.story import COLOURS, pictured
 from logos.cli.text import arguments, brief, count, dollars, duration, write_json
-from logos.events.errors import UsageError
 from logos.history.diff import Entry, Side
 from logos.history.replay import Replay
 from logos.runtime import inputs
@@ -24,15 +35,15 @@ async def fork(
     source: Session,
     /,
     *,
-    at: int | None = None,
-    session: str | None = None,
+    at: Seq | None = None,
+    session: Name | None = None,
     live: bool = False,
-    model: str | None = None,
+    model: Annotated[str | None, Parameter(metavar="MODEL")] = None,
     instructions: Annotated[str | None, FREE_TEXT] = None,
     message: Annotated[str | None, FREE_TEXT] = None,
     result: Annotated[str | None, FREE_TEXT] = None,
     config: Config = None,
-    common: Common = COMMON,
+    common: Acting = ACTING,
 ) -> int:
     """
     Args:
@@ -42,16 +53,12 @@ async def fork(
         model: Go on with this model.
         instructions: Go on with these instructions.
         message: Replaces the message at that event, or else follows it.
-        result: Replaces the result of the tool call at that event. It is JSON, or else text.
+        result: Replaces the result of the tool call at that event. Give it as text or JSON.
     """
     name = inputs.new_name(session)
     changes: dict[str, Any] = {"model": model and anchored(model), "instructions": instructions}
     changes |= {} if message is None else {"message": text_or_stdin(message)}
-    if result is not None:
-        try:
-            changes["result"] = parse_json(result, "The result")
-        except UsageError:
-            changes["result"] = result
+    changes |= {} if result is None else {"result": result_value(result)}
     async with common.runtime() as rt:
         last = (await rt.get(source)).seq
     async with driving(common, name, config, create=True) as driver:
@@ -62,18 +69,17 @@ async def fork(
 
 
 async def replay(
-    session: Session | None = None,
+    session: Known | None = None,
     /,
     *,
-    config: Annotated[str | None, Parameter(name=["--config", "-c"])] = None,
+    config: Config = None,
     logged: bool = False,
-    common: Common = COMMON,
+    common: Acting = ACTING,
 ) -> int:
     """
     Args:
         session: The session's name. Without one, every session is replayed.
-        config: Replay with the agent in this TOML file. By default, with the session's own file as it is today.
-        logged: Replay with the agent as it was logged, whatever its file says now.
+        logged: Replay with the agent as it was logged. By default, its file is read as it is today.
     """
     agent = Agent.load(config) if config else None
     with Screen().capturing():

@@ -6,12 +6,12 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from logos.cli.driver import drive
-from logos.cli.options import COMMON, FREE_TEXT, By, Common, Config, Session, person
+from logos.cli.options import ACTING, FREE_TEXT, Acting, By, Config, Session, person
 from logos.cli.prompts import result_value, text_or_stdin
 from logos.events.errors import UsageError
 
 WaitId = Annotated[str | None, Parameter(help="The wait, such as w7. It may be left out when only one is open.")]
-Note = Annotated[str | None, Parameter(help="A note for the log.")]
+Note = Annotated[str | None, Parameter(metavar="TEXT", help="Why, for the log. The model sees the note of a denial.")]
 
 
 async def approve(
@@ -19,11 +19,11 @@ async def approve(
     wait: WaitId = None,
     /,
     *,
-    amount: float | None = None,
+    amount: Annotated[float | None, Parameter(metavar="N")] = None,
     by: By = None,
     note: Note = None,
     config: Config = None,
-    common: Common = COMMON,
+    common: Acting = ACTING,
 ) -> int:
     """
     Args:
@@ -39,14 +39,10 @@ async def deny(
     /,
     *,
     by: By = None,
-    note: str | None = None,
+    note: Note = None,
     config: Config = None,
-    common: Common = COMMON,
+    common: Acting = ACTING,
 ) -> int:
-    """
-    Args:
-        note: The reason, which the model sees.
-    """
     return await drive(common, session, lambda rt: rt.deny(session, wait, by=person(by), note=note), config)
 
 
@@ -58,7 +54,7 @@ async def answer(
     *,
     by: By = None,
     config: Config = None,
-    common: Common = COMMON,
+    common: Acting = ACTING,
 ) -> int:
     """
     Args:
@@ -82,7 +78,7 @@ async def settle(
     by: By = None,
     note: Note = None,
     config: Config = None,
-    common: Common = COMMON,
+    common: Acting = ACTING,
 ) -> int:
     """
     Args:

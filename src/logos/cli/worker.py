@@ -3,11 +3,9 @@
 import asyncio
 import contextlib
 import os
-from typing import Annotated, Final
+from typing import Final
 
-from cyclopts import Parameter, validators
-
-from logos.cli.options import COMMON, Choice, Common
+from logos.cli.options import ACTING, Acting, AgentFiles, Choice, Drain
 from logos.cli.screen import Screen, styled
 from logos.cli.text import count, write_json
 from logos.config import loading, toml
@@ -21,16 +19,10 @@ LOOK_SECONDS: Final = 0.25
 
 async def worker(
     *,
-    config: Annotated[tuple[str, ...], Parameter(name=["--config", "-c"])] = (),
-    drain: Annotated[float, Parameter(validator=validators.Number(gte=0, lte=86400))] = 25,
-    common: Common = COMMON,
+    config: AgentFiles = (),
+    drain: Drain = 25,
+    common: Acting = ACTING,
 ) -> int:
-    """
-    Args:
-        config: An agent's TOML or Python file. Repeat it for more. By default logos.toml, if there is one here,
-            and the agent of any session that has work due.
-        drain: Seconds that open calls have to finish after SIGTERM or Ctrl-C. By default 25.
-    """
     files = config or ([toml.DEFAULT_FILE] if os.path.exists(toml.DEFAULT_FILE) else [])
     agents = [Choice(config=path).agent() for file in files for path in loading.each_agent(file)]
     names, refused = [agent.name for agent in agents], dict[str, int]()

@@ -2,17 +2,15 @@
 
 import importlib.util
 import os
-import re
 import sys
-from typing import Any, Final
+from typing import Any
 
 from logos.config import toml
 from logos.config.blueprint import Blueprint, blueprint_of, is_agent
+from logos.config.plugins import PYTHON_FILE
 from logos.events.errors import UsageError, suggest
 from logos.events.spec import Origin
 from logos.sdk.loader import LOADING
-
-PYTHON_FILE: Final = re.compile(r"(.+\.py)(?::(\w+))?")
 
 
 def file_of(path: str) -> str:

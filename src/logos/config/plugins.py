@@ -19,7 +19,7 @@ BUILTINS: Final = ("files", "shell", "skills", "sensitive", "fresh", "webhook", 
 ENTRY_POINTS: Final = "logos.plugins"
 MCP_BRIDGE: Final = "logos.builtin.mcp"
 COMMAND_BRIDGE: Final = "logos.builtin.command"
-MODEL_FILE: Final = re.compile(r"(.+\.py)(?::(\w+))?")
+PYTHON_FILE: Final = re.compile(r"(.+\.py)(?::(\w+))?")
 HOSTING: Final = ("requires", "processes", "memory_mb", "remote")
 
 
@@ -56,7 +56,7 @@ class Plugin:
         return self._source(name, module, cwd)
 
     def model(self, cwd: str) -> Source:
-        if match := MODEL_FILE.fullmatch(self.name):
+        if match := PYTHON_FILE.fullmatch(self.name):
             file = os.path.realpath(os.path.join(cwd, os.path.expanduser(match[1])))
             if not os.path.isfile(file):
                 raise UsageError(f"There is no Python file {file}. Correct the path in `model`.")

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import field
 from msgspec.structs import replace
 
-from logos.config.blueprint import MAX_DEPTH, Blueprint, Critic, Part, draw, listed
+from logos.config.blueprint import MAX_DEPTH, Blueprint, Critic, ModelChoice, Part, draw, listed
 from logos.config.plugins import MCP, Plugin
 from logos.events.decoding import text_of
 from logos.events.errors import UsageError, suggest
@@ -64,12 +64,16 @@ def load(path: str | os.PathLike[str] | None = None, **overrides: Any) -> Bluepr
         path = DEFAULT_FILE
     file = os.path.abspath(path) if path else ""
     if "tools" in overrides:  # A flag's path is relative to the shell, not to the file.
-        overrides["tools"] = [os.path.abspath(t) if t.endswith(".py") else t for t in overrides["tools"]]
+        tools = convert({"tools": listed(overrides["tools"])}, File, "An override").tools or []
+        overrides["tools"] = [os.path.abspath(os.path.expanduser(t)) if t.endswith(".py") else t for t in tools]
+    is_nameable = all(isinstance(model, str) for model in listed(overrides.get("model")))
+    own_model = None if is_nameable else overrides.pop("model")  # Such as a test's `Script`.
     config = parse(os.fspath(path or ""), overrides)
+    config = replace(config, model=own_model or config.model)
     cwd = os.path.dirname(file) or os.getcwd()
     stem = os.path.basename(cwd if os.path.basename(file) in ("", DEFAULT_FILE) else file).removesuffix(".toml")
     blueprint = drawn(config, config.name or stem or "agent", cwd, 0)
-    blueprint.origin = Origin(file, overrides) if file else None
+    blueprint.origin = Origin(file, overrides) if file and is_nameable else None
     return blueprint
 
 
@@ -95,8 +99,8 @@ def member(name: str, given: str | File, parent: File, cwd: str, depth: int) -> 
 
 
 def drawn(config: File, name: str, cwd: str, depth: int) -> Blueprint:
-    def model(name: str) -> Plugin:
-        return Plugin(name, **config.models.get(name, {}))
+    def model(choice: ModelChoice) -> ModelChoice:
+        return Plugin(choice, **config.models.get(choice, {})) if isinstance(choice, str) else choice
 
     critics = [Critic(**msgspec.structs.asdict(table)) for table in listed(config.critic)]
     for critic in critics:
