@@ -29,6 +29,10 @@ TARGETS = {
     "chats": "imports.chats",
     "exports": "imports.exports",
     "resealed": "imports.resealed",
+    "tables": "files.tables",
+    "values": "files.values",
+    "config": "files.config",
+    "servers": "files.servers",
 }
 ODD_VALUES = [
     *(None, True, False, 0, -1, 1.5, 2**32, 2**63, -(2**63) - 1, 10**400, 1e308, float("nan"), float("inf")),

@@ -50,6 +50,11 @@ def test_units_are_left_out_and_text_among_numbers_is_pointed_out():
     assert ["Line 2" in note or "Line 7 of a.csv has the text '#REF!'" in note for note in rows.notes] == [True] * 2
 
 
+def test_a_typeset_minus_is_a_minus_and_half_a_surrogate_pair_is_replaced():
+    assert read("a.csv", "a;b\n\u22123,75;1\n".encode()) == [{"a": -3.75, "b": 1}]
+    assert read("a.jsonl", b'{"a": "\\ud800"}\n') == [{"a": "\ufffd"}]
+
+
 def test_a_table_from_r_keeps_its_values_under_their_own_names():
     assert read("r.csv", b'"a","b"\n"x",1,2\n"y",3,4\n') == [{"row": "x", "a": 1, "b": 2}, {"row": "y", "a": 3, "b": 4}]
 
@@ -64,6 +69,7 @@ def test_a_table_from_r_keeps_its_values_under_their_own_names():
         ("a.csv", b"1,2\n3,4\n", "no header"),
         ("a.csv", b"a;b\nx;1,234\n", "--decimal"),
         ("a.jsonl", b'{"a": 1}\n{a}\n{"a": 2}\n', "Line 2 of a.jsonl is not JSON"),
+        ("a.jsonl", b"1\n" + b"[" * 150 + b"]" * 150 + b"\n", "Line 2 of a.jsonl .* nested"),
         ("a.xlsx", b"PK\x03\x04", "Save it as CSV"),
     ],
 )

@@ -12,7 +12,9 @@ from logos.config import toml
 
 TABLES = [
     'room,co2,zip,on\n"Café, east",812.5,007,true\nhall,1200,,false\nattic,NA,1e5,\n'.encode(),
-    "Week 12;;\r\nsep=;\r\nroom;co2;lux\r\n;ppm;lx\r\nCafé;812,5;3\r\nhall;1.200;4\r\nTotal;2012,5;7\r\n".encode("cp1252"),
+    "Week 12;;\r\nsep=;\r\nroom;co2;lux\r\n;ppm;lx\r\nCafé;812,5;3\r\nhall;1.200;4\r\nTotal;2012,5;7\r\n".encode(
+        "cp1252"
+    ),
     '"a"\t"b"\n"x"\t1\t2\n"y"\t3\t4'.encode("utf-16"),
 ]
 VALUES = [b'{"room": "hall", "co2": 812.5, "tags": ["a", {"b": null}]}\n{"co2": NaN}\n', b'[\n{"a": 1},\n{"a": [2]}\n]']

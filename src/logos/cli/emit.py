@@ -67,8 +67,7 @@ async def emit(
     Args:
         type: The event's type, such as door.opened.
         content: Its content, as JSON. With -, it is read from standard input.
-        file: CSV, JSON Lines or JSON, with an event in each row. Rows that the session has are left out,
-            unless they come with another --key.
+        file: CSV, JSON Lines or JSON, with an event in each row. A row that came before with this --key is left out.
         encoding: The file's, such as cp1252. By default, it is worked out.
         decimal: The decimal mark in a CSV file, a point or a comma. By default, it is worked out.
     """

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from cyclopts import App, Parameter
 
+from logos.cli.app import version
 from logos.cli.options import ACTING, COMMON, Acting, By, Common, Words, pairs, person
 from logos.cli.screen import Piece, Screen, output, styled, table
 from logos.cli.text import write_json
@@ -17,7 +18,7 @@ Scope = Annotated[
 ]
 Id = Annotated[str, Parameter(help="The memory's id, such as m7.")]
 
-memory = App(name="memory", help_format="plaintext")
+memory = App(name="memory", version=version)
 
 
 @memory.default

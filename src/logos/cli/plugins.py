@@ -7,6 +7,7 @@ from typing import Annotated
 
 from cyclopts import App, Parameter, validators
 
+from logos.cli.app import version
 from logos.cli.options import ACTING, CHOICE, COMMON, Acting, Choice, Common, File, OfSession, pairs
 from logos.cli.resume import resume_all
 from logos.cli.screen import Rows, Screen, output, styled, table
@@ -19,7 +20,7 @@ from logos.runtime.runtime import Runtime
 
 Listed = Annotated[str, Parameter(help="The plugin's name, as `logos plugins` lists it.")]
 
-plugins = App(name="plugins")
+plugins = App(name="plugins", version=version)
 
 
 @plugins.default

@@ -14,7 +14,7 @@ import msgspec
 
 from logos.events.decoding import BOM, encoding_of
 from logos.events.errors import UsageError
-from logos.events.values import MAX_VALUE_BYTES
+from logos.events.values import MAX_VALUE_BYTES, normalise
 
 SAMPLE_LINES: Final = 1000  # From which the delimiter, the header and the decimal mark are worked out.
 CHUNK_BYTES: Final = 2**20
@@ -22,13 +22,15 @@ WORDS: Final = {"": None, "true": True, "false": False}
 MISSING: Final = ("na", "n/a", "#n/a", "nan", "null", "none", "-")  # Among numbers.
 TOTALS: Final = ("total", "totals", "sum", "grand total")
 LABEL: Final = "row"  # For the first column of a table from R, whose header leaves it out.
+MINUS: Final = "\u2212"  # As spreadsheets write it in Sweden and Norway.
 GROUPED: Final = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # Thousands to some, and a fraction to others.
 
 
 def number(mark: str, gap: str) -> re.Pattern[str]:
     """Without leading zeros or a plus, and not too long, since such digits are a code or a telephone number."""
     whole = rf"(?:0|[1-9]\d{{0,14}}|[1-9]\d{{0,2}}(?:[{gap}\u00a0\u202f']\d{{3}}){{1,4}})"
-    return re.compile(rf"-?(?:{whole}(?:[{mark}]\d+(?:[eE][-+]?\d{{1,2}})?|[eE][-+]\d{{1,2}})?|[{mark}]\d+)", re.ASCII)
+    rest = rf"[{mark}]\d+(?:[eE][-+]?\d{{1,2}})?|[eE][-+]\d{{1,2}}"
+    return re.compile(rf"[-{MINUS}]?(?:{whole}(?:{rest})?|[{mark}]\d+)", re.ASCII)
 
 
 NUMBERS: Final = {".": number(".", ","), ",": number(",", ". ")}
@@ -45,6 +47,9 @@ class Rows:
         self._is_cut = False  # The last line read has no end, so its writer may not have finished it.
         self._encoding = encoding or self._find_encoding()
 
+    def _note(self, text: str) -> None:
+        self.notes[text] = None  # Once, however often the file is read.
+
     def _find_encoding(self) -> str:
         """That of the first part of the file that is not UTF-8."""
         found: str | None = "utf-8"
@@ -56,7 +61,7 @@ class Rows:
         if found is None:
             raise UsageError(f"{self._name} is not text. Save it as CSV or JSON Lines.")
         if not found.startswith("utf"):
-            self.notes[f"{self._name} is not UTF-8, and was read as {found}. To choose, add --encoding."] = None
+            self._note(f"{self._name} is not UTF-8, and was read as {found}. To choose, add --encoding.")
         return found
 
     def _lines(self) -> Iterator[str]:
@@ -113,7 +118,7 @@ class Rows:
     def _refuse(self, at: int, problem: str, is_unfinished: bool) -> None:
         if not is_unfinished:
             raise UsageError(f"Line {at} of {self._name} {problem}. Correct it, and repeat this.")
-        self.notes[f"Line {at} of {self._name} is unfinished, and was left for the next time."] = None
+        self._note(f"Line {at} of {self._name} is unfinished, and was left for the next time.")
 
     def _table(self, sample: list[str]) -> Iterator[dict[str, Any]]:
         csv.field_size_limit(MAX_VALUE_BYTES)
@@ -126,7 +131,7 @@ class Rows:
         try:
             header = next(itertools.islice(rows, place, None), [])
             if place:
-                self.notes[f"The header of {self._name} was taken from line {reader.line_num}."] = None
+                self._note(f"The header of {self._name} was taken from line {reader.line_num}.")
             names, body = self._columns(header, seen[place + 1 :]), seen[place + 1 :]
             mark = self._decimal or self._find_decimal(body, delimiter)
             numeric = [at for at in range(len(names)) if is_numeric([row[at] for row in body if row[at:]], mark)]
@@ -147,18 +152,16 @@ class Rows:
         """Not units below the header, nor a total. Other text among numbers stays, and is pointed out."""
         wordy = [name for name in numeric if isinstance(row[name], str)]
         if is_first and len(wordy) == len(numeric) > 1:
-            self.notes[f"Line {at} of {self._name} was taken for units, and left out."] = None
+            self._note(f"Line {at} of {self._name} was taken for units, and left out.")
             return False
         if numeric and str(next(iter(row.values()))).lower().rstrip(":") in TOTALS:
-            self.notes[f"The rows of {self._name} that begin with a word like Total were left out."] = None
+            self._note(f"The rows of {self._name} that begin with a word like Total were left out.")
             return False
         for name in wordy:
             if row[name].lower() in MISSING:
                 row[name] = None
             elif self._first_text.setdefault(name, at) == at:
-                self.notes[f"Line {at} of {self._name} has the text {row[name]!r:.40} among the numbers of {name}."] = (
-                    None
-                )
+                self._note(f"Line {at} of {self._name} has the text {row[name]!r:.40} among the numbers of {name}.")
         return True
 
     def _columns(self, header: list[str], body: list[list[str]]) -> list[str]:
@@ -169,7 +172,7 @@ class Rows:
             header = header[:-1]
         longer = [cells for cells in body if any(cells[len(header) :])]
         if 2 * len(longer) > len(body) and len({cells[0] for cells in body}) == len(body) and not is_padded:
-            self.notes[f"The first column of {self._name} has no name, and is called `{LABEL}`."] = None
+            self._note(f"The first column of {self._name} has no name, and is called `{LABEL}`.")
             header = [LABEL, *header]
         names = [name or (f"column_{place + 1}" if place else LABEL) for place, name in enumerate(header)]
         for name, times in Counter(names).most_common(1):
@@ -225,15 +228,17 @@ def typed(cell: str, mark: str) -> Any:
     """Cell by cell, so that a row means the same however the file grows."""
     if not NUMBERS[mark].fullmatch(cell):
         return WORDS.get(cell.lower(), cell)
-    plain = re.sub(rf"[^-+\deE{mark}]", "", cell).replace(",", ".")
+    plain = re.sub(rf"[^-+\deE{mark}]", "", cell.replace(MINUS, "-")).replace(",", ".")
     return int(plain) if plain.lstrip("-").isdigit() else float(plain)
 
 
 def parse(text: str) -> Any:
+    """Normalised here, so that a value which the log would refuse is found before any row is added."""
     try:
-        return msgspec.json.decode(text)
+        value = msgspec.json.decode(text)
     except ValueError:  # Python writes NaN where a number is missing.
-        return json.loads(text, parse_constant=lambda _: None)
+        value = json.loads(text, parse_constant=lambda _: None)
+    return normalise(value)
 
 
 def is_json(text: str) -> bool:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from cyclopts import App
 from msgspec.structs import replace
 
+from logos.cli.app import version
 from logos.cli.options import ACTING, COMMON, Acting, AgentFile, By, Common, Drain, File, person
 from logos.cli.screen import Screen, styled
 from logos.cli.text import count, write_json
@@ -19,7 +20,7 @@ from logos.runtime.operations import Operations
 from logos.runtime.runtime import Runtime
 from logos.site.offers import Offers
 
-sites = App(name="sites")
+sites = App(name="sites", version=version)
 
 
 async def silent(rt: Runtime) -> dict[str, list[tuple[str, str]]]:

@@ -84,9 +84,11 @@ def address(record: str) -> str:
 def completion(shell: Literal["bash", "zsh", "fish"], /, *, json: Json = False) -> int:
     """
     Args:
-        shell: Have it load the script when it starts, as in `source <(logos completion bash)`.
+        shell: Save the script to a file, and `source` that file where this shell starts.
     """
     script = build().generate_completion(shell=shell)
+    if shell == "zsh":  # It is written for a folder on `fpath`. With this, it can be sourced like the others.
+        script += "compdef _cyclopts_logos logos"
     if json:
         write_json({"shell": shell, "script": script})
     else:

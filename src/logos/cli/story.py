@@ -62,6 +62,7 @@ class Story:
         self.calls: dict[int, str] = {}  # The open ones, by what to call them.
         self._counted: set[int] = set()  # A retry is no new step.
         self._flows: dict[int, Fields] = {}  # Open ones, each named only once it does something.
+        self._asked: set[tuple[int, str, str]] = set()
         self._speaker = 0
         self._quiet: set[int] = set()  # Calls and waits that sessions use among themselves.
         self.steps, self.tokens, self.usd = 0, 0, 0.0
@@ -221,6 +222,11 @@ class Story:
         action, by = data["action"], data["by"].replace(":", " ", 1)
         sure = f" (confidence {data['confidence']:g})" if "confidence" in data else ""
         colour, why = COLOURS.get(action, ""), self._cut(content.get("why", ""), 400)
+        asked = data["of"], by, why
+        if action == "ask" and asked in self._asked and not self._full:  # The gate runs again after an approval.
+            return
+        if action == "ask":
+            self._asked.add(asked)
         if by != "tool":  # Its wait says the same.
             yield "◇", colour, styled((f"{by} {VERDICTS.get(action, action)}{sure}", colour), why and f"  {why}")
 

@@ -43,6 +43,8 @@ class Plugin:
         self, name: str | os.PathLike[str], /, *, env: Mapping[str, str] | None = None, **options: Any
     ) -> None:
         self.name, self.env, self.options = os.fspath(name), dict(env or {}), options
+        if "\0" in self.name:
+            raise UsageError(f"{self.name!r} cannot name a plugin or a model. Correct it.")
 
     def source(self, cwd: str) -> Source:
         if "command" in self.options:
@@ -69,9 +71,12 @@ class Plugin:
         return self._source(self.name, f"logos.builtin.{module}", cwd, name=self.name)
 
     def _source(self, label: str, module: str, cwd: str, **more: Any) -> Source:
-        options: dict[str, Any] = {
-            key: names(v) if key in ("before", "after", "requires") else v for key, v in self.options.items()
-        }
+        options = dict(self.options)
+        for key in options.keys() & {"before", "after", "requires"}:
+            try:
+                options[key] = names(options[key])
+            except (TypeError, AttributeError):
+                raise UsageError(f"The plugin {label} has a wrong option: `{key}` takes a list of names.") from None
         hosting: dict[str, Any] = {key: options.pop(key) for key in HOSTING if key in options}
         try:
             fields: dict[str, Any] = {"name": label, "module": module, "cwd": cwd, "env": list(self.env), **hosting}

@@ -19,6 +19,10 @@ from logos.events.spec import Board, Budget, Limits, Origin, Paging, Record, Rul
 DEFAULT_FILE: Final = "logos.toml"
 MAX_BYTES: Final = 4 * 2**20
 VARIABLE: Final = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
+AS_WRITTEN: Final = (  # The keys that mean in the file just what they mean in Python.
+    *("description", "instructions", "board", "policy", "budget", "limits", "waits"),
+    *("on_doubt", "on_failure", "on_wait", "secrets"),
+)
 T = TypeVar("T")
 
 
@@ -57,6 +61,17 @@ class File(Record):
     models: dict[str, dict[str, Any]] = {}
 
 
+TABLES: Final[dict[str, type[Record]]] = {
+    "policy": Rule,
+    "budget": Budget,
+    "critic": CriticTable,
+    "context": Paging,
+    "limits": Limits,
+    "waits": Waits,
+    "board": Board,
+}
+
+
 def load(path: str | os.PathLike[str] | None = None, **overrides: Any) -> Blueprint:
     """The agent in a file, or in `logos.toml` if there is one here. `overrides` are what flags say."""
     overrides = {key: value for key, value in overrides.items() if value not in (None, [], ())}
@@ -82,6 +97,8 @@ def parse(path: str, overrides: dict[str, Any]) -> File:
         table = tomllib.loads(read_text(os.path.abspath(path))) if path else {}
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not valid TOML: {error}.") from None
+    except (ValueError, RecursionError):
+        raise UsageError(f"{path} is nested too deeply, or has an enormous number. Correct it.") from None
     return convert(table | overrides, File, path or "A flag")
 
 
@@ -100,25 +117,12 @@ def member(name: str, given: str | File, parent: File, cwd: str, depth: int) -> 
 
 def drawn(config: File, name: str, cwd: str, depth: int) -> Blueprint:
     def model(choice: ModelChoice) -> ModelChoice:
-        return Plugin(choice, **config.models.get(choice, {})) if isinstance(choice, str) else choice
+        return Plugin(choice, **expand(choice, config.models.get(choice, {}))) if isinstance(choice, str) else choice
 
     critics = [Critic(**msgspec.structs.asdict(table)) for table in listed(config.critic)]
     for critic in critics:
         critic.model = model(critic.model) if isinstance(critic.model, str) else None
     summary = config.context.summary
-    same = (
-        "description",
-        "instructions",
-        "board",
-        "policy",
-        "budget",
-        "limits",
-        "waits",
-        "on_doubt",
-        "on_failure",
-        "on_wait",
-        "secrets",
-    )
     return draw(
         name,
         cwd,
@@ -128,7 +132,7 @@ def drawn(config: File, name: str, cwd: str, depth: int) -> Blueprint:
         tools=plugins(config, cwd),
         checks=critics,
         context=replace(config.context, summary=model(summary) if isinstance(summary, str) else summary),
-        **{key: getattr(config, key) for key in same},
+        **{key: getattr(config, key) for key in AS_WRITTEN},
     )
 
 
@@ -166,7 +170,7 @@ def expand(name: str, table: dict[str, Any]) -> dict[str, Any]:
 def read_servers(path: str) -> dict[str, dict[str, Any]]:
     try:
         document = msgspec.json.decode(read_text(path), type=dict[str, Any])
-    except msgspec.DecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not a JSON object: {error}. Comments and trailing commas are not JSON.") from None
     servers = document.get("mcpServers", document.get("servers"))
     if servers is None:
@@ -185,6 +189,8 @@ def read_text(path: str) -> str:
             raw = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise UsageError(f"{path} cannot be read: {error.strerror}. Correct the path.") from None
+    except ValueError:
+        raise UsageError(f"{path!r} cannot name a file. Correct the path.") from None
     if len(raw) > MAX_BYTES:
         raise UsageError(f"{path} is larger than {MAX_BYTES >> 20} MB, so it is hardly configuration.")
     return text_of(raw, path)
@@ -195,28 +201,25 @@ def convert(value: Mapping[str, Any], kind: type[T], where: str) -> T:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
         problem, _, place = str(error).partition(" - at `$")
-        place = place.strip(".`")
-    tables = {
-        "": File,
-        "policy": Rule,
-        "budget": Budget,
-        "critic": CriticTable,
-        "context": Paging,
-        "limits": Limits,
-        "waits": Waits,
-        "board": Board,
-    }
+        raise UsageError(f"{where} has {explained(problem, place.strip('.`'))}") from None
+    except RecursionError:
+        raise UsageError(f"{where} is nested too deeply. Correct it.") from None
+
+
+def explained(problem: str, place: str) -> str:
+    """What msgspec found, with the way out. `place` is a path such as `agents[...].policy[0].then`."""
     if unknown := re.search(r"unknown field `(.*)`", problem):
-        fields = tables.get(place.rpartition("].")[2].partition("[")[0], File).__struct_fields__
-        top = (
-            " Keys of the agent itself go above the first table."
-            if place and unknown[1] in File.__struct_fields__
-            else ""
-        )
-        hint = top.strip() or suggest(unknown[1], fields)
-        raise UsageError(f"{where} has the unknown key {unknown[1]!r}{place and f' in `{place}`'}. {hint}")
+        key = unknown[1]
+        is_misplaced = place and key in File.__struct_fields__
+        hint = "Keys of the agent itself go above the first table."
+        hint = hint if is_misplaced else suggest(key, table_at(place).__struct_fields__)
+        return f"the unknown key {key!r}{place and f' in `{place}`'}. {hint}"
     if problem.startswith("Invalid enum value"):
         table, _, key = place.rpartition(".")
-        allowed = get_type_hints(tables.get(table.rpartition(".")[2].partition("[")[0], File)).get(key)
+        allowed = get_type_hints(table_at(table)).get(key)
         problem += f". Choose from: {', '.join(get_args(allowed))}" if get_origin(allowed) is Literal else ""
-    raise UsageError(f"{where} has a wrong value{place and f' at `{place}`'}: {problem}.")
+    return f"a wrong value{place and f' at `{place}`'}: {problem}."
+
+
+def table_at(place: str) -> type[Record]:
+    return TABLES.get(re.sub(r"\[.*?\]", "", place).rpartition(".")[2], File)

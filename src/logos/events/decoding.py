@@ -6,6 +6,7 @@ from typing import Final
 from logos.events.errors import UsageError
 
 BOM: Final = "\ufeff"
+WESTERN: Final = "cp1252"
 WIDE: Final = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 
 
@@ -29,8 +30,8 @@ def guesses(raw: bytes) -> Iterator[str]:
     from charset_normalizer import from_bytes
 
     # A few accents fit a dozen code pages equally well, and Western Windows is by far the commonest.
-    if len(raw) < 16 or from_bytes(raw, cp_isolation=["cp1252"]):
-        yield "cp1252"
+    if len(raw) < 16 or from_bytes(raw, cp_isolation=[WESTERN]):
+        yield WESTERN
     yield from (match.encoding for match in from_bytes(raw))
 
 
@@ -41,6 +42,8 @@ def text_of(raw: bytes, what: str) -> str:
         encoding = "utf-8"  # A code page would garble all the rest, for the sake of a few stray bytes.
     if encoding is None:
         raise UsageError(f"{what} is not text. Unpack it, or save it as UTF-8.")
+    if not encoding.startswith(("utf", WESTERN)):  # On a line or two, such a guess is often wrong.
+        raise UsageError(f"{what} is not UTF-8, and its code page is in doubt ({encoding}?). Save it as UTF-8.")
     try:
         return plain(raw.decode(encoding).removeprefix(BOM))
     except UnicodeDecodeError as error:
