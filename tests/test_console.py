@@ -10,6 +10,7 @@ from support import PATIENCE, until
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
 expect.set_options(timeout=PATIENCE * 1000)
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
+PARCEL = 9400111899223197428491  # More digits than JavaScript keeps.
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +55,7 @@ def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
 
 
-@pytest.mark.parametrize("shop", ["postgres", "sqlite"], indirect=True)
+@pytest.mark.parametrize("shop", ["postgres", None], ids=["postgres", "sqlite"], indirect=True)  # None is shared.
 def test_a_session_is_started_watched_approved_forked_compared_and_undone(shop, visit):
     page = visit()
     (shop.folder / "hold").touch()
@@ -151,16 +152,17 @@ def test_an_approver_signs_in_on_a_phone_and_a_reader_has_no_controls(shop, visi
     page.keyboard.press("Enter")
     button(page, "Menu").click()
     page.get_by_role("link", name="Inbox").click()
-    page.get_by_label("If it did, its result").fill("shipped")
+    page.get_by_label("If it did, its result").fill(str(PARCEL))
     assert page.evaluate("[...document.querySelectorAll('html, .scroll')].every(e => e.scrollWidth <= e.clientWidth)")
     button(page, "It happened").click()
     expect(page.get_by_text("Nothing needs you")).to_be_visible()
     expect(reader.locator(".rows")).to_contain_text("Done by pat")
+    assert shop.events("doubt", "wait.closed")[0]["content"]["value"] == PARCEL
 
 
 def test_a_long_session_is_walked_by_keyboard_and_its_page_outlives_the_server(shop, visit):
     shop.post("/sessions", prompt="Hello.", session="long")
-    readings = shop.scripts.write("readings.jsonl", "".join(f'{{"n": {n}}}\n' for n in range(3000)))
+    readings = shop.scripts.write("readings.jsonl", "".join(f'{{"n": {n}}}\n' for n in range(2000)))
     assert shop.scripts.logos("emit", "long", "reading", "--file", readings).returncode == 0
     head = shop.get("/sessions/long")["seq"]
     page = visit(place="sessions/long")

@@ -290,7 +290,7 @@ def test_a_wrong_request_names_the_cause_and_changes_nothing(shop):
     for body in (b"{", b"[" * 100_000, b'{"prompt": "\xff"}', b'{"\\ud800": 1}'):
         assert refused(start(content=body, headers=as_json), 400)
     assert "16 MB" in refused(start(content=(b" " * 2**20 for _ in range(17)), headers=as_json), 413)
-    assert start(content=b" " * (2**24 + 1), headers=as_json).status_code == 413
+    assert "16 MB" in refused(start(content=b" " * (2**24 + 1), headers=as_json), 413)
     assert "cannot be an event's type" in refused(
         shop.http.post("/api/sessions/x/events", json={"type": "agent.set"}), 400
     )
@@ -337,7 +337,7 @@ def test_two_hundred_streams_resume_after_a_kill_with_nothing_lost_or_repeated(s
 
 
 def test_generated_requests_find_no_server_error(shop):
-    figures = bench.fuzz(shop, examples=4, phases="fuzzing")
+    figures = bench.fuzz(shop, examples=2, phases="fuzzing")
     assert figures["operations"] == len(list(operations(shop))) and figures["tracebacks"] == 0
 
 

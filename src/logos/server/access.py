@@ -19,6 +19,8 @@ Role = Literal["reader", "approver", "admin"]
 ROLES: Final = get_args(Role)  # Each may do all that those before it may.
 SECRET: Final = re.compile(r"[\w.~+/=-]{16,}", re.ASCII)
 OPEN: Final = re.compile(r"/|/healthz|/readyz|/console/[a-z]+\.[a-z]+")
+MAX_BODY_BYTES: Final = 16 * 2**20
+TOO_LARGE: Final = f"The body is larger than {MAX_BODY_BYTES >> 20} MB. Put it in a file, for a tool or `logos import`."
 POLICY: Final = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
@@ -125,6 +127,8 @@ class Guard:
         if person is None:
             why = "This needs a valid token, in the header `Authorization: Bearer TOKEN`."
             return refusal(401, why, {"www-authenticate": "Bearer"})
+        if (length := headers.get("content-length", "")).isdecimal() and int(length[:20]) > MAX_BODY_BYTES:
+            return refusal(413, TOO_LARGE)
         scope["logos.person"] = person
         return None
 

@@ -1,23 +1,22 @@
 """The app: its routes behind the guard, and errors as JSON."""
 
 from collections.abc import Iterable
-from typing import Any, Final
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.middleware.cors import CORSMiddleware
 
 from logos.events.errors import LogosError, UsageError
 from logos.graph.items import Conflict
 from logos.runtime.runtime import Runtime
 from logos.server import access, agui, branches, context, history, service, sessions, waits
-from logos.server.access import Guard, refusal
+from logos.server.access import MAX_BODY_BYTES, TOO_LARGE, Guard, refusal
 from logos.server.metrics import Metrics
 from logos.server.routing import SCHEMAS
 from logos.server.streams import Streams
-
-MAX_BODY_BYTES: Final = 16 * 2**20
 
 
 class App(FastAPI):
@@ -46,7 +45,6 @@ def http_app(
         docs_url=None,  # These two pages would load scripts from elsewhere.
         redoc_url=None,
         redirect_slashes=False,
-        max_body_size=MAX_BODY_BYTES,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         exception_handlers=dict.fromkeys((HTTPException, RequestValidationError, LogosError), explain),
     )
@@ -54,6 +52,7 @@ def http_app(
     runtime._listeners.append(app.state.metrics.committed)
     for module in (sessions, waits, branches, context, history, agui, service):
         app.include_router(module.router)
+    app.add_middleware(RequestBodyLimitMiddleware, MAX_BODY_BYTES)  # For a body that does not say its length.
     app.add_middleware(Guard, people, list(hosts), origins)
     if origins:  # Outside the guard, because a browser asks leave without its token.
         app.add_middleware(CORSMiddleware, allow_origins=origins, allow_methods=["GET", "POST"], allow_headers=["*"])
@@ -67,8 +66,7 @@ async def explain(request: Request, error: Exception) -> Response:
         hint = "/openapi.json describes each request." if is_json else "Send `Content-Type: application/json`."
         return refusal(400, f"{'; '.join(problems)}. {hint}")
     if isinstance(error, HTTPException):
-        too_large = f"The body is larger than {MAX_BODY_BYTES >> 20} MB. Put it in a file that a tool can read."
-        why = too_large if error.status_code == 413 else error.detail
+        why = TOO_LARGE if error.status_code == 413 else error.detail
         return refusal(error.status_code, why, dict(error.headers or {}))
     if isinstance(error, Conflict):
         return refusal(409, str(error))
