@@ -10,7 +10,7 @@ import pytest
 from paged import Witness, reads
 from support import events, kill_tree, until
 
-from logos import Critic, ModelError, Reply, Runtime, ToolCall, UsageError, tool
+from logos import Critic, Image, ModelError, Reply, Runtime, ToolCall, UsageError, tool
 from logos.agent import transcript
 from logos.testing import TestRuntime
 
@@ -124,3 +124,18 @@ def test_a_kill_while_the_pager_is_asked_loses_nothing(scripts):
     kill_tree(process.pid)
     assert scripts.run("long.py").stdout == "The end.\n"
     assert scripts.json("replay", "s", "--logged")["identical"]
+
+
+async def test_evictions_and_forks_copy_no_picture(tmp_path):
+    pictures = [Image.load(b"\x89PNG" + os.urandom(100_000)) for _ in range(10)]
+    agent = Witness(*["Seen."] * 10, *reads(46, chars=2400)).agent(2500)
+
+    async with Runtime("log.db", [agent]) as rt:
+        for picture in pictures:
+            await (await rt.start(agent, ["Look.", picture], session="s")).result()
+        assert (await (await rt.send("s", "Read on.")).result()).output == "Done."
+        assert len(await events(rt, "s", "context.paged")) >= 20
+        for _ in range(10):
+            assert (await (await rt.fork("s", message=["Again.", pictures[0]])).result()).status == "done"
+
+    assert (tmp_path / "log.db").stat().st_size < 2 * sum(len(picture.data) for picture in pictures)

@@ -11,6 +11,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from releases.surface import surface
 from support import ROOT, Ledger, events
 
 from logos import Runtime, core
@@ -49,6 +50,10 @@ def log(request, shop, monkeypatch):
 
 def within(log, by_session):
     return {name: value for name, value in by_session.items() if log == "log.db" or name not in KILLED}
+
+
+def test_whatever_it_offered_is_still_offered():
+    assert set((RELEASE / "surface.txt").read_text().splitlines()) - set(surface()) == set()
 
 
 async def test_the_log_has_every_type_of_event_and_names_only_plugins_that_exist(shop):

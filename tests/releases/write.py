@@ -18,6 +18,7 @@ from pathlib import Path
 
 from bench.cluster import servers
 from logos import Image, Runtime
+from tests.releases.surface import surface
 
 PIXEL = Image("image/gif", "R0lGODlhAQABAAAAACH5BAEKAAEALAAAAAABAAEAAAICTAEAOw==")
 DIE = """
@@ -106,6 +107,7 @@ async def describe(folder):
         sessions = {one.session: [one.status, one.output] for one in await rt.sessions()}
         expected = {"heads": (await rt.history.verify()).heads, "sessions": sessions}
     (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
+    (folder / "surface.txt").write_text("\n".join(surface()) + "\n")
 
 
 def dump(folder):
