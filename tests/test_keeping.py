@@ -116,6 +116,7 @@ async def test_a_kept_head_survives_growth_and_catches_a_cut_tail_or_a_removed_s
         assert "cut after event 7" in str((await rt.history.verify("s", head=late.head)).faults[0])
         assert not (await rt.history.verify(head=whole.head)).ok
         assert [fault.session for fault in (await rt.history.verify(head=whole.heads)).faults] == ["gone", "s"]
+        assert str((await rt.history.verify("gone", head=whole.heads["gone"])).faults[0]) == "gone was removed."
         with pytest.raises(UsageError, match="64 hex"):
             await rt.history.verify("s", head="abc")
 

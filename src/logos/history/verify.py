@@ -118,12 +118,12 @@ def verify(store: Store, session: str | None = None, head: str | Mapping[str, st
     if session is None:
         names = reading.everything(store)
     else:
-        if not (isinstance(session, str) and session.isprintable() and store.exists(session)):
-            reading.head(store, session)
-        names = [session, *(row.name for row in store.kin(session))]
         kept |= {session: head} if isinstance(head, str) else {}
-    gone = sorted(name for name in kept.keys() - set(names) if session is None or name.startswith(session + KIN))
-    faults = [Fault(name, None, "was removed") for name in gone]
+        if not (isinstance(session, str) and session.isprintable() and (session in kept or store.exists(session))):
+            reading.head(store, session)  # It says what is wrong with the name.
+        names = [name for name in (session, *(row.name for row in store.kin(session))) if store.exists(name)]
+        kept = {name: hash for name, hash in kept.items() if f"{name}{KIN}".startswith(session + KIN)}
+    faults = [Fault(name, None, "was removed") for name in sorted(kept.keys() - set(names))]
     found = Verified(True, None, 0, 0, faults, {})
     for name in names:
         links, fault = follow(store, name, kept.get(name))
