@@ -129,3 +129,24 @@ def test_chat_edits_lines_and_ctrl_c_prints_the_command_that_goes_on(terminal):
     again.expect("» ", then="\x04")
     again.expect("\nTo carry on")
     assert again.finish() == 0
+
+
+def test_a_worker_says_what_begins_and_what_waits(scripts, cli):
+    scripts.write(
+        "often.py",
+        """
+        from logos import tool, workflow
+
+        @tool(approval=True)
+        def publish() -> None: ...
+
+        @workflow(cron="* * * * * *")
+        async def often(ctx) -> None:
+            await ctx.call(publish)
+        """,
+    )
+    worker = Terminal(scripts, "worker", "-c", "often.py")
+    run, wait = until(lambda: re.search(r"(often@\S+) waits: (w\d+) approval", worker.text)).groups()
+
+    assert f"{run} has begun" in worker.text
+    assert "publish()" in cli("why", run, wait).stdout

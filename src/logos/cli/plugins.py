@@ -85,7 +85,7 @@ async def add(
         new: Plugin = MCP(plugin, command=words[0], args=words[1:], **options)
     else:
         new = Plugin(plugin, command=words, **options) if words else Plugin(plugin, **options)
-    name, agent = new.source(os.getcwd()).recipe.name, await common.agent(choice, session)
+    name, agent = new._source(os.getcwd()).recipe.name, await common.agent(choice, session)
     return await change(common, agent, name, "added", lambda rt: rt.add_plugin(agent, new), not common.no_drive)
 
 

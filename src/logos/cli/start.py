@@ -10,7 +10,7 @@ from typing import Annotated, Final, Literal
 from cyclopts import Parameter
 
 from logos.cli.app import DISTRIBUTION, build
-from logos.cli.options import COMMON, Common, File, Json
+from logos.cli.options import COMMON, Common, File
 from logos.cli.screen import Screen, output, styled
 from logos.cli.text import write_json
 from logos.events.errors import UsageError
@@ -81,7 +81,7 @@ def address(record: str) -> str:
     return f"{url}#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else url
 
 
-def completion(shell: Literal["bash", "zsh", "fish"], /, *, json: Json = False) -> int:
+def completion(shell: Literal["bash", "zsh", "fish"], /, *, common: Common = COMMON) -> int:
     """
     Args:
         shell: Save the script to a file, and `source` that file where this shell starts.
@@ -89,7 +89,7 @@ def completion(shell: Literal["bash", "zsh", "fish"], /, *, json: Json = False) 
     script = build().generate_completion(shell=shell)
     if shell == "zsh":  # It is written for a folder on `fpath`. With this, it can be sourced like the others.
         script += "compdef _cyclopts_logos logos"
-    if json:
+    if common.json:
         write_json({"shell": shell, "script": script})
     else:
         print(script)

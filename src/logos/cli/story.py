@@ -285,6 +285,8 @@ class Story:
     def _timer(self, data: Fields, content: Fields) -> Told:
         what = "fired" if "due" in data else "cleared" if data["until"] is None else f"set for {moment(data['until'])}"
         yield "◷", "blue", styled((f"timer {data['name']} {what}", "" if "due" in data else "dim"))
+        if "session" in data:
+            yield "", "", styled((f"its run is the session {data['session']}", "dim"))
 
     def _child(self, data: Fields, content: Fields) -> Told:
         what = f"is {data['status']}" if "status" in data else "is being undone" if "undo" in data else "is at work"

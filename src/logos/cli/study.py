@@ -9,6 +9,7 @@ from logos.cli.options import COMMON, AgentFile, Common, Known, Limit, Session
 from logos.cli.screen import Piece, Screen, console, output, styled, table
 from logos.cli.story import COLOURS, Story
 from logos.cli.text import arguments, as_text, brief, count, dollars, duration, spending, write_json
+from logos.events.event import KIN
 from logos.history.stats import Context, Team, Use
 from logos.runtime.agent import Agent
 
@@ -16,12 +17,14 @@ from logos.runtime.agent import Agent
 async def why(session: Session, seq: str, /, *, item: bool = False, common: Common = COMMON) -> int:
     """
     Args:
-        seq: The event's number, as `logos show` gives it, or the id of an object or a relation in the graph.
-        item: Take it for an id even if it is a number.
+        seq: The event's number, as `logos show` gives it, a wait's id, or the id of an item in the graph.
+        item: Take it for an item's id, whatever it looks like.
     """
-    is_number = re.fullmatch(r"[0-9]{1,20}", seq) and not item
+    number = None if item else re.fullmatch(r"(?:([0-9~]+)~(?=w))?w?([0-9]{1,20})", seq)
+    if number and number[1]:  # A child's wait.
+        session = f"{session}{KIN}{number[1]}"
     async with common.runtime() as rt:
-        chain = await rt.history.why(session, int(seq) if is_number else seq)
+        chain = await rt.history.why(session, int(number[2]) if number else seq)
     if common.json:
         write_json(chain)
         return 0

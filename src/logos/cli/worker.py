@@ -3,14 +3,20 @@
 import asyncio
 import contextlib
 import os
+from collections.abc import Iterator, Sequence
 from typing import Final
+
+from rich.text import Text
 
 from logos.cli.options import ACTING, Acting, AgentFiles, Choice, Drain
 from logos.cli.screen import Screen, styled
+from logos.cli.story import COLOURS
 from logos.cli.text import count, write_json
 from logos.config import loading, toml
+from logos.core import Session
 from logos.events.errors import LogosError
-from logos.events.event import root_of
+from logos.events.event import KIN, Event, Type, root_of
+from logos.kernel.waits import ASSIGNED
 from logos.runtime.operations import Operations
 from logos.runtime.worker import Held
 
@@ -27,7 +33,10 @@ async def worker(
     agents = [Choice(config=path).agent() for file in files for path in loading.each_agent(file)]
     names, refused = [agent.name for agent in agents], dict[str, int]()
     with Screen().capturing() as screen:
-        async with common.serving(agents) as rt:
+        runtime = common.serving(agents)
+        if screen.is_live:  # A pipe that nobody reads would fill, and stop the work.
+            runtime._listeners.append(lambda session, events: screen.print(*news(session, events)))
+        async with runtime as rt:
             if common.json:
                 write_json({"agents": names, "pid": os.getpid()})
             whom = ", ".join(names if config else [*names, "any session that is due"])
@@ -45,6 +54,18 @@ async def worker(
                         await asyncio.sleep(0.01)
         screen.print(styled("Stopped. Unfinished sessions carry on in any other worker."))
     return 0
+
+
+def news(session: Session, events: Sequence[Event]) -> Iterator[Text]:
+    """What someone who watches a worker wants to know: what begins, what needs a person, and what ends."""
+    for event in events:
+        data, name = event.data, (session.name, "bold")
+        if event.type == Type.TIMER_FIRED and "session" in data:
+            yield styled((data["session"], "bold"), " has begun")
+        elif event.type == Type.WAIT_OPENED and data["kind"] in ASSIGNED:
+            yield styled(name, (f" waits: w{event.seq} {data['kind']}", "yellow"))
+        elif event.type == Type.TURN_ENDED and KIN not in session.name:
+            yield styled(name, " is ", (data["status"], COLOURS.get(data["status"], "")))
 
 
 def is_busy(held: Held) -> bool:

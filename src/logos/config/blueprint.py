@@ -143,7 +143,7 @@ class Draft:
         elif is_agent(part) and not isinstance(part, Workflow):
             self.member(blueprint_of(part))
         elif isinstance(part, str | os.PathLike | Plugin):
-            self.claim((part if isinstance(part, Plugin) else Plugin(part)).source(self.cwd))
+            self.claim((part if isinstance(part, Plugin) else Plugin(part))._source(self.cwd))
         elif callable(part):
             self.functions.append(part if isinstance(part, Function) else Tool(part))
             for used in part.uses() if isinstance(part, Flow) else ():
@@ -168,7 +168,7 @@ class Draft:
     def model(self, choice: ModelChoice) -> str:
         if isinstance(choice, str | Plugin):
             plugin = choice if isinstance(choice, Plugin) else Plugin(choice)
-            source = plugin.model(self.cwd)
+            source = plugin._model(self.cwd)
             name = source.recipe.name
             if name not in self.models or "file" in source.recipe.options:  # Two files may have one name.
                 self.claim(source)

@@ -46,31 +46,31 @@ class Plugin:
         if "\0" in self.name:
             raise UsageError(f"{self.name!r} cannot name a plugin or a model. Correct it.")
 
-    def source(self, cwd: str) -> Source:
+    def _source(self, cwd: str) -> Source:
         if "command" in self.options:
-            return self._source(self.name, COMMAND_BRIDGE, cwd)
+            return self._with(self.name, COMMAND_BRIDGE, cwd)
         try:
             name, module = locate(self.name, cwd)
         except UsageError:
             if self.options.get("remote") is not True:
                 raise
             name, module = os.path.basename(self.name).removesuffix(".py"), ""
-        return self._source(name, module, cwd)
+        return self._with(name, module, cwd)
 
-    def model(self, cwd: str) -> Source:
+    def _model(self, cwd: str) -> Source:
         if match := PYTHON_FILE.fullmatch(self.name):
             file = os.path.realpath(os.path.join(cwd, os.path.expanduser(match[1])))
             if not os.path.isfile(file):
                 raise UsageError(f"There is no Python file {file}. Correct the path in `model`.")
             name = os.path.basename(self.name)
-            return self._source(name, "logos.builtin.model_file", cwd, name=name, file=file, function=match[2] or "")
+            return self._with(name, "logos.builtin.model_file", cwd, name=name, file=file, function=match[2] or "")
         if self.name.partition(":")[0] != "local" and ":" not in self.name:
             hint = 'Use "local", "local:REPO_OR_FOLDER", "file.py" or "provider:name", as in "anthropic:NAME".'
             raise UsageError(f"{self.name!r} is not a model that Logos knows. {hint}")
         module = "local" if self.name.partition(":")[0] == "local" else "hosted"
-        return self._source(self.name, f"logos.builtin.{module}", cwd, name=self.name)
+        return self._with(self.name, f"logos.builtin.{module}", cwd, name=self.name)
 
-    def _source(self, label: str, module: str, cwd: str, **more: Any) -> Source:
+    def _with(self, label: str, module: str, cwd: str, **more: Any) -> Source:
         options = dict(self.options)
         for key in options.keys() & {"before", "after", "requires"}:
             try:
@@ -110,8 +110,8 @@ class MCP(Plugin):
         given = {"command": command, "args": args, "url": url, "headers": list(headers or ())}
         super().__init__(name, env={**(env or {}), **hidden}, **{k: v for k, v in given.items() if v}, **options)
 
-    def source(self, cwd: str) -> Source:
-        return self._source(self.name, MCP_BRIDGE, cwd, name=self.name)
+    def _source(self, cwd: str) -> Source:
+        return self._with(self.name, MCP_BRIDGE, cwd, name=self.name)
 
 
 def locate(target: str, cwd: str) -> tuple[str, str]:

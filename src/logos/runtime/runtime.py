@@ -355,7 +355,7 @@ class Runtime(Threaded):
 
     async def add_plugin(self, agent: "Runnable", plugin: str | os.PathLike[str] | Plugin) -> None:
         """Give an agent a plugin, in every runtime on this log. Its tools are offered from the next step."""
-        source = (plugin if isinstance(plugin, Plugin) else Plugin(plugin)).source(os.getcwd())
+        source = (plugin if isinstance(plugin, Plugin) else Plugin(plugin))._source(os.getcwd())
         await self._do(
             lambda ops: change_plugins(ops.engine, blueprint_of(agent), Type.PLUGIN_ADDED, source.recipe.name, source)
         )

@@ -34,7 +34,7 @@ def refund(order: str, cents: int, call: Call) -> str:  # The model does not see
 
 
 @refund.probe  # After a crash: did this call happen?
-def find_refund(order: str, call: Call) -> object:
+def find_refund(order: str, call: Call) -> str:
     found = STATEMENT.exists() and call.key in STATEMENT.read_text().split()
     return f"The statement shows the refund for order {order}." if found else NOT_DONE
 
