@@ -19,11 +19,12 @@ from unittest import mock
 from logos import NOT_DONE, Call, Reply, ToolCall
 from logos.agent import transcript
 from logos.bus.frames import Lost, pack, unpack
+from logos.core import load
 from logos.events.event import Input, Type
 from logos.events.spec import Limits, Recipe, Settings, Spec, Supplied
 from logos.kernel.roster import Roster
 from logos.runtime.assembly import fit
-from logos.runtime.worker import Worker, load
+from logos.runtime.worker import Worker
 from logos.sdk import Model, Tool, receipts
 from logos.sdk.functions import describe
 from logos.sdk.job import Desk, Job

@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Callable
-from typing import Any, Final, Self
+from typing import Any, Final, Protocol, Self
 
 import msgspec
 
@@ -329,3 +329,12 @@ class Session(Journal):
             return Request(), summary.prompt(self, asked.data, Lens(hidden))
         laid = layout.load(self, asked.data["window"])
         return laid.request(roster), laid.messages(self, seq - 1, hidden, roster)
+
+
+class Snapshots(Reader, Protocol):
+    def snapshot(self, session: str, at: int | None = None) -> bytes | None: ...
+
+
+def load(store: Snapshots, name: str, last: int | None = None) -> Session:
+    """A session as it is, or as it was just after the event `last`, from the nearest snapshot."""
+    return Session.load(name, store, store.snapshot(name, last), last)

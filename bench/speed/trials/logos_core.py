@@ -9,9 +9,9 @@ from logos_loop import LOG, lookup, scripted
 from workload import trial
 
 from logos import Agent, Budget, Reply, Rule, model
+from logos.core import load
 from logos.events.event import Type
 from logos.kernel import budget, gate
-from logos.runtime.worker import load
 from logos.store import open_store
 
 CRASH_POINTS = 128  # Consecutive steps, so that they span several snapshots.

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from logos.core import load
 from logos.events.event import Type, is_users
 from logos.events.values import canonical
 from logos.graph.items import Item
@@ -84,7 +85,7 @@ def diff(store: Store, a: str, b: str) -> Diff:
 
 
 def graphs(store: Store, a: str, b: str) -> Iterator[Unlike]:
-    ours, theirs = ({item.id: item for item in Logged(reading.folded(store, name)).whole()} for name in (a, b))
+    ours, theirs = ({item.id: item for item in Logged(load(store, name)).whole()} for name in (a, b))
     for id in sorted(ours | theirs):
         x, y = ours.get(id), theirs.get(id)
         if not (x and y):
@@ -127,7 +128,7 @@ def _entries(store: Store, name: str) -> Iterator[Entry]:
 
 def side(store: Store, name: str, found: list[Entry], shared: int) -> tuple[Side, dict[str, Any]]:
     """A session's totals, and its agent."""
-    session = reading.folded(store, name)
+    session = load(store, name)
     spent, agent = session.state.spent, {}
     if session.state.spec:
         roster = session.roster

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from logos.agent.memory import essence
+from logos.core import load
 from logos.events.errors import LogosError, UsageError
 from logos.events.event import KIN, Event, Input, Type, is_erased
 from logos.events.paging import SCOPES, Memory
@@ -206,7 +207,7 @@ class Erasure:
             waiting = (input.content for _, input in store.inbox(name) if input.content is not None)
             if any(self._needle is None or self._needle.is_in(content) for content in waiting):
                 raise busy(name)
-        sessions = {name: reading.folded(store, name) for name in plan}
+        sessions = {name: load(store, name) for name in plan}
         agents = {name: s.read(s.state.spec).content for name, s in sessions.items() if s.state.spec in plan[name]}
         for name, seqs in plan.items():
             store.erase(name, seqs)
@@ -216,7 +217,7 @@ class Erasure:
 
     def _record(self, name: str, seqs: list[int], agent: Any, by: str | None, now: float) -> None:
         store = self._store
-        session = reading.folded(store, name)
+        session = load(store, name)
         if session.in_flight or store.inbox(name) or not (lease := store.claim(name)):
             raise busy(name)
         if lease.seq != self._looked.get(name, session.state.seq):  # On a shared store, others write meanwhile.

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from logos.agent import table, transcript
 from logos.agent.table import Page
+from logos.core import load
 from logos.events.errors import UsageError
 from logos.events.event import KIN, Event, Type
 from logos.events.marks import mark
@@ -62,7 +63,7 @@ def cause_of(event: Event) -> tuple[str, int] | None:
 def seen(store: Store, name: str, at: int | None = None) -> Seen:
     last = reading.head(store, name, at)
     asked = last_request(store, name, at or last)
-    session = reading.folded(store, name, asked.seq)
+    session = load(store, name, asked.seq)
     request, messages = session.context(asked.seq)
     seed, chars = transcript.seed(request)
     digest, more = transcript.extend(seed, messages)

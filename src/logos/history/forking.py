@@ -4,7 +4,7 @@ import bisect
 import os
 from typing import Any, Final
 
-from logos.core import Session
+from logos.core import Session, load
 from logos.events.event import KIN, Delivery, Event, Input, Type, is_erased, is_users
 from logos.history import reading
 from logos.kernel.journal import UNKNOWN_TOOL
@@ -31,7 +31,7 @@ def branch(
         store.deliver(Delivery(name, Input(Type.SESSION_ERASED, {"events": lost})))
     board, time = f"{source}{KIN}board", past.read(at).time
     if seq := bisect.bisect(range(1, store.head(board) + 1), time, key=lambda n: store.read(board, n, n)[0].time):
-        return [name, *branch(store, reading.folded(store, board, seq), f"{name}{KIN}board", "", {"live": True}, None)]
+        return [name, *branch(store, load(store, board, seq), f"{name}{KIN}board", "", {"live": True}, None)]
     return [name]
 
 

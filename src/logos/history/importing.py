@@ -7,12 +7,13 @@ from typing import Any
 
 from msgspec import Struct
 
+from logos.core import load
 from logos.events import chain
 from logos.events.errors import UsageError
 from logos.events.event import KIN, Event, Type
 from logos.events.values import decode, encode
 from logos.graph.patches import Logged
-from logos.history import chats, diff, erasing, explain, exports, reading, stats
+from logos.history import chats, diff, erasing, explain, exports, stats
 from logos.history.exports import Copy
 from logos.history.files import Broken, Document
 from logos.history.needles import Needle
@@ -68,7 +69,7 @@ def read_through(store: Store, name: str, look: Look) -> None:
     look(store, name)
     stats.Tally().add(store, name)
     diff.side(store, name, diff.entries(store, name), 0)
-    Logged(reading.folded(store, name)).whole()
+    Logged(load(store, name)).whole()
     erasing.Erasure(store, Needle("any text")).look_through(name, is_shared=True)
     with contextlib.suppress(UsageError):  # Its model may not have been asked anything.
         explain.seen(store, name)
@@ -110,7 +111,7 @@ def keep(store: Store, source: str, copies: list[Copy]) -> list[Imported]:
                 store.restore(copy.name, copy.events[lineage[1] if lineage else 0 :], copy.summary, lineage=lineage)
                 if last.seq > SNAPSHOT_EVENTS and (lease := store.claim(copy.name)):
                     # Or every look at a long session would fold all of it.
-                    snapshot = reading.folded(store, copy.name).snapshot()
+                    snapshot = load(store, copy.name).snapshot()
                     store.commit(lease, [], copy.summary, snapshot=snapshot, release=True)
             elif [event.hash for event in store.sealed(copy.name, last.seq, last.seq)] != [last.hash]:
                 problem = f"The log has another session named {copy.name!r}."

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from msgspec import Struct
 
+from logos.core import load
 from logos.events.event import OWN, root_of
 from logos.history import reading
 from logos.store import Store
@@ -61,7 +62,7 @@ def updated(store: Store, name: str) -> float:
 
 def use(store: Store, name: str) -> str:
     """Why a session is still in use, if it is."""
-    session = reading.folded(store, name)
+    session = load(store, name)
     if store.inbox(name) or session.status in ("running", "waiting"):
         return "it is not finished"
     if session.wake_at is not None:

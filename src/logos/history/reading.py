@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from typing import Final
 
-from logos.core import PAGE, Session
+from logos.core import PAGE
 from logos.events.errors import NotFound, UsageError
 from logos.events.event import Event, Type
 from logos.store import Store
@@ -73,10 +73,6 @@ def walk(store: Store, name: str, first: int = 1, types: Collection[str] | None 
     last, page = store.head(name), PAGE // 10  # Any event may hold a picture.
     for start in range(first, last + 1, page):
         yield from store.read(name, start, min(start + page - 1, last), types)
-
-
-def folded(store: Store, name: str, last: int | None = None) -> Session:
-    return Session.load(name, store, store.snapshot(name, last), last)
 
 
 def is_input(event: Event) -> bool:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from logos.bus.frames import Result
-from logos.core import Session
+from logos.core import Session, load
 from logos.events.event import Event, Input, Type, is_erased, is_users
 from logos.events.spec import Spec
 from logos.events.values import decode, encode
@@ -77,7 +77,7 @@ class Record:
 
     def __init__(self, store: Store, name: str, today: Roster | None) -> None:
         self._store, self._name, self._today = store, name, today
-        self._last = essence(reading.folded(store, name).roster.spec) if today else None
+        self._last = essence(load(store, name).roster.spec) if today else None
         self._is_changed = bool(today and essence(today.spec) != self._last)
         self._is_current: dict[str, bool] = {}
 
@@ -270,6 +270,6 @@ def difference(store: Store, name: str, session: Rerun, parted: Parted) -> Diffe
     told = parted.changes or changes(recorded, decided)
     if all(event.type == Type.CALL_REQUESTED and event.data["kind"] == "model" for event in (recorded, decided)):
         session.fold(decided)
-        before = reading.folded(store, name, seq).context(seq)
+        before = load(store, name, seq).context(seq)
         told = list(wording.requests(before, session.context(seq))) or told
     return Difference(name, seq, recorded, decided, told[:MOST_CHANGES])

@@ -7,6 +7,7 @@ from typing import Final
 
 from msgspec import Struct
 
+from logos.core import load
 from logos.events import chain
 from logos.events.errors import UsageError
 from logos.events.event import KIN, OWN, Type
@@ -107,7 +108,7 @@ def follow(store: Store, name: str, kept: str | None) -> tuple[Chain, Fault | No
 
 def is_ahead(store: Store, name: str) -> bool:
     """Whether its snapshot has folded events that are gone."""
-    return reading.folded(store, name).state.seq > store.head(name)
+    return load(store, name).state.seq > store.head(name)
 
 
 def verify(store: Store, session: str | None = None, head: str | Mapping[str, str] | None = None) -> Verified:

@@ -3,7 +3,7 @@
 from fnmatch import fnmatchcase
 from typing import Any, Final
 
-from logos.core import Session
+from logos.core import Session, load
 from logos.events.event import Event, Type, is_users
 from logos.events.marks import mark
 from logos.events.values import as_text, clip
@@ -44,7 +44,7 @@ def is_withheld(session: Session, event: Event) -> bool:
 
 def read(store: Store, name: str, after: int) -> dict[str, Any]:
     reading.head(store, name)
-    session, found, chars = reading.folded(store, name), list[dict[str, Any]](), 0
+    session, found, chars = load(store, name), list[dict[str, Any]](), 0
     for event in reading.walk(store, name, min(max(after, 0), session.state.seq) + 1):
         if event.seq <= session.state.seq and (one := entry(session, event)):
             one["text"] = clip(one["text"], ENTRY_CHARS)
@@ -61,7 +61,7 @@ def find(store: Store, own: str, text: str, patterns: list[str], tool: str) -> l
     for root in dict.fromkeys([own, *(others if patterns else ())]):
         sessions: dict[str, Session] = {}
         for event in search.matching(store, text, root, 5 * HITS) if len(found) < HITS else ():
-            session = sessions[event.session] = sessions.get(event.session) or reading.folded(store, event.session)
+            session = sessions[event.session] = sessions.get(event.session) or load(store, event.session)
             one = entry(session, event) if event.seq <= session.state.seq else None
             if one and one.get("name") != tool:
                 found.append({"session": event.session, **one, "text": search.excerpt(one["text"], text)})

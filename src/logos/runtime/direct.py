@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 from typing import Any, Final, NamedTuple
 
 from logos.config.blueprint import Blueprint
@@ -14,7 +13,6 @@ from logos.runtime.observers import Observer
 from logos.runtime.operations import Operations
 from logos.runtime.results import Wait
 from logos.runtime.tree import Tree
-from logos.store.writing import key_digest
 
 LOOK_SECONDS: Final = 0.25  # A child that another process drives commits without a word to us.
 
@@ -74,11 +72,8 @@ class Direct:
             is_stale = last and last.type == Type.CALL_FINISHED and spec and spec.effect == "read"
             if not is_stale or self._was_held_up(last):
                 return Ticket(caller, like, True)
-        key = os.urandom(8).hex() if key is None else key
-        data = {"kind": "tool", "name": tool, "caller": key_digest(key).hex()}
-        asked = inputs.delivery(name, Type.CALL_REQUESTED, data, content, key)
-        await self._ops.engine.submit(name, [inputs.creation(name, supply.secrets.redact(self._vars)), asked])
-        return Ticket(data["caller"], like)
+        created = [inputs.creation(name, supply.secrets.redact(self._vars))]
+        return Ticket(await self._ops.request(name, created, {"kind": "tool", "name": tool}, content, key), like)
 
     def _was_held_up(self, finished: Event | None) -> bool:
         """A read that nobody collected is made afresh, unless that would ask a person again."""

@@ -10,7 +10,7 @@ from typing import Any, Final
 
 from logos.bus.frames import Frame, Publish, Query
 from logos.config.blueprint import Blueprint
-from logos.core import Session
+from logos.core import Session, load
 from logos.events.errors import LogosError, UsageError
 from logos.events.event import Event, Type, root_of
 from logos.events.spec import Manifest, Spec
@@ -23,7 +23,7 @@ from logos.runtime.errands import Errands
 from logos.runtime.loading import Loader
 from logos.runtime.observers import Observers, ancestors
 from logos.runtime.supply import Supply
-from logos.runtime.worker import Worker, load
+from logos.runtime.worker import Worker
 from logos.sdk.receipts import name_of
 from logos.site.pools import Hosted
 from logos.site.site import Site

@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, TypeVar
 
 from logos.config.blueprint import blueprint_of, draw
+from logos.core import load
 from logos.events.errors import UsageError
 from logos.events.event import Event
 from logos.events.spec import Budget, Rule
@@ -51,7 +52,7 @@ async def study(store: Store, work: Callable[[Store], T]) -> T:
 
 
 def standing(store: Store, name: str) -> Result:
-    return result(Tree(store, reading.folded(store, name)))
+    return result(Tree(store, load(store, name)))
 
 
 class History:

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Final, Literal
 
 from logos.agent import memory
+from logos.core import load
 from logos.events.errors import UsageError
 from logos.events.paging import SCOPES, Memory
 from logos.graph.items import Conflict
@@ -12,7 +13,6 @@ from logos.kernel.natives import MEMORY_CHARS
 from logos.runtime import inputs
 from logos.runtime.history import study
 from logos.runtime.operations import Operations
-from logos.runtime.worker import load
 
 KINDS: Final = ("fact", "preference")
 Vars = Mapping[str, Any] | None

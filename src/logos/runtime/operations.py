@@ -9,7 +9,7 @@ from typing import Any, Final
 
 from logos.bus.frames import Publish
 from logos.config.blueprint import Blueprint
-from logos.core import PAGE, Session
+from logos.core import PAGE, Session, load
 from logos.events.errors import NotFound, UsageError
 from logos.events.event import KIN, OPENED, Delivery, Event, Type, is_erased, root_of
 from logos.events.marks import mark
@@ -22,7 +22,6 @@ from logos.runtime.observers import Observer
 from logos.runtime.results import Result, result
 from logos.runtime.supply import Supply
 from logos.runtime.tree import Tree
-from logos.runtime.worker import load
 from logos.store import Transient
 from logos.store.reading import LAST_SEQ
 from logos.store.writing import key_digest
@@ -211,15 +210,7 @@ class Operations:
         created = [] if self._store.exists(inputs.name(name)) else [inputs.creation(name, {})]
         if supply := await self._supply_if_any(name, None):
             args = supply.secrets.redact(args)
-        key = os.urandom(8).hex() if key is None else key
-        caller = key_digest(key).hex()
-        data = {"kind": "own", "name": what, **data, "caller": caller}
-        await self.engine.submit(
-            name, [*created, inputs.delivery(name, Type.CALL_REQUESTED, data, {"args": args}, key)]
-        )
-        is_queued = any(input.data.get("caller") == caller for _, input in self._store.inbox(name))
-        if not (is_queued or self.last_of(name, caller)):  # It was dropped as a repeat, so no answer will come.
-            raise UsageError(f"That key has been used in {name} for another kind of input. Use another.")
+        caller = await self.request(name, created, {"kind": "own", "name": what, **data}, {"args": args}, key)
         with self.observing(name, Observer(every_commit=True)) as observer:
             while not (finished := self.last_of(name, caller)) or finished.type != Type.CALL_FINISHED:
                 await observer.wait()
@@ -228,6 +219,19 @@ class Operations:
         if finished.data["status"] != "ok":
             raise Conflict(finished.content["error"])
         return finished.content["value"]
+
+    async def request(
+        self, name: str, created: list[Delivery], data: dict[str, Any], content: Any, key: str | None
+    ) -> str:
+        """Log a call from outside, unless its key has been. Returns the `caller` by which `last_of` finds it."""
+        key = os.urandom(8).hex() if key is None else key
+        caller = key_digest(inputs.name(key, "A key")).hex()
+        asked = inputs.delivery(name, Type.CALL_REQUESTED, data | {"caller": caller}, content, key)
+        await self.engine.submit(name, [*created, asked])
+        is_queued = any(input.data.get("caller") == caller for _, input in self._store.inbox(name))
+        if not (is_queued or self.last_of(name, caller)):  # It was dropped as a repeat, so no answer will come.
+            raise UsageError(f"That key has been used in {name} for another kind of input. Use another.")
+        return caller
 
     def last_of(self, name: str, caller: str) -> Event | None:
         """The result of a call that came from outside, or else its request, once that is logged."""

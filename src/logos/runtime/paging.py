@@ -10,7 +10,7 @@ from logos.agent import memory, transcript
 from logos.agent.transcript import Lens
 from logos.agent.window import UNBOUNDED
 from logos.bus.frames import Lost, Order
-from logos.core import PAGE, Session
+from logos.core import PAGE, Session, load
 from logos.events.errors import LogosError, UsageError
 from logos.events.event import Event, Type, is_erased
 from logos.events.messages import Message, Text, ToolResult
@@ -19,7 +19,6 @@ from logos.kernel.budget import CHARS_PER_TOKEN
 from logos.kernel.natives import CHOOSE, PAGER
 from logos.runtime import inputs
 from logos.runtime.operations import Operations
-from logos.runtime.worker import load
 from logos.store.writing import key_digest
 
 READ_CHARS: Final = 16_000  # What `recall` gives at once, where the window sets no limit.

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-from logos.core import Session
+from logos.core import Session, load
 from logos.events.event import KIN
 from logos.kernel.state import OpenWait, Spend
 from logos.kernel.waits import ASSIGNED, BETWEEN_SESSIONS
-from logos.runtime.worker import load
 from logos.store import Store
 
 

@@ -10,7 +10,7 @@ import random
 from collections.abc import Callable, Collection, Sequence
 from typing import Final, NamedTuple, Protocol
 
-from logos.core import Session
+from logos.core import Session, load
 from logos.events.errors import LogosError
 from logos.events.event import KIN, Event, Type, root_of
 from logos.kernel import calls, waits
@@ -67,10 +67,6 @@ class Held:
     def outlast_tick(self) -> bool:
         self._ticks += 1
         return self._ticks < 2
-
-
-def load(store: Store, name: str, last: int | None = None) -> Session:
-    return Session.load(name, store, store.snapshot(name, last), last)
 
 
 class Worker:

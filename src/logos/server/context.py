@@ -5,6 +5,7 @@ from typing import Annotated, Final, Literal
 from fastapi import APIRouter, Path, Query
 from msgspec import Struct, structs
 
+from logos.core import load
 from logos.events.event import Type
 from logos.events.messages import Message
 from logos.history import reading
@@ -58,7 +59,7 @@ async def get_window(rt: Rt, session: Existing, limit: Limit = 200) -> Window:
             structs.replace(max(group, key=lambda step: step.input), pagings=sum(step.pagings for step in group))
             for group in groups
         ]
-        folded = reading.folded(store, session)
+        folded = load(store, session)
         return Window(merged, len(steps), (folded.state.spec and folded.roster.window) or None)
 
     return await rt.history._study(measure)
