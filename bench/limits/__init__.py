@@ -1,0 +1,1 @@
+"""Try each limit in docs/limits.md from outside, at its figure and past it."""
