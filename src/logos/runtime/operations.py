@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import os
+import time
 from collections.abc import Iterable, Mapping
 from typing import Any, Final
 
@@ -22,6 +23,7 @@ from logos.runtime.observers import Observer
 from logos.runtime.results import Result, result
 from logos.runtime.supply import Supply
 from logos.runtime.tree import Tree
+from logos.runtime.worker import OUTAGE_SECONDS
 from logos.store import Transient
 from logos.store.reading import LAST_SEQ
 from logos.store.writing import key_digest
@@ -33,6 +35,15 @@ class Operations:
     def __init__(self, engine: Engine) -> None:
         self.engine, self._store = engine, engine.store
         self._publishing = asyncio.Lock()
+
+    async def store_is_up(self) -> None:
+        """Sit out an outage. An input reads the log before it is submitted, and the worker retries only commits."""
+        deadline = time.monotonic() + OUTAGE_SECONDS
+        while time.monotonic() < deadline:
+            with contextlib.suppress(Transient):
+                self._store.exists("")
+                return
+            await asyncio.sleep(TICK_SECONDS)
 
     def session(self, name: str, at: int | None = None) -> Session:
         """A session as it is, or as it was just after the event `at`."""

@@ -24,7 +24,7 @@ from logos.runtime.operations import Operations
 from logos.runtime.plugins import PluginInfo, change_plugins, list_plugins
 from logos.runtime.queries import paging
 from logos.runtime.results import Result
-from logos.runtime.thread import Threaded
+from logos.runtime.thread import T, Threaded
 from logos.sdk.call import NOT_DONE
 from logos.store import open_store
 
@@ -118,18 +118,25 @@ class Runtime(Threaded):
             import jsonschema_rs  # noqa: F401  The gate will need it, and there is nothing to do until the site is up.
         await engine.site.started()
 
+    async def _input(self, work: Callable[[Operations], Coroutine[Any, Any, T]]) -> T:
+        async def patiently(ops: Operations) -> T:
+            await ops.store_is_up()
+            return await work(ops)
+
+        return await self._do(patiently)
+
     async def _begin(self, session: str | None, work: Callable[[Operations], Coroutine[Any, Any, str]]) -> Handle:
         async def both(ops: Operations) -> Handle:
             after = 0 if session is None else ops.engine.store.head(inputs.name(session))
             return Handle(self, await work(ops), after)
 
-        return await self._do(both)
+        return await self._input(both)
 
     async def _finish(self, work: Callable[[Operations], Coroutine[Any, Any, str]]) -> Result:
         async def both(ops: Operations) -> Result:
             return await ops.result(await work(ops))
 
-        return await self._do(both)
+        return await self._input(both)
 
     async def run(
         self,
@@ -247,7 +254,7 @@ class Runtime(Threaded):
         batch = list(itertools.islice(events, BATCH))
         handle = await self._begin(session, lambda ops: ops.emit(session, type, batch, blueprint))
         while batch := list(itertools.islice(events, BATCH)):
-            await self._do(lambda ops: ops.emit(session, type, batch, blueprint))
+            await self._input(lambda ops: ops.emit(session, type, batch, blueprint))
         return handle
 
     async def resume(self, session: str) -> Result:
@@ -260,7 +267,7 @@ class Runtime(Threaded):
 
     async def undo(self, session: str, *, to: int = 0, dry_run: bool = False, key: str | None = None) -> Result:
         """Reverse the effects after the event `to`, newest first, and rewind the conversation with them."""
-        return await self._do(lambda ops: ops.undo(session, to, dry_run, self._default, key))
+        return await self._input(lambda ops: ops.undo(session, to, dry_run, self._default, key))
 
     async def get(self, session: str) -> Result:
         """How a session stands now."""
@@ -301,7 +308,7 @@ class Runtime(Threaded):
 
     async def patch(self, session: str, *changes: Mapping[str, Any], key: str | None = None) -> dict[str, int]:
         """Change a session's graph, all or nothing. Returns the new versions, or raises Conflict."""
-        return await self._do(lambda ops: branching.patch(ops, session, list(changes), key))
+        return await self._input(lambda ops: branching.patch(ops, session, list(changes), key))
 
     async def promote(self, session: str, *, dry_run: bool = False) -> list[dict[str, Any]]:
         """Merge a fork's graph into its parent's, all or nothing. Returns the changes, or raises Conflict."""
