@@ -16,6 +16,7 @@ from cyclopts import Group, Parameter, validators
 
 from logos.config.plugins import PYTHON_FILE
 from logos.events.errors import LogosError, UsageError
+from logos.events.values import TOO_DEEP
 from logos.runtime import inputs
 from logos.runtime.agent import Agent
 from logos.runtime.runtime import Runtime
@@ -217,7 +218,9 @@ def pairs(items: Sequence[str], flag: str) -> dict[str, Any]:
 def parse_json(text: str, what: str) -> Any:
     try:
         return msgspec.json.decode(text)
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise UsageError(f"{what} is {TOO_DEEP}.") from None
+    except ValueError as error:
         hint = "Quote it for the shell, and put text in double quotes."
         raise UsageError(f"{what} is not JSON ({str(error).removeprefix('JSON is malformed: ')}). {hint}") from None
 

@@ -14,7 +14,7 @@ import msgspec
 
 from logos.events.decoding import BOM, encoding_of
 from logos.events.errors import UsageError
-from logos.events.values import MAX_VALUE_BYTES, normalise
+from logos.events.values import MAX_VALUE_BYTES, TOO_DEEP, normalise
 
 SAMPLE_LINES: Final = 1000  # From which the delimiter, the header and the decimal mark are worked out.
 CHUNK_BYTES: Final = 2**20
@@ -73,7 +73,7 @@ class Rows:
         try:
             for line in iter(functools.partial(text.readline, MAX_VALUE_BYTES), ""):
                 if len(line) == MAX_VALUE_BYTES:
-                    raise UsageError(f"{self._name} has a line of over {MAX_VALUE_BYTES >> 20} MB. Use JSON Lines.")
+                    raise UsageError(f"{self._name} has a line of over {MAX_VALUE_BYTES >> 20} MB. Split it.")
                 self._is_cut = not line.endswith("\n")
                 yield line.removeprefix(BOM).removesuffix("\x1a")
         except UnicodeError:
@@ -250,4 +250,6 @@ def is_json(text: str) -> bool:
 
 
 def cause(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return f"it is {TOO_DEEP}"
     return f"{error.msg}, at character {error.pos + 1:,}" if isinstance(error, json.JSONDecodeError) else str(error)

@@ -157,7 +157,7 @@ class Draft:
             raise UsageError(f"{name} has no model, so it cannot be given a task. Only an agent with one can.")
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
             raise UsageError(
-                f"A sub-agent is called like a tool, so {name!r} needs a name of letters, digits, _ and -."
+                f"A sub-agent is called like a tool, so {name!r:.80} needs a name of up to 64 letters, digits, _ and -."
             )
         if self.members.setdefault(name, member) is not member:
             raise UsageError(f"Two sub-agents are named {name}. Rename one.")

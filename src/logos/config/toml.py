@@ -15,6 +15,7 @@ from logos.config.plugins import MCP, Plugin
 from logos.events.decoding import text_of
 from logos.events.errors import UsageError, suggest
 from logos.events.spec import Board, Budget, Limits, Origin, Paging, Record, Rule, Waits
+from logos.events.values import TOO_DEEP
 
 DEFAULT_FILE: Final = "logos.toml"
 MAX_BYTES: Final = 4 * 2**20
@@ -170,8 +171,10 @@ def expand(name: str, table: dict[str, Any]) -> dict[str, Any]:
 def read_servers(path: str) -> dict[str, dict[str, Any]]:
     try:
         document = msgspec.json.decode(read_text(path), type=dict[str, Any])
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise UsageError(f"{path} is not a JSON object: {error}. Comments and trailing commas are not JSON.") from None
+    except RecursionError:
+        raise UsageError(f"{path} is {TOO_DEEP}.") from None
     servers = document.get("mcpServers", document.get("servers"))
     if servers is None:
         raise UsageError(f'{path} has no "mcpServers". Put the servers under that key.')

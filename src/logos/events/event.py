@@ -136,5 +136,6 @@ def users_type(type: str) -> str:
     """The type of a user's own event, checked."""
     if not (isinstance(type, str) and _TYPE.fullmatch(type) and is_users(type)):
         taken = ", ".join(sorted(RESERVED))
-        raise UsageError(f"{type!r:.110} cannot be an event's type. Use a name like `door.opened`, outside: {taken}.")
+        hint = f"Use a name like `door.opened`, of up to 100 characters, outside: {taken}."
+        raise UsageError(f"{type!r:.110} cannot be an event's type. {hint}")
     return type

@@ -10,6 +10,7 @@ import msgspec
 
 MAX_DEPTH = 100
 MAX_VALUE_BYTES = 64 * 2**20
+TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 
 encode = msgspec.json.Encoder().encode
 canonical = msgspec.json.Encoder(order="sorted").encode  # The same bytes for equal values.
@@ -51,7 +52,7 @@ def normalise(value: Any, depth: int = 0) -> Any:
     if kind is float:
         return value if math.isfinite(value) else str(value)
     if depth > MAX_DEPTH:
-        raise ValueError(f"it contains itself, or is nested more than {MAX_DEPTH} levels deep")
+        raise ValueError(f"it contains itself, or is {TOO_DEEP}")
     if isinstance(value, Mapping):
         return {as_text(normalise(k, depth + 1)): normalise(v, depth + 1) for k, v in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
@@ -61,7 +62,10 @@ def normalise(value: Any, depth: int = 0) -> Any:
             return str(value, "utf-8")
         except UnicodeDecodeError:
             return {"base64": base64.b64encode(value).decode()}
-    return normalise(msgspec.to_builtins(value, builtin_types=(bytes,), enc_hook=_simplify), depth + 1)
+    try:
+        return normalise(msgspec.to_builtins(value, builtin_types=(bytes,), enc_hook=_simplify), depth + 1)
+    except RecursionError:
+        raise ValueError(f"it contains itself, or is {TOO_DEEP}") from None
 
 
 def _simplify(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """Conditions in CEL: a policy's rules, of which the first that matches decides, and filters on events."""
 
 import functools
+import re
 from datetime import UTC, datetime
 from typing import Any
 
@@ -33,9 +34,10 @@ class Condition:
         try:
             self._program = self._env.compile(source)
         except RuntimeError as error:
-            detail = str(error).split("ERROR: <input>:")[1:2] or [str(error)]
-            place = detail[0].removesuffix("[INVALID_ARGUMENT]").rstrip()
-            raise UsageError(f"{label} is not valid CEL, at {place}") from None
+            told = re.sub(r"^[A-Z_]+: |\s*\[[A-Z_]+\]$", "", str(error))  # Without the library's status code.
+            places = told.split("ERROR: <input>:")[1:2]
+            detail = f", at {clip(places[0].rstrip(), 1000)}" if places else f": {told}"
+            raise UsageError(f"{label} is not valid CEL{detail}") from None
         if self._program.return_type() not in (cel.Type.BOOL, cel.Type.DYN):
             raise UsageError(f"{label} must be true or false, and `{source}` is neither. Make it a comparison.")
 

@@ -102,7 +102,7 @@ def varied(base: Blueprint, how: Fork) -> Blueprint:
 
 
 async def patch(ops: Operations, name: str, changes: list[Any], key: str | None, **data: Any) -> dict[str, int]:
-    args = {"changes": inputs.value(changes, "The changes")}
+    args = {"changes": inputs.value(changes, "The patch")}
     versions: dict[str, int] = await ops.own_call(name, "graph_patch", args, key, **data)
     return versions
 

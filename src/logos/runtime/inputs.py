@@ -9,7 +9,7 @@ from logos.config import loading
 from logos.config.blueprint import Blueprint
 from logos.core import Session
 from logos.events.errors import UsageError
-from logos.events.event import KIN, OWN, Input, Type, creating, root_of, users_type
+from logos.events.event import KIN, OWN, Input, Type, creating, users_type
 from logos.events.messages import Image
 from logos.events.spec import Spec
 from logos.events.values import MAX_VALUE_BYTES, decode, encode, normalise
@@ -21,6 +21,7 @@ from logos.store import Delivery
 Prompt = str | Sequence[str | Image]
 
 MAX_NAME_CHARS: Final = 200
+CHILD: Final = re.compile(rf"(?<=.)({KIN}\w{{1,10}}){{1,20}}$")
 COMMANDS: Final = {
     "approved": "approve",
     "denied": "deny",
@@ -32,7 +33,8 @@ COMMANDS: Final = {
 
 
 def name(text: str, what: str = "A session's name") -> str:
-    if not isinstance(text, str) or not 0 < len(root_of(text)) <= MAX_NAME_CHARS or not text.isprintable():
+    # A child's name adds numbers to its root's, which do not count.
+    if not (isinstance(text, str) and 0 < len(CHILD.sub("", text)) <= MAX_NAME_CHARS and text.isprintable()):
         raise UsageError(f"{what} must be 1 to {MAX_NAME_CHARS} printable characters, and {text!r:.60} is not.")
     return text
 

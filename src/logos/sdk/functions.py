@@ -104,7 +104,7 @@ class Tool(Function, Generic[P, R]):
             options["fallback"] = names([options["fallback"]])[0]
         super().__init__(fn, dict(options), ToolOptions.__annotations__)
         if not TOOL_NAME.fullmatch(self.name):
-            raise UsageError(f"{self.name!r} cannot name a tool. Pass name= with up to 64 letters, digits, _ or -.")
+            raise UsageError(f"{self.name!r:.80} cannot name a tool. Pass name= with up to 64 letters, digits, _ or -.")
         self.roles = {"tool": self.main}
         self._checked(ToolSpec)
 

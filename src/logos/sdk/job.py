@@ -124,6 +124,8 @@ class Job:
             value = self.desk.secrets.redact(normalise(value))
         except ValueError as error:
             raise TypeError(f"call.save needs a value that can be stored as JSON, and {error}") from None
+        if len(encode(value)) > MAX_VALUE_BYTES:
+            raise TypeError(f"call.save takes up to {MAX_VALUE_BYTES >> 20} MB. Put it in a file, and save its path.")
         if self._receipt:
             self._receipt.save(value)
         self._saved = {"saved": value}
@@ -173,6 +175,9 @@ class Job:
         frames = error.__traceback__
         while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(("logos.sdk", "concurrent.")):
             frames = frames.tb_next
+        module = frames.tb_frame.f_globals.get("__name__", "") if frames else ""
+        if isinstance(error, ConnectionError) and module.startswith("logos.builtin"):
+            return  # The fault is the network's, and the logged error says it all.
         trace = "".join(traceback.format_exception(type(error), error, frames))
         print(self.desk.secrets.redact(clean(trace)), end="", file=sys.stderr)
 
