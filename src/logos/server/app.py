@@ -10,6 +10,7 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.middleware.cors import CORSMiddleware
 
 from logos.events.errors import LogosError, UsageError
+from logos.events.values import TOO_DEEP
 from logos.graph.items import Conflict
 from logos.runtime.runtime import Runtime
 from logos.server import access, agui, branches, context, history, service, sessions, waits
@@ -67,6 +68,7 @@ async def explain(request: Request, error: Exception) -> Response:
         return refusal(400, f"{'; '.join(problems)}. {hint}")
     if isinstance(error, HTTPException):
         why = TOO_LARGE if error.status_code == 413 else error.detail
+        why = f"The body is {TOO_DEEP}." if isinstance(error.__cause__, RecursionError) else why
         return refusal(error.status_code, why, dict(error.headers or {}))
     if isinstance(error, Conflict):
         return refusal(409, str(error))
