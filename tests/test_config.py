@@ -34,7 +34,7 @@ def test_a_code_page_in_doubt_is_not_guessed():
         ("models.local.env = 1", "`env` of local has a wrong value"),
         ("name = " + "[" * 3000, "nested too deeply"),
         ("name = " + "9" * 5000, "enormous number"),
-        ('mcp = "deep.json"', "deep.json is not a JSON object"),
+        ('mcp = "deep.json"', "deep.json is nested more than"),
         ('mcp = "\\u0000"', "cannot name a file"),
         ('tools = ["\\u0000.py"]', "cannot name a plugin"),
         ("agents.clerk.budget.step = 1", "Did you mean 'steps'"),
