@@ -131,6 +131,19 @@ async def test_at_the_same_site_a_killed_owner_is_replaced_without_waiting_for_i
     assert json.loads(at("a", "run", "Pay.", "--session", "s", "--log", database).communicate()[0])["output"] == "found"
 
 
+async def test_an_input_sits_out_an_outage_that_began_before_it(postgres, database):
+    name = psycopg.conninfo.conninfo_to_dict(database)["dbname"]
+    with psycopg.connect(postgres.url("postgres"), autocommit=True) as admin:
+        async with Runtime(database) as rt:
+            admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+            admin.execute("SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = %s", [name])
+            emitting = asyncio.create_task(rt.emit("s", "noted", 1))
+            assert not (await asyncio.wait([emitting], timeout=0.3))[0]
+            admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+            await (await emitting).result()
+            assert len(await events(rt, "s", "noted")) == 1
+
+
 @pytest.mark.parametrize("arrives", [True, False])
 async def test_an_input_whose_commit_has_an_unknown_outcome_is_stored_once(database, arrives):
     """A proxy cuts the connection at a COMMIT, before the server has it or after."""

@@ -1,6 +1,11 @@
 """The table of limits is true to the source, and bench/limits has a trial for each row."""
 
-from bench.limits.rig import figures, trials
+import os
+import sys
+
+import pytest
+
+from bench.limits.rig import ROOT, figures, trials
 
 
 def test_every_row_has_a_trial_and_every_trial_a_row():
@@ -10,3 +15,10 @@ def test_every_row_has_a_trial_and_every_trial_a_row():
 def test_each_figure_is_the_sources():
     stated = figures()
     assert not [(t.row, t.source, stated[t.row]) for t in trials().values() if t.source not in (None, stated[t.row])]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="The trials' caps need Linux.")
+def test_a_sample_works_at_its_limit_and_is_refused_past_it(scripts):
+    sample = "key_like_a_childs_name", "deep_argument"
+    done = scripts.run("-m", "bench.limits", *sample, env=os.environ | {"PYTHONPATH": str(ROOT)})
+    assert done.returncode == 0 and "2 of 2 trials passed" in done.stdout, done.stdout + done.stderr
