@@ -283,6 +283,8 @@ async def search_hits(n):
 @trial("Text of one event that `search` covers", MAX_INDEXED_CHARS, "not found", large)
 async def indexed_text(n):
     if not await found("word " * (n // 5) + "fern", "fern"):
+        async with Runtime() as rt:
+            assert (await rt.history.erase(match="fern", dry_run=True)).events
         raise Refused("The last word was not found.")
 
 
