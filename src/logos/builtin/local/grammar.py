@@ -1,6 +1,7 @@
 """Grammars that keep a small model's calls and typed answers well formed."""
 
 import json
+import re
 from typing import Any
 
 from llguidance import LLMatcher
@@ -8,7 +9,6 @@ from llguidance import LLMatcher
 TEXT = r"start: /(?s:\s?\S.*)/"
 # One line, unless it introduces more: left free, the model goes on to fill in the worksheet.
 REPORT = r"start: /[^\n]+\n?|[^\n]*:\n(?s:.*)/"
-LINE = r"start: / [^\n({]{1,200}\n/"
 OPTIONS = {
     "whitespace_flexible": False,  # With free white space, a model can pad for ever.
     "item_separator": ", ",
@@ -16,6 +16,12 @@ OPTIONS = {
     "coerce_one_of": True,
     "lenient": True,  # Keywords that llguidance lacks are skipped.
 }
+
+
+def note(tools: list[str]) -> str:
+    """A line that begins with a plain word or a tool's name. Left free, the model makes up endless names of its own."""
+    first = "|".join([r"[^\s_({]{1,40}", *(name for name in tools if re.fullmatch(r"[\w-]+", name))])
+    return rf"start: / ({first})([ ,.:][^\n({{]{{0,200}})?\n/"
 
 
 def names(options: list[str]) -> str:

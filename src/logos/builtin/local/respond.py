@@ -92,7 +92,7 @@ class Responder:
 
     def call(self, tokens: list[int], label: str) -> Reply | None:
         """A line of thought and the call that follows from it, unless the model has no new call to make."""
-        note = "".join(self.write(self.sheet, tokens, grammar.LINE))
+        note = "".join(self.write(self.sheet, tokens, grammar.note([tool.name for tool in self.request.tools])))
         if note.strip() == "answer.":
             return None
         tokens = tokens + self.engine.encode(note)
