@@ -1,9 +1,11 @@
 """A `Runtime` inside someone's own web application."""
 
+import pickle
+
 import httpx2
 import pytest
 from fastapi import FastAPI
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
 from logos import Agent, Event, NotFound, Result, ToolCall, tool
 from logos.testing import Script, TestRuntime
@@ -43,6 +45,7 @@ async def test_a_route_can_return_results_and_events():
         assert (first["output"], first["usage"]["steps"]) == ({"cents": 0}, 1)
         assert (second["status"], second["waits"][0]["tool"]) == ("waiting", "refund")
         assert (await http.get("/events")).json()[0]["type"] == "session.created"
+        assert TypeAdapter(list[Event]).validate_json((await http.get("/events")).content)[0].seq == 1
         assert (await http.get("/openapi.json")).status_code == 200
 
 
@@ -66,3 +69,4 @@ async def test_the_error_for_an_unknown_session_can_be_shown_to_a_client():
             with pytest.raises(NotFound) as caught:
                 await look("chat-eda")
             assert "chat-ada" not in str(caught.value) and "chat-ada" in caught.value.__notes__[0]
+    assert str(pickle.loads(pickle.dumps(caught.value))) == "There is no session named 'chat-eda'."

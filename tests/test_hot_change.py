@@ -417,3 +417,20 @@ async def test_an_edit_that_gives_a_workflow_a_sub_agent_which_it_lacks_leaves_t
         assert (await rt.run(nightly)).output == "Old."
 
     assert "nightly now uses writer" in caplog.text and "Restart" in caplog.text
+
+
+async def test_a_tool_and_the_flow_that_uses_it_can_be_saved_together():
+    tools = "from logos import tool\n@tool\ndef {0}(): return '{0}'"
+    flows = "from logos import behavior\nimport kit\n@behavior(on='go')\nasync def b(e, ctx): await ctx.call(kit.{0})"
+    agent = None
+    async with Runtime() as rt:
+        for name in ("one", "two"):
+            Path("kit.py").write_text(tools.format(name))
+            Path("rules.py").write_text(flows.format(name))
+            agent = agent or Agent(model=[], tools=["kit.py", "rules.py"])
+            await (await rt.emit("s", "go", agent=agent)).result()
+
+        assert [e.data["name"] for e in await events(rt, "s", "call.finished") if e.data["kind"] == "tool"] == [
+            "one",
+            "two",
+        ]

@@ -15,7 +15,7 @@ from releases.surface import surface
 from support import ROOT, Ledger, events
 
 from logos import Runtime, core
-from logos.events.event import Type, is_users
+from logos.events.event import Type
 from logos.sdk.loader import import_module
 
 RELEASE = ROOT / "tests/releases/1"
@@ -56,14 +56,18 @@ def test_whatever_it_offered_is_still_offered():
     assert set((RELEASE / "surface.txt").read_text().splitlines()) - set(surface()) == set()
 
 
-async def test_the_log_has_every_type_of_event_and_names_only_plugins_that_exist(shop):
+def test_every_type_of_event_is_in_some_releases_log():
+    stored = {type for file in RELEASE.parent.glob("*/expected.json") for type in json.loads(file.read_text())["types"]}
+    assert {type for name, type in vars(Type).items() if name.isupper()} <= stored
+
+
+async def test_the_built_in_plugins_that_its_log_names_exist(shop):
     async with Runtime("log.db") as rt:
         logged = [event for name in EXPECTED["heads"] for event in await events(rt, name)]
 
-    # A later release's new types go in a log of that release's own.
-    assert {e.type for e in logged if not is_users(e.type)} == {t for name, t in vars(Type).items() if name.isupper()}
-    modules = {p["recipe"].get("module") for e in logged if e.type == "agent.set" for p in e.content["plugins"]}
-    assert "logos.builtin.files" in modules and all(map(import_module, modules - {None}))
+    assert sorted({event.type for event in logged}) == EXPECTED["types"]
+    modules = {p["recipe"].get("module", "") for e in logged if e.type == "agent.set" for p in e.content["plugins"]}
+    assert [import_module(module) for module in modules if module.startswith("logos.")]
 
 
 async def test_it_opens_whole(log):

@@ -7,7 +7,7 @@ import sqlite3
 import pytest
 
 from logos import NOT_DONE, Agent, Call, Reply, Runtime, ToolCall, ToolError, resource, tool
-from logos.testing import TestRuntime
+from logos.testing import Script, TestRuntime
 
 pytestmark = pytest.mark.anyio
 
@@ -20,9 +20,14 @@ def database(tmp_path, ledger):
     @resource
     def database():
         ledger.add("opened")
-        yield (connection := sqlite3.connect(path, timeout=30))
-        connection.close()
-        ledger.add("closed")
+        try:
+            with (
+                contextlib.closing(sqlite3.connect(path, timeout=30)) as connection,
+                connection,
+            ):  # A clean exit commits.
+                yield connection
+        finally:
+            ledger.add("closed")
 
     return database
 
@@ -90,8 +95,10 @@ async def test_a_shared_resource_is_left_only_when_the_last_call_that_has_it_end
 
     @resource
     async def pool():
-        yield
-        ledger.add("closed")
+        try:
+            yield
+        finally:
+            ledger.add("closed")
 
     @tool
     async def work(slow: bool, call: Call) -> str:
@@ -113,3 +120,55 @@ async def test_a_shared_resource_is_left_only_when_the_last_call_that_has_it_end
         may_end.set()
         await slow.result()
         assert ledger.lines == ["ended", "closed"]
+
+
+@pytest.mark.parametrize("runtime", [Runtime, TestRuntime])
+async def test_a_call_that_queues_behind_a_broken_one_gets_a_connection_of_its_own(tmp_path, runtime):
+    @resource
+    def careless():
+        yield (connection := sqlite3.connect(tmp_path / "shop.db"))
+        connection.close()
+
+    @tool(processes=1)
+    def refund(name: str, call: Call) -> None:
+        connection = call.use(careless)
+        connection.execute("INSERT INTO refunds VALUES (?, '')", (name,))
+        assert name != "broken"
+        connection.commit()
+
+    @tool
+    async def shares_its_process() -> None: ...
+
+    with contextlib.closing(sqlite3.connect("shop.db")) as connection:
+        connection.execute("CREATE TABLE refunds (name, key)")
+    calls = [ToolCall("refund", {"name": name}) for name in ("broken", "whole")]
+    async with runtime() as rt:
+        await rt.run(Agent(model=Script(calls, "Done."), tools=[refund, shares_its_process]), "Go.")
+
+    assert committed() == ["whole"]
+
+
+@pytest.mark.parametrize("effect", ["read", "write"])
+async def test_a_resource_that_is_slow_to_open_or_fails_to_holds_up_no_later_call(effect):
+    tries, has_given_up = [], asyncio.Event()
+
+    @resource
+    async def server():
+        tries.append(len(tries))
+        if len(tries) == 1:
+            await has_given_up.wait()
+            raise OSError("No route.")
+        yield "Connected."
+
+    @tool(effect=effect)
+    async def connect(call: Call) -> str:
+        return await asyncio.wait_for(call.use(server), None if tries else 0.01)
+
+    def model(messages):
+        return messages[-1].text if messages[1:] else Reply(calls=[ToolCall("connect")])
+
+    agent = Agent(model=model, tools=[connect])
+    async with TestRuntime() as rt:
+        assert "TimeoutError" in (await rt.run(agent, "Go.")).output
+        has_given_up.set()
+        assert (await rt.run(agent, "Go.")).output == "Connected."

@@ -362,3 +362,11 @@ def test_it_has_the_tools_that_it_names_through_a_module(scripts):
         "app.py", "import logos, post\n@logos.workflow\nasync def mail(ctx):\n    return await ctx.call(post.stamp)"
     )
     assert scripts.json("run", "{}", "-c", "app.py")["output"] == "stamped"
+
+
+async def test_a_sub_agents_schedule_is_warned_of(caplog):
+    @workflow(cron="0 2 * * *")
+    async def tidy(ctx) -> None: ...
+
+    async with TestRuntime([Agent(model=Script(), agents=[Agent("helper", model=Script(), behaviors=[tidy])])]):
+        assert "tidy will not run on its schedule" in caplog.text

@@ -105,7 +105,9 @@ async def describe(folder):
             gzip.compress("".join([p async for p in rt.history.export()]).encode())
         )
         sessions = {one.session: [one.status, one.output] for one in await rt.sessions()}
-        expected = {"heads": (await rt.history.verify()).heads, "sessions": sessions}
+        heads = (await rt.history.verify()).heads
+        types = sorted({event.type for name in heads async for event in rt.events(name)})
+        expected = {"heads": heads, "sessions": sessions, "types": types}
     (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
     (folder / "surface.txt").write_text("\n".join(surface()) + "\n")
 

@@ -15,8 +15,11 @@ class NotFound(UsageError):
     """There is no such session. Other sessions' names are only in a note, since the message may reach a client."""
 
     def __init__(self, session: str, others: Iterable[str] = ()) -> None:
-        super().__init__(f"There is no session named {session!r}.")
+        super().__init__(session)
         self.add_note(suggest(session, others))
+
+    def __str__(self) -> str:
+        return f"There is no session named {self.args[0]!r}."
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -28,9 +28,10 @@ class Portable(msgspec.Struct, gc=False):
         from pydantic_core import core_schema
 
         written = core_schema.plain_serializer_function_ser_schema(normalise)
-        return core_schema.json_or_python_schema(
-            core_schema.dict_schema(), core_schema.is_instance_schema(cls), serialization=written
+        read = core_schema.no_info_after_validator_function(
+            lambda d: msgspec.convert(d, cls), core_schema.dict_schema()
         )
+        return core_schema.json_or_python_schema(read, core_schema.is_instance_schema(cls), serialization=written)
 
 
 def clean(text: str) -> str:

@@ -104,6 +104,10 @@ class Engine:
             )
         supply = await self.supply(blueprint)
         self.served.update(member.name for member in supply.team())
+        for member in supply.team():
+            for flow in (flow for flow in member.roster.flows.values() if flow.cron):
+                if flow.name not in supply.roster.flows:
+                    logger.warning("%s will not run on its schedule, since %s is a sub-agent.", flow.name, member.name)
         for name in supply.roster.schedules:
             if (row := self.store.row(name)) and row.agent not in ("", supply.name):
                 raise UsageError(f"The session {name} belongs to {row.agent}. Give the schedule another session=.")

@@ -95,6 +95,7 @@ class Supply:
             results = await asyncio.gather(*(self._load(s, first) for s in sources.values()), return_exceptions=True)
             self._reloading_since = None
             loaded = dict(zip(sources, map(unwrap, results), strict=True))
+            loaded = loaded if first else {name: self._if_it_has_what_it_uses(name, loaded) for name in loaded}
             try:
                 self._publish(loaded)
             except UsageError:
@@ -129,8 +130,6 @@ class Supply:
         try:
             again = old if old and (old.restarts != restarts or old.is_edited) else None
             new = late.result() if late and same else await self._start(source, restarts, again, first)
-            if again:
-                self._must_have_what_it_uses(again.supplied.manifest, new.supplied.manifest)
         except UsageError as error:
             outage = isinstance(error, StartFailed) and source.recipe.module in BRIDGES
             if first and not (known or gone or outage):
@@ -143,12 +142,16 @@ class Supply:
             new.supplied = replace(new.supplied, version="")
         return new
 
-    def _must_have_what_it_uses(self, old: Manifest, new: Manifest) -> None:
+    def _if_it_has_what_it_uses(self, name: str, loaded: dict[str, Loaded]) -> Loaded:
         """An edit reloads a flow's code, but the agent's list of tools and sub-agents was made when it was defined."""
-        known = {*self.roster.tools, *(tool.name for tool in new.tools), *(n for flow in old.flows for n in flow.uses)}
-        for flow in new.flows:
-            if lacking := ", ".join(name for name in flow.uses if name not in known):
-                raise UsageError(f"{flow.name} now uses {lacking}, which {self.name} lacks. Restart to take that up.")
+        new, old = loaded[name], self.loaded.get(name)
+        known = {*self.roster.tools, *(tool.name for one in loaded.values() for tool in one.supplied.manifest.tools)}
+        known |= {used for flow in (old or new).supplied.manifest.flows for used in flow.uses}
+        for flow in new.supplied.manifest.flows:
+            if lacking := ", ".join(used for used in flow.uses if used not in known):
+                why = f"{flow.name} now uses {lacking}, which {self.name} lacks. Restart to take that up."
+                return rejected(new, old, UsageError(why))
+        return new
 
     async def _start(self, source: Source, restarts: int, again: Loaded | None, first: bool) -> Loaded:
         """A bridge that held up the last start gets only a moment, and is offered later if it does come up."""

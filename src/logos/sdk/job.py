@@ -138,7 +138,10 @@ class Job:
         """The resources to leave before replying. An effect that broke off may have left a transaction open in one,
         which its probe would take for done and the next call would commit.
         """
-        return self.uses.release(bool(error) and not isinstance(error, ToolError) and self.order.effect != "read")
+        spoils = error is not None and not isinstance(error, ToolError) and self.order.effect != "read"
+        if (unused := self.uses.release(spoils)) and error:
+            traceback.clear_frames(error.__traceback__)  # Or its locals would keep a connection open, and its locks.
+        return unused
 
     def returned(self, value: Any) -> bytes:
         kind = self.order.kind

@@ -1,6 +1,7 @@
 """Resources: connections and the like, which a host opens once and its calls share."""
 
 import contextlib
+import gc
 import inspect
 import threading
 import traceback
@@ -9,6 +10,10 @@ from concurrent.futures import Executor
 from typing import Any, Generic, TypeVar, overload
 
 T = TypeVar("T")
+
+
+class BrokenOff(Exception):
+    """Raised in a resource's generator when a call may have left it in the middle of something."""
 
 
 class Resource(Generic[T]):
@@ -30,25 +35,44 @@ def resource(generator: Callable[[], Any]) -> Resource[Any]:
 
 
 class Entered:
-    """A resource's value. It is left on the `thread` that entered it, as a connection may insist."""
+    """A resource's value, or for an async generator its future."""
 
     def __init__(self, value: Any, manager: Any, thread: Executor | None) -> None:
         self.value, self._manager, self._thread = value, manager, thread
+        self._is_async = isinstance(manager, contextlib.AbstractAsyncContextManager)
         self.users: set[Uses] = set()
+        self.is_spoiled = False
 
-    async def leave(self) -> None:
-        import asyncio
+    @property
+    def has_failed(self) -> bool:
+        return self._is_async and self.value.done() and bool(self.value.cancelled() or self.value.exception())
 
+    def _reason(self) -> tuple[Any, Any, None]:
+        """An exception at its `yield` makes a `with` block roll back, where a clean exit would commit."""
+        self.value = None
+        return (BrokenOff, BrokenOff("A call that used it broke off."), None) if self.is_spoiled else (None, None, None)
+
+    def leave_here(self) -> None:
         try:
-            if isinstance(self._manager, contextlib.AbstractAsyncContextManager):
-                await self.value
-                await self._manager.__aexit__(None, None, None)
-            elif self._thread:
-                await asyncio.wrap_future(self._thread.submit(self._manager.__exit__, None, None, None))
-            else:
-                self._manager.__exit__(None, None, None)
+            self._manager.__exit__(*self._reason())
         except Exception:
             traceback.print_exc()
+        if self.is_spoiled:
+            gc.collect()  # Without a `finally` it was not closed, and until it is collected it keeps its locks.
+
+    async def leave(self) -> None:
+        """On the thread that entered it, as a connection may insist."""
+        import asyncio
+
+        if self._thread:
+            await asyncio.wrap_future(self._thread.submit(self.leave_here))
+        elif not self._is_async:
+            self.leave_here()
+        elif not (self.value.cancel() or self.has_failed):  # Else it never opened.
+            try:
+                await self._manager.__aexit__(*self._reason())
+            except Exception:
+                traceback.print_exc()
 
 
 class Resources:
@@ -88,37 +112,31 @@ class Uses:
         if not self._find(resource):
             manager = contextlib.asynccontextmanager(resource.generator)()
             self._keep(resource, Entered(asyncio.ensure_future(manager.__aenter__()), manager, None))
-        try:
-            return await asyncio.shield(self._used[resource].value)
-        except Exception:
-            self._forget(resource)  # It did not open, so the next use tries again.
-            self._used.pop(resource, None)
-            raise
+        return await asyncio.shield(self._used[resource].value)
 
     def _key(self, resource: Resource[Any]) -> tuple[Resource[Any], Executor | None]:
         return resource, self.thread if self.apart else None
 
     def _find(self, resource: Resource[Any]) -> bool:
-        if resource not in self._used and (entered := self._resources.entered.get(self._key(resource))):
-            self._keep(resource, entered)
-        return resource in self._used
+        """One that failed to open is tried again."""
+        for entered in (self._used.get(resource), self._resources.entered.get(self._key(resource))):
+            if entered and not entered.has_failed:
+                self._used[resource] = entered
+                entered.users.add(self)
+                return True
+        return False
 
     def _keep(self, resource: Resource[Any], entered: Entered) -> None:
         self._used[resource] = self._resources.entered[self._key(resource)] = entered
         entered.users.add(self)
 
-    def _forget(self, resource: Resource[Any]) -> None:
-        if self._resources.entered.get(self._key(resource)) is self._used.get(resource):
-            self._resources.entered.pop(self._key(resource), None)
-
-    def release(self, spoiled: bool) -> list[Entered]:
-        """The call is over. Returns what is to be left now, having been `spoiled` by it or by another."""
-        unused = []
-        for resource, entered in reversed(list(self._used.items())):
-            if spoiled:
-                self._forget(resource)
+    def release(self, spoils: bool) -> list[Entered]:
+        """The call is over. Returns what it or another has spoiled, and nobody uses any more."""
+        used, self._used = list(reversed(self._used.items())), {}
+        for resource, entered in used:
             entered.users.discard(self)
-            if not entered.users and self._resources.entered.get(self._key(resource)) is not entered:
-                unused.append(entered)
-        self._used = {}
-        return unused
+            if spoils and not entered.is_spoiled:
+                entered.is_spoiled = True
+                if self._resources.entered.get(self._key(resource)) is entered:
+                    del self._resources.entered[self._key(resource)]
+        return [entered for _, entered in used if entered.is_spoiled and not entered.users]

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import sys
 import time
 from collections.abc import Callable
@@ -73,23 +74,38 @@ class Runner:
 
     async def _call(self, job: Job) -> Any:
         target, arguments = job.bind()
-        uses, work, failure = job.uses, None, None
+        if not target.is_async:
+            return await self._in_thread(job, functools.partial(target.fn, **arguments))
+        failure = None
         try:
-            if target.is_async:
-                return await target.fn(**arguments)
-            if job.order.effect != "read":  # A thread cannot be stopped, so its receipt stays locked.
-                self._unstoppable.add(job.order.id)
-            uses.apart = self._stands_for_pools and job.order.kind not in SHARED_KINDS
-            uses.thread = (self._idle or [new_thread(1)]).pop() if uses.apart else self._threads
-            return await asyncio.wrap_future(work := uses.thread.submit(target.fn, **arguments))
+            return await target.fn(**arguments)
         except BaseException as error:
             failure = error
             raise
         finally:
             for entered in job.release(failure):
                 await entered.leave()
-            if work and (thread := uses.thread) and uses.apart:
-                work.add_done_callback(lambda _: self._idle.append(thread))
+
+    def _in_thread(self, job: Job, function: Callable[[], Any]) -> "asyncio.Future[Any]":
+        def work() -> Any:
+            failure = None
+            try:
+                return function()
+            except BaseException as error:
+                failure = error
+                raise
+            finally:  # Here, before this thread takes another call.
+                for entered in job.release(failure):
+                    entered.leave_here()
+
+        if job.order.effect != "read":  # A thread cannot be stopped, so its receipt stays locked.
+            self._unstoppable.add(job.order.id)
+        job.uses.apart = self._stands_for_pools and job.order.kind not in SHARED_KINDS
+        thread = job.uses.thread = (self._idle or [new_thread(1)]).pop() if job.uses.apart else self._threads
+        running = thread.submit(work)
+        if job.uses.apart:
+            running.add_done_callback(lambda _: self._idle.append(thread))
+        return asyncio.wrap_future(running)
 
     async def drain(self) -> None:
         """Drop the calls that can simply be made again, finish the others, then tear down in reverse order."""
