@@ -60,7 +60,6 @@ def at(scripts, monkeypatch, tmp_path):
     scripts.write("bank.py", TOOLS)
     scripts.write("payer.py", MODEL)
     scripts.write("logos.toml", 'model = "payer.py"\ntools = ["bank.py"]')
-    monkeypatch.setenv("LOGOS_LEASE", "1")
 
     def start(site, *args):
         with monkeypatch.context() as patch:
@@ -73,6 +72,12 @@ def at(scripts, monkeypatch, tmp_path):
         return process
 
     return start
+
+
+@pytest.fixture
+def short_lease(monkeypatch):
+    """Only for a test that waits for a site to be given up. On a busy machine, a live one can be silent this long."""
+    monkeypatch.setenv("LOGOS_LEASE", "1")
 
 
 async def site_wait(rt):
@@ -90,6 +95,7 @@ async def finished(rt):
     return await eventually(done)
 
 
+@pytest.mark.usefixtures("short_lease")
 async def test_an_owner_frozen_past_its_lease_is_replaced_and_its_receipt_is_closed_at_its_own_site(
     at, database, ledger, tmp_path
 ):
@@ -106,6 +112,7 @@ async def test_an_owner_frozen_past_its_lease_is_replaced_and_its_receipt_is_clo
     assert ledger.lines == ["paid at a"]
 
 
+@pytest.mark.usefixtures("short_lease")
 async def test_a_site_that_is_gone_for_good_is_declared_dead_and_its_call_goes_to_the_probe(
     at, database, ledger, scripts
 ):
@@ -208,6 +215,7 @@ async def test_a_tool_at_another_site_returns_20_mb_over_tls_with_a_password(at,
             assert "guess" not in str(refusal.value)
 
 
+@pytest.mark.usefixtures("short_lease")
 async def test_two_sites_share_the_calls_and_results_outlast_a_restart_of_the_bus(at, nats, ledger, tmp_path):
     for site in "ab":
         at(site, "sites", "serve", "bank.py", "--bus", nats.url)

@@ -133,7 +133,8 @@ async def test_a_call_that_queues_behind_a_broken_one_gets_a_connection_of_its_o
     def refund(name: str, call: Call) -> None:
         connection = call.use(careless)
         connection.execute("INSERT INTO refunds VALUES (?, '')", (name,))
-        assert name != "broken"
+        if name == "broken":
+            raise RuntimeError("It breaks off before its commit.")
         connection.commit()
 
     @tool

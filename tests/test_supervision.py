@@ -13,7 +13,7 @@ import pytest
 from support import events, eventually, family, is_alive, kill, kill_tree, until
 
 from logos import Agent, Call, Plugin, Reply, Runtime, ToolCall, model, resource, tool
-from logos.runtime import engine, loading
+from logos.runtime import loading, observers
 from logos.site import site
 
 pytestmark = [
@@ -299,7 +299,7 @@ async def test_the_next_runtime_clears_away_what_a_runtime_killed_whole_has_left
 
 
 async def test_a_slow_observer_loses_previews_counted_and_slows_nobody():
-    pieces = 3 * engine.PREVIEWS
+    pieces = 3 * observers.PREVIEWS
 
     @model
     async def talker(messages, call: Call):
