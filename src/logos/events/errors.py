@@ -16,7 +16,7 @@ class NotFound(UsageError):
 
     def __init__(self, session: str, others: Iterable[str] = ()) -> None:
         super().__init__(session)
-        self.add_note(suggest(session, others))
+        self.add_note(suggest(session, (other for other in others if other != session)))
 
     def __str__(self) -> str:
         return f"There is no session named {self.args[0]!r}."

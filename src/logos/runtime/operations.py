@@ -48,7 +48,8 @@ class Operations:
     def session(self, name: str, at: int | None = None) -> Session:
         """A session as it is, or as it was just after the event `at`."""
         head = self._store.head(inputs.name(name))
-        if not head and not self._store.inbox(name):
+        # Another worker may log its first input between any two looks.
+        if not (head or self._store.inbox(name) or (head := self._store.head(name))):
             raise NotFound(name, [row.name for row in self._store.sessions(limit=1000)])
         if at is not None and not (isinstance(at, int) and 1 <= at <= head):
             raise UsageError(f"{name} has events 1 to {head}, so it has no event {at}.")
