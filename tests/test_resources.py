@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import sqlite3
+from types import SimpleNamespace
 
 import pytest
 
@@ -40,9 +41,9 @@ def committed():
 def clerk(database, kind="def", **options):
     def refund(name: str, call: Call) -> str:
         connection = call.use(database)
+        connection.execute("INSERT INTO refunds VALUES (?, ?)", (name, call.key))
         if name == "refused":
             raise ToolError("Not this one.")
-        connection.execute("INSERT INTO refunds VALUES (?, ?)", (name, call.key))
         assert name != "broken", "It breaks off before its commit."
         connection.commit()
         return "Refunded."
@@ -77,7 +78,25 @@ async def test_what_a_write_left_uncommitted_fools_no_probe_and_no_later_call_co
 
     assert "breaks off" in told[0] and told[1:] == ["Not this one.", "Refunded."]
     assert committed() == ["whole"]
-    assert ledger.lines == ["opened", "closed"] * 2  # A ToolError costs no connection.
+    assert ledger.lines == ["opened", "closed"] * 3
+
+
+@pytest.mark.parametrize(("value", "opened"), [(object(), 1), (SimpleNamespace(rollback=print), 2)])
+async def test_a_refusal_costs_only_a_resource_that_can_hold_a_transaction(ledger, value, opened):
+    @resource
+    async def held():
+        ledger.add("opened")
+        yield value
+
+    @tool
+    async def refuse(call: Call) -> None:
+        await call.use(held)
+        raise ToolError("No.")
+
+    async with TestRuntime() as rt:
+        await rt.run(Agent(model=Script(ToolCall("refuse"), ToolCall("refuse"), "Over."), tools=[refuse]), "Go.")
+
+    assert ledger.lines == ["opened"] * opened
 
 
 async def test_under_test_each_thread_has_a_connection_as_each_process_would(database, ledger):

@@ -138,8 +138,8 @@ class Job:
         """The resources to leave before replying. An effect that broke off may have left a transaction open in one,
         which its probe would take for done and the next call would commit.
         """
-        spoils = error is not None and not isinstance(error, ToolError) and self.order.effect != "read"
-        if (unused := self.uses.release(spoils)) and error:
+        failed, refused = error is not None and self.order.effect != "read", isinstance(error, ToolError)
+        if (unused := self.uses.release(refused=failed and refused, broke=failed and not refused)) and error:
             traceback.clear_frames(error.__traceback__)  # Or its locals would keep a connection open, and its locks.
         return unused
 

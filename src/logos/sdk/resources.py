@@ -47,6 +47,12 @@ class Entered:
     def has_failed(self) -> bool:
         return self._is_async and self.value.done() and bool(self.value.cancelled() or self.value.exception())
 
+    @property
+    def has_transactions(self) -> bool:
+        if not self._is_async:
+            return hasattr(self.value, "rollback")
+        return self.value.done() and not self.has_failed and hasattr(self.value.result(), "rollback")
+
     def _reason(self) -> tuple[Any, Any, None]:
         """An exception at its `yield` makes a `with` block roll back, where a clean exit would commit."""
         self.value = None
@@ -130,12 +136,15 @@ class Uses:
         self._used[resource] = self._resources.entered[self._key(resource)] = entered
         entered.users.add(self)
 
-    def release(self, spoils: bool) -> list[Entered]:
-        """The call is over. Returns what it or another has spoiled, and nobody uses any more."""
+    def release(self, refused: bool, broke: bool) -> list[Entered]:
+        """The call is over. Returns what it or another has spoiled, and nobody uses any more.
+
+        A refusal is an everyday thing, so it costs only what can hold a transaction: a browser keeps its page.
+        """
         used, self._used = list(reversed(self._used.items())), {}
         for resource, entered in used:
             entered.users.discard(self)
-            if spoils and not entered.is_spoiled:
+            if (broke or (refused and entered.has_transactions)) and not entered.is_spoiled:
                 entered.is_spoiled = True
                 if self._resources.entered.get(self._key(resource)) is entered:
                     del self._resources.entered[self._key(resource)]
