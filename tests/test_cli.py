@@ -232,6 +232,13 @@ def test_undo_lists_its_plan_and_reports_an_inverse_that_fails(shop, cli, ledger
     assert ledger.lines == ["pay A", "pay B", "unpay B"]
 
 
+def test_the_last_line_of_an_undo_says_that_an_effect_stands(shop, cli):
+    cli.json("run", plan(pay("A"), ["refund", {"order": "B"}]), "--session", "s")
+    cli.json("approve", "s")
+
+    assert cli("undo", "s").stderr.splitlines()[-1].startswith("undone, but for 1 effect · ")
+
+
 def test_sigterm_prints_the_command_that_resumes_and_leaves_no_process(shop, cli, ledger, tmp_path):
     running = shop.start("-m", "logos", "run", plan(pay("A7", slow=True)), "--log", "my.db")
     until(lambda: ledger.lines)

@@ -80,6 +80,16 @@ def test_a_timer_set_by_one_command_is_fired_by_the_worker(scripts, ledger):
     assert until(lambda: ledger.lines) == ["off"]
 
 
+def test_it_says_what_ends_without_a_terminal_too(scripts):
+    scripts.write("app.py", APP)
+    assert scripts.json("run", "{}", "-c", "app.py:errand", "--session", "s")["status"] == "waiting"
+    scripts.write("go", "")
+    worker = scripts.start("-m", "logos", "worker", "-c", "app.py")
+    post(scripts, "s", "begin")
+
+    assert "s has ended: done\n" in iter(worker.stderr.readline, "")
+
+
 def test_a_sensor_publishes_events_that_a_behavior_reacts_to_once_across_restarts(scripts, ledger):
     scripts.write(
         "door.py",

@@ -167,7 +167,7 @@ class Acting(Common):
         str | None, Parameter(env_var="LOGOS_BUS", metavar="URL", help="A nats:// address, for plugins at other sites.")
     ] = None
     no_drive: Annotated[
-        bool, Parameter(env_var="LOGOS_NO_DRIVE", help="Only store inputs, for other processes to act on.")
+        bool, Parameter(env_var="LOGOS_NO_DRIVE", help="Store the input, and watch other processes act on it.")
     ] = False
 
     def serving(self, agents: Sequence[Agent] = ()) -> Runtime:

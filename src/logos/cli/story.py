@@ -289,8 +289,9 @@ class Story:
             yield "", "", styled((f"its run is the session {data['session']}", "dim"))
 
     def _child(self, data: Fields, content: Fields) -> Told:
-        what = f"is {data['status']}" if "status" in data else "is being undone" if "undo" in data else "is at work"
-        yield "↳", COLOURS.get(data.get("status", ""), "cyan"), styled((f"session {data['session']} {what}", "dim"))
+        status = data.get("status", "")
+        what = f"has ended: {status}" if status else "is being undone" if "undo" in data else "is at work"
+        yield "↳", COLOURS.get(status, "cyan"), styled((f"session {data['session']} {what}", "dim"))
 
     def _seen(self, data: Fields, content: Fields) -> Told:
         if data.get("changed"):

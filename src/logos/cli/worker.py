@@ -34,7 +34,7 @@ async def worker(
     names, refused = [agent.name for agent in agents], dict[str, int]()
     with Screen().capturing() as screen:
         runtime = common.serving(agents)
-        if screen.is_live:  # A pipe that nobody reads would fill, and stop the work.
+        if not common.json:  # A program may not read this pipe, which would fill and stop the work.
             runtime._listeners.append(lambda session, events: screen.print(*news(session, events)))
         async with runtime as rt:
             if common.json:
@@ -65,7 +65,7 @@ def news(session: Session, events: Sequence[Event]) -> Iterator[Text]:
         elif event.type == Type.WAIT_OPENED and data["kind"] in ASSIGNED:
             yield styled(name, (f" waits: w{event.seq} {data['kind']}", "yellow"))
         elif event.type == Type.TURN_ENDED and KIN not in session.name:
-            yield styled(name, " is ", (data["status"], COLOURS.get(data["status"], "")))
+            yield styled(name, " has ended: ", (data["status"], COLOURS.get(data["status"], "")))
 
 
 def is_busy(held: Held) -> bool:
