@@ -118,7 +118,10 @@ class Uses:
         if not self._find(resource):
             manager = contextlib.asynccontextmanager(resource.generator)()
             self._keep(resource, Entered(asyncio.ensure_future(manager.__aenter__()), manager, None))
-        return await asyncio.shield(self._used[resource].value)
+        opening = self._used[resource].value
+        if not opening.done():  # Not `shield`, which from Python 3.14 reports a failure that nobody waits for.
+            await asyncio.wait([opening])
+        return opening.result()
 
     def _key(self, resource: Resource[Any]) -> tuple[Resource[Any], Executor | None]:
         return resource, self.thread if self.apart else None
