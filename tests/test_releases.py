@@ -97,6 +97,12 @@ async def test_its_open_waits_are_listed_and_its_words_are_found(log):
         assert len(expected) >= 5 and {(one.session, one.wait.id) for one in listed.waits} == expected
         assert [one.session for one in (await rt.waits(["doubt"])).waits] == ["doubt"]
         assert await rt.history.search("bergen")
+        every = await rt.sessions(recent=True)
+        assert [one.updated for one in every if one.seq] == sorted(
+            (one.updated for one in every if one.seq), reverse=True
+        )
+        ada = {one.session for one in every if one.vars.get("user") == "ada"}
+        assert ada and {one.session for one in await rt.sessions(vars={"user": "ada"})} == ada
 
 
 def test_each_session_can_be_shown(shop, cli):

@@ -45,7 +45,7 @@ def operations(shop):
 
 # Every release keeps these. After a route come its parameters, the fields of its body, and those of its answer.
 SURFACE = """
-GET /api/sessions ? status parent limit offset clip > sessions next
+GET /api/sessions ? status parent recent limit offset clip name agent vars > sessions next total
 POST /api/sessions ? rest key < prompt images args agent session new vars > Result
 GET S ? rest > Result
 POST S/messages ? rest key < prompt images > Result
@@ -55,7 +55,7 @@ POST S/undo ? key < to dry_run > Result
 POST S/events ? rest key < type content agent > Result
 GET S/events ? after limit clip > events next
 GET S/stream ? after deltas follow clip last-event-id
-GET /api/waits ? kind limit offset > waits next
+GET /api/waits ? kind oldest_first limit offset name agent vars > waits next total
 POST S/waits/{wait}/approve ? rest key < note amount > Result
 POST S/waits/{wait}/deny ? rest key < note > Result
 POST S/waits/{wait}/answer ? rest key < text > Result
@@ -74,7 +74,7 @@ POST S/replay ? logged > session identical events skipped rerun trusted differen
 GET /api/agents/{agent}/backtest ? session > sessions calls steps stops saved unjudged unpriced
 GET /api/stats ? session > sessions statuses events steps calls tokens estimated usd errors lost repeats models \
 tools latency team context
-GET /api/search ? text session limit > session seq type time name text
+GET /api/search ? text session limit offset name agent vars > session seq type time name text
 GET /api/verify ? session head > ok head events erased faults heads
 GET S/export
 POST /api/import ? session > session events new
@@ -112,6 +112,22 @@ def test_the_routes_and_their_fields_are_these(shop):
 
     found = [line(method, path, one) for path, methods in document["paths"].items() for method, one in methods.items()]
     assert found == SURFACE.strip().splitlines()
+
+
+def test_lists_are_filtered_and_counted(shop):
+    for number in range(3):
+        shop.post(
+            "/sessions", prompt="ask Whose quince?", session=f"sift{number}", vars={"a=b": 1, "t": f"={number % 2}"}
+        )
+    which = {"name": "SIFT", "agent": "shop", "vars": ["t==0"], "limit": 1}
+    page, inbox = shop.get("/sessions", **which), shop.get("/waits", offset=1, **which)
+    assert (page["sessions"][0]["vars"]["t"], page["total"], page["next"]) == ("=0", 2, 1)
+    assert (inbox["waits"][0]["session"], inbox["total"], inbox["next"]) == ("sift0", 2, None)
+    hits = shop.http.get("/api/search", params=which | {"text": "sift"})
+    assert (len(hits.json()), hits.headers["X-Total-Count"]) == (1, "2")
+    assert "KEY=TEXT" in refused(shop.http.get("/api/sessions?vars=tenant"), 400)
+    for number in range(3):
+        shop.post(f"/sessions/sift{number}/cancel")
 
 
 def test_a_refund_is_approved_in_the_name_of_the_token_and_undone_once(shop):

@@ -12,7 +12,7 @@ from support import until
 from logos import Event, UsageError
 from logos.events.event import Delivery, Input, is_erased
 from logos.history.search import search
-from logos.store import StoreError, Summary, blobs, open_store, schema
+from logos.store import Filter, StoreError, Summary, blobs, open_store, schema
 
 DONE = Summary("agent", "done")
 
@@ -79,8 +79,8 @@ def test_work_is_found_by_agent_time_and_status(connect):
     }.items():
         append(store, name, 1, summary=summary)
     assert [[row.name for row in store.due(now, ["x"])] for now in (4, 5)] == [[], ["a"]]
-    assert [row.name for row in store.sessions(status="waiting")] == ["b", "a"]
-    assert [row.name for row in store.sessions(status=["done"], inner=True)] == ["a~1"]
+    assert [row.name for row in store.unfinished()] == ["a", "b"]
+    assert [row.name for row in store.sessions(Filter("done"), inner=True)] == ["a~1"]
     assert ([row.name for row in store.kin("a")], store.stalled(["y"])) == (["a~1"], {"b": 1})
 
 
@@ -119,13 +119,14 @@ def test_search_finds_stems_and_phrases_and_forgets_what_is_erased(connect):
 
 
 FOUND = {  # A text, the searches that find it, and those that must not.
-    " ".join(f"INV-{n}" for n in range(1000, 1500)): (["INV-1400", "inv-1499 1000"], ["1400-1401", "INV-140"]),
+    " ".join(f"INV-{n}" for n in range(1000, 1500)): (["INV-1400", "inv-1499 1000", "INV-140"], ["1400-1401"]),
     " ".join(f"w{n}" for n in range(60_000)) + " far@end.org": (["far@end.org", "w59999"], ["end@far"]),
-    "注文番号88412を確認": (["88412", "注文", "番", "番号88412", "\uff18\uff18\uff14\uff11\uff12"], ["8841", "文注"]),
+    "注文番号88412を確認": (["88412", "注文", "番", "番号88412", "\uff18\uff18\uff14\uff11\uff12"], ["8412", "文注"]),
     "주문번호77301을 เลขที่55210แล้ว הזמנה66120 №33019 ٤٢٤٢": (["77301", "번호", "55210", "66120", "33019", "4242"], []),
     "Straße Café Acme™ re\xadturned ﬁles": (["STRASSE", "cafe\u0301", "acme", "returns", "file"], ["turned"]),
-    "generously": (["generous"], ["general"]),
-    "किताब 4471e12 v1.10 50%_off": (["किताब", "4471e12", "v1.10", "50%_off"], ["कातिब", "4471", "v1.1"]),
+    "generously authorized": (["generous", "gen", "generousl", "authoriz gener"], ["general", "erous"]),
+    " ".join("წიგნი" + "".join(chr(0x10D0 + int(d)) for d in str(n)) for n in range(41_000)): (["წიგნიბბ"], ["წიგნო"]),
+    "किताब 4471e12 v1.10 50%_off": (["किताब", "4471e12", "v1.10", "50%_off", "4471"], ["कातिब", "471", "v1.2"]),
 }  # fmt: skip
 
 
@@ -138,6 +139,32 @@ def test_both_stores_find_the_same_in_long_texts_and_in_any_script(connect):
         }
     append(store, "t", {"text": "あ" * 500 + "番号99001を"})
     assert "INV-1400" in search(store, "inv-1400")[0].text and "99001" in search(store, "99001")[0].text
+
+
+def test_whole_words_come_before_prefixes_and_hits_are_counted_and_paged(connect):
+    store = connect()
+    append(store, "s", {"text": "INV-1400"}, {"text": "pad " * 99 + "INV-140"}, {"text": "pad " * 99 + "inv-1401"})
+    first, rest = search(store, "inv-140", limit=1), search(store, "inv-140", "s", offset=1)
+    assert ([hit.seq for hit in first], first.total, first.next) == ([2], 3, 1)
+    assert ([hit.seq for hit in rest], rest.total, rest.next) == ([1, 3], 3, None) and "1401" in rest[1].text
+
+
+def test_a_filter_on_vars_uses_an_index(connect, monkeypatch):
+    store, plans = connect(), []
+    append(store, "s", {"text": "parcel"})
+    store.search("parcel")
+    query, explain = store._query, "EXPLAIN" if store.url else "EXPLAIN QUERY PLAN"
+
+    def explained(sql, *values):
+        if "IN (SELECT session FROM vars" in sql:
+            plans.append(str(query(f"{explain} {sql}", *values)))
+        return query(sql, *values)
+
+    monkeypatch.setattr(store, "_query", explained)
+    which = Filter(vars={"tenant": "acme"})
+    assert store.sessions(which, limit=9) == store.waits(None, 9, 0, which) == store.search("parcel", which=which) == []
+    assert len(plans) >= 3 and all("vars_by_digest" in plan or "vars_pkey" in plan for plan in plans), plans
+    assert "vars_by_digest" in plans[0]
 
 
 def test_open_waits_are_indexed_through_forks_copies_and_deletion(connect):

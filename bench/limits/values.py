@@ -8,7 +8,7 @@ from logos.events.values import MAX_DEPTH, MAX_VALUE_BYTES
 from logos.history import matcher, search
 from logos.kernel.builtins import MEMORY_CHARS
 from logos.runtime import inputs, loading, paging
-from logos.store.keeping import MAX_INDEXED_CHARS
+from logos.store.finding import MAX_INDEXED_CHARS
 from logos.tools.invocation import ERROR_CHARS
 from logos.workflows import items
 

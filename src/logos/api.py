@@ -17,7 +17,8 @@ from logos.runtime.reading import Inbox
 from logos.runtime.results import Result, Wait
 from logos.runtime.runtime import Runtime
 from logos.runtime.sessions import Runnable
-from logos.runtime.typed import result_value, settled_value
+from logos.runtime.typed import pairs, parse_json, result_value, settled_value
+from logos.store import Page
 from logos.workflows.items import Item
 from logos.workflows.view import Graph
 
@@ -34,6 +35,7 @@ __all__ = [
     "Item",
     "Log",
     "Outcome",
+    "Page",
     "PluginInfo",
     "Prompt",
     "Result",
@@ -46,6 +48,8 @@ __all__ = [
     "check_prompt",
     "new_session_name",
     "outcomes",
+    "pairs",
+    "parse_json",
     "result_value",
     "settled_value",
 ]  # fmt: skip

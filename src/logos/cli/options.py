@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Final
 
-import msgspec
 from cyclopts import Group, Parameter, validators
 
 from logos.api import Agent, Log, Runtime
+from logos.api import pairs as pairs
+from logos.api import parse_json as parse_json
 from logos.config.plugins import PYTHON_FILE
 from logos.events.errors import LogosError, UsageError
-from logos.events.values import TOO_DEEP
 
 
 def not_an_option(_: object, text: str | None) -> None:
@@ -190,29 +190,6 @@ def load(config: str | None) -> Agent | None:
 def anchored(model: str) -> str:
     """A flag's path is relative to the shell, not to the configuration file."""
     return os.path.abspath(os.path.expanduser(model)) if PYTHON_FILE.fullmatch(model) else model
-
-
-def pairs(items: Sequence[str], flag: str) -> dict[str, Any]:
-    found = {}
-    for item in items:
-        key, equals, value = item.partition("=")
-        name = key.removesuffix(":")
-        if not (name and equals):
-            raise UsageError(f"{flag} takes KEY=TEXT or KEY:=JSON, and {item!r} is neither.")
-        if name in found:
-            raise UsageError(f"{flag} gives {name} twice. Keep one.")
-        found[name] = value if name == key else parse_json(value, f"{flag} {name}")
-    return found
-
-
-def parse_json(text: str, what: str) -> Any:
-    try:
-        return msgspec.json.decode(text)
-    except RecursionError:
-        raise UsageError(f"{what} is {TOO_DEEP}.") from None
-    except ValueError as error:
-        hint = "Quote it for the shell, and put text in double quotes."
-        raise UsageError(f"{what} is not JSON ({str(error).removeprefix('JSON is malformed: ')}). {hint}") from None
 
 
 def person(by: str | None = None) -> str:

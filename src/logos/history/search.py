@@ -11,8 +11,9 @@ from logos.events.event import Event
 from logos.events.values import clean
 from logos.events.words import UNSPACED, cut, stems
 from logos.history import reading
-from logos.store import Store
-from logos.store.keeping import words
+from logos.store import Filter, Page, Store
+from logos.store.base import EVERY
+from logos.store.finding import Sought, said, sought
 
 MAX_WORDS: Final = 100
 MAX_HITS: Final = 10_000
@@ -31,40 +32,49 @@ class Hit(Struct):
     text: str
 
 
-def search(store: Store, text: str, session: str | None = None, limit: int = 20) -> list[Hit]:
-    return [hit(event, text) for event in matching(store, text, session, limit)]
+def search(
+    store: Store, text: str, session: str | None = None, limit: int = 20, offset: int = 0, which: Filter = EVERY
+) -> Page[Hit]:
+    found = matching(store, text, session, limit, offset, which)
+    return Page((hit(event, text) for event in found), found.total, offset)
 
 
-def matching(store: Store, text: str, session: str | None, limit: int) -> list[Event]:
+def matching(
+    store: Store, text: str, session: str | None, limit: int, offset: int = 0, which: Filter = EVERY
+) -> Page[Event]:
     """A session's own events come before its children's."""
     if not (isinstance(text, str) and re.search(r"\w", text) and len(text.split()) <= MAX_WORDS):
         raise UsageError(f"Search for 1 to {MAX_WORDS} words. Punctuation is not indexed.")
     if not (type(limit) is int and 0 < limit <= MAX_HITS):
         raise UsageError(f"The limit must be from 1 to {MAX_HITS:,}.")
-    found: list[Event] = []
+    found, total = list[Event](), 0
     for name in [None] if session is None else reading.chosen(store, session):
-        found += store.search(clean(text), name, limit - len(found)) if len(found) < limit else ()
-    return found
+        page = store.search(clean(text), name, limit - len(found), max(0, offset - total), which)
+        found, total = found + page, total + page.total
+    return Page(found, total, offset)
 
 
 def hit(event: Event, text: str) -> Hit:
-    said = excerpt(" ".join(words(event.content)), text)
-    return Hit(event.session, event.seq, event.type, event.time, event.data.get("name", ""), said)
+    return Hit(event.session, event.seq, event.type, event.time, event.data.get("name", ""), excerpt(said(event), text))
 
 
-def excerpt(said: str, text: str) -> str:
-    said = " ".join(said.split())
-    at = place(said, max((stems(cut(word)) for word in text.split()), key=len))
+def excerpt(whole: str, text: str) -> str:
+    whole = " ".join(whole.split())
+    wanted = max(sought(text), key=lambda one: len(one.whole.split()), default=None)
+    at = place(whole, wanted) if wanted else 0
     start, end = max(0, at - AROUND_CHARS), at + 2 * AROUND_CHARS
-    return f"{'…' * (start > 0)}{said[start:end]}{'…' * (end < len(said))}"
+    return f"{'…' * (start > 0)}{whole[start:end]}{'…' * (end < len(whole))}"
 
 
-def place(said: str, phrase: list[str]) -> int:
-    """Where a run of stems first begins."""
+def place(text: str, wanted: Sought) -> int:
+    """Where a run of stems first begins, or else the first run that it is a prefix of."""
+    phrase, prefix, begun = wanted.whole.split(), wanted.begun.split()[-1], None
     last: deque[tuple[str, int]] = deque(maxlen=len(phrase))
-    for piece in PIECE.finditer(said):
-        for stem in stems(cut(piece[0])):
+    for piece in PIECE.finditer(text):
+        for word, stem in zip(found := cut(piece[0]), stems(found), strict=True):
             last.append((stem, piece.start()))
-            if stem == phrase[-1] and [seen for seen, _ in last] == phrase:
-                return last[0][1]
-    return 0
+            if (stem == phrase[-1] or word.startswith(prefix)) and [seen for seen, _ in last][:-1] == phrase[:-1]:
+                if stem == phrase[-1]:
+                    return last[0][1]
+                begun = last[0][1] if begun is None else begun
+    return begun or 0

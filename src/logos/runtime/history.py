@@ -5,7 +5,7 @@ import contextlib
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from logos.config.agent import config_of, draw
 from logos.events.errors import UsageError
@@ -26,12 +26,13 @@ from logos.history.search import Hit
 from logos.history.stats import Stats
 from logos.history.verify import Verified
 from logos.runtime import inputs, replay
+from logos.runtime.reading import chosen
 from logos.runtime.results import Result, result
 from logos.runtime.sessions import Runnable, Sessions
 from logos.runtime.thread import EngineThread
 from logos.runtime.tree import Tree
 from logos.session import load
-from logos.store import Store
+from logos.store import Page, Store
 
 T = TypeVar("T")
 
@@ -78,9 +79,20 @@ class History:
         """Cost, tokens, errors, repeated work, time per tool, and the runtime's own latency."""
         return await self._in_thread(lambda store: stats.stats(store, sessions))
 
-    async def search(self, text: str, session: str | None = None, *, limit: int = 20) -> list[Hit]:
-        """The events that hold every word, best first."""
-        return await self._in_thread(lambda store: search.search(store, text, session, limit))
+    async def search(
+        self,
+        text: str,
+        session: str | None = None,
+        *,
+        name: str | None = None,
+        agent: str | None = None,
+        vars: Mapping[str, Any] | None = None,
+        limit: int = 20,
+        offset: int = 0,
+    ) -> Page[Hit]:
+        """The events that hold every word or a longer one that begins so, best first. Filters are as for `sessions`."""
+        which = chosen(None, name, agent, vars, offset)
+        return await self._in_thread(lambda store: search.search(store, text, session, limit, offset, which))
 
     async def replay(self, session: str, agent: Runnable | None = None, *, logged: bool = False) -> Replay:
         """Derive every decision again, calling no model or tool, and name the first that differs.

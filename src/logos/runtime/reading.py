@@ -3,18 +3,22 @@
 import asyncio
 import itertools
 import math
-from collections.abc import Collection
-from typing import Final
+from collections.abc import Collection, Mapping
+from typing import Any, Final, get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from logos.events.data import Status
+from logos.events.errors import UsageError, suggest
 from logos.events.event import KIN, Event, root_of
 from logos.kernel.waits import describe
+from logos.runtime import inputs
 from logos.runtime.handles import until_rest
 from logos.runtime.results import Result, Wait
-from logos.runtime.sessions import MOVING, Sessions
+from logos.runtime.sessions import Sessions
 from logos.session import load
+from logos.store import Filter, Page
 
 WAITS_AT_ONCE: Final = 50  # Sessions that are read before the engine gets on with its own work.
 
@@ -49,13 +53,28 @@ class Waiting(Struct):
     session: str
     agent: str
     wait: Wait
+    vars: dict[str, Any]
 
 
 class Inbox(Struct):
-    """`next` is the offset of the next page, if there is one."""
+    """`total` counts the waits on all pages. `next` is the offset of the next page, if there is one."""
 
     waits: list[Waiting]
     next: int | None
+    total: int
+
+
+def chosen(
+    status: str | None, name: str | None, agent: str | None, vars: Mapping[str, Any] | None, *counts: int | None
+) -> Filter:
+    """A caller's filter, checked with its limit and its offset."""
+    if status not in (None, *(statuses := get_args(Status))):
+        raise UsageError(f"No session can be {status!r:.40}. {suggest(str(status), statuses)}")
+    if not (isinstance(name, str | None) and isinstance(agent, str | None)):
+        raise UsageError("name= and agent= take text: a part of a session's name, and an agent's name.")
+    if not all(count is None or (isinstance(count, int) and 0 <= count < 2**62) for count in counts):
+        raise UsageError("A limit and an offset are whole numbers, from 0 up.")
+    return Filter(status, name, agent, inputs.variables(vars))
 
 
 async def get(sessions: Sessions, session: str) -> Result:
@@ -109,41 +128,57 @@ async def list_sessions(
     sessions: Sessions,
     *,
     status: str | None = None,
+    name: str | None = None,
+    agent: str | None = None,
+    vars: Mapping[str, Any] | None = None,
+    parent: str | None = None,
+    recent: bool = False,
     limit: int | None = None,
     offset: int = 0,
-    parent: str | None = None,
-) -> list[Result]:
-    """Newest first, without children. With `parent`, all of that session's descendants, oldest first."""
-    store = sessions.store
-    if parent is None and status not in MOVING:
-        return [await get(sessions, row.name) for row in store.sessions(status=status, limit=limit, offset=offset)]
-    # One that waits for its children counts as running while they are, which its row does not say.
-    rows = store.sessions(status=MOVING) if parent is None else store.kin(sessions.load(parent).name)
-    found = (sessions.describe(sessions.load(row.name)) for row in rows if store.head(row.name))
-    matching = (one for one in found if status in (None, one.status))
-    return list(itertools.islice(matching, offset, None if limit is None else offset + limit))
+) -> Page[Result]:
+    """Newest first, without children. With `parent`, all of that session's descendants, oldest first.
+
+    `name` is any part of a name. A session may have more `vars` than those given. With `recent`, the session whose
+    status changed last comes first. The list has a `total`, and the offset of the `next` page.
+    """
+    which = chosen(status, name, agent, vars, limit, offset)._replace(parent=parent)
+    if parent is not None:
+        sessions.must_exist(parent)
+    rows = sessions.store.sessions(which, limit=limit, offset=offset, recent=recent)
+    return Page((sessions.describe(load(sessions.store, row.name)) for row in rows), rows.total, offset)
 
 
 async def unfinished(sessions: Sessions) -> list[Unfinished]:
     """The sessions that run, wait or have an unread input, oldest first. It reads only the log's index."""
-    store = sessions.store
-    running, waiting = store.sessions(status="running"), store.sessions(status="waiting")
+    store, moving = sessions.store, sessions.store.unfinished()
+    running, waiting = ([row for row in moving if row.status == status] for status in ("running", "waiting"))
     free = {row.name for row in store.due(math.inf, {row.agent for row in running}, len(running))}
     owned, stalled = {row.name for row in running} - free, store.stalled({row.agent for row in (*running, *waiting)})
-    rows = {row.name: row for row in [*reversed(running), *reversed(waiting), *store.unread()]}
+    rows = {row.name: row for row in [*running, *waiting, *store.unread()]}
     return [Unfinished(*row, name in owned, name in stalled) for name, row in rows.items()]
 
 
-async def waits(sessions: Sessions, kinds: Collection[str] | None = None, *, limit: int = 50, offset: int = 0) -> Inbox:
+async def waits(
+    sessions: Sessions,
+    kinds: Collection[str] | None = None,
+    *,
+    name: str | None = None,
+    agent: str | None = None,
+    vars: Mapping[str, Any] | None = None,
+    oldest_first: bool = False,
+    limit: int = 50,
+    offset: int = 0,
+) -> Inbox:
     """What sessions are waiting for, newest session first. A child's wait is listed under its root."""
     store, found = sessions.store, []
-    rows = store.waits(kinds and [kind.replace("\0", " ") for kind in kinds], limit + 1, offset)  # No NUL in SQL.
-    for number, (name, own) in enumerate(itertools.groupby(rows[:limit], lambda row: row[0]), 1):
+    rows = store.waits(kinds, limit, offset, chosen(None, name, agent, vars, limit, offset), oldest_first)
+    for number, (name, own) in enumerate(itertools.groupby(rows, lambda row: row[0]), 1):
         session, root = load(store, name), store.row(root_of(name))
         for _, seq in own:
             if root and seq in session.state.waits:  # It may have closed since the index was read.
                 id = f"{name}{KIN}w{seq}".removeprefix(root.name + KIN)
-                found.append(Waiting(root.name, root.agent, replace(Wait(**describe(session, seq)), id=id)))
+                wait = replace(Wait(**describe(session, seq)), id=id)
+                found.append(Waiting(root.name, root.agent, wait, session.vars))
         if number % WAITS_AT_ONCE == 0:
             await asyncio.sleep(0)
-    return Inbox(found, offset + limit if len(rows) > limit else None)
+    return Inbox(found, rows.next, rows.total)

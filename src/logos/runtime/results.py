@@ -1,6 +1,7 @@
 """How a session stands, as callers see it."""
 
 import contextlib
+import copy
 from typing import Any
 
 from msgspec import field
@@ -61,6 +62,7 @@ class Result(Portable):
     seq: int = 0
     updated: float = 0.0
     unsettled: list[Wait] = []
+    vars: dict[str, Any] = {}
 
 
 def result(tree: Tree, output: Any = None) -> Result:
@@ -69,7 +71,7 @@ def result(tree: Tree, output: Any = None) -> Result:
     found = Result(session.name, tree.status, usage=usage, agent=state.agent, seq=state.seq)
     if not state.seq:  # No worker has taken it yet.
         return Result(session.name, "running")
-    found.updated = session.read(state.seq).time
+    found.updated, found.vars = session.read(state.seq).time, copy.deepcopy(session.vars)
     found.waits = [replace(Wait(**waits.describe(owner, wait.seq)), id=id) for id, owner, wait in tree.waits()]
     found.unsettled = [unsettled(session, known) for known in intents.unsettled(session)]
     if found.status == "failed" and session.flows.failure > session.talk.ended:

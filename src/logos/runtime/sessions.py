@@ -82,7 +82,10 @@ class Sessions:
 
     def describe(self, session: Session) -> Result:
         loaded = self.engine.find(session.name, session.state.agent)
-        return result(Tree(self.store, session), loaded.config.output if loaded else None)
+        found = result(Tree(self.store, session), loaded.config.output if loaded else None)
+        if not found.seq and (row := self.store.row(session.name)):
+            found.agent, found.vars = row.agent, self.store.vars(session.name)
+        return found
 
     async def bind_agent(self, name: str, agent: Runnable | None, *, lenient: bool = False) -> LoadedAgent:
         """Make ready to drive a session and its tree, with the given agent or else its own."""

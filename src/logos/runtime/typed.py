@@ -1,11 +1,35 @@
-"""A call's result as a person types it, at the command line or in the console."""
+"""Results and vars as a person types them, at the command line or in the console."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
 from logos.events.errors import UsageError
-from logos.events.values import as_text, normalise
+from logos.events.values import TOO_DEEP, as_text, normalise
+
+
+def pairs(items: Sequence[str], flag: str) -> dict[str, Any]:
+    found = {}
+    for item in items:
+        key, equals, value = item.partition("=")
+        name = key.removesuffix(":")
+        if not (name and equals):
+            raise UsageError(f"{flag} takes KEY=TEXT or KEY:=JSON, and {item!r} is neither.")
+        if name in found:
+            raise UsageError(f"{flag} gives {name} twice. Keep one.")
+        found[name] = value if name == key else parse_json(value, f"{flag} {name}")
+    return found
+
+
+def parse_json(text: str, what: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except RecursionError:
+        raise UsageError(f"{what} is {TOO_DEEP}.") from None
+    except ValueError as error:
+        hint = "Put text in double quotes, and in a shell, quote all of it."
+        raise UsageError(f"{what} is not JSON ({str(error).removeprefix('JSON is malformed: ')}). {hint}") from None
 
 
 def result_value(text: str) -> Any:

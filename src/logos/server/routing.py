@@ -13,7 +13,7 @@ import msgspec
 from fastapi import APIRouter, Depends, Header, HTTPException, Path, Query, Request, Response
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from logos.api import Handle, Result, Runnable, Runtime
+from logos.api import Handle, Page, Result, Runnable, Runtime, pairs
 from logos.events.errors import UsageError, suggest
 from logos.events.event import Event
 from logos.events.messages import Image
@@ -88,6 +88,16 @@ async def served(rt: Rt, agent: Name) -> Runnable:
     return agents[agent]
 
 
+async def chosen(
+    name: Annotated[str | None, Query(description="Only sessions with this in their name.")] = None,
+    agent: Annotated[str | None, Query(description="Only this agent's sessions.")] = None,
+    vars: Annotated[list[str] | None, Query(description="Only sessions with each KEY=TEXT or KEY:=JSON.")] = None,
+) -> dict[str, Any]:
+    """The filter of every route that lists sessions, waits or hits."""
+    return {"name": name, "agent": agent, "vars": pairs(vars or [], "vars")}
+
+
+Chosen = Annotated[dict[str, Any], Depends(chosen)]
 Existing = Annotated[str, Depends(existing)]
 Served = Annotated[Runnable, Depends(served)]
 
@@ -137,7 +147,8 @@ def route(router: APIRouter, line: str, role: Role, media: str = "", takes: str 
         @functools.wraps(function)
         async def endpoint(**arguments: Any) -> Any:
             answer = await function(**arguments)
-            return answer if media else Response(encode(answer), media_type="application/json")
+            headers = {"X-Total-Count": str(answer.total)} if isinstance(answer, Page) else None
+            return answer if media else Response(encode(answer), headers=headers, media_type="application/json")
 
         returned = inspect.signature(function).return_annotation
         answer = {"description": "OK", "content": {media: {}}} if media else described(returned, "OK")

@@ -6,11 +6,14 @@ from logos import extras
 from logos.events.chain import Sealed
 from logos.events.errors import UsageError
 from logos.events.event import Delivery
-from logos.store.base import Fenced, Lease, Row, StoreError, Summary, Transient
+from logos.store.base import Fenced, Filter, Lease, Page, Row, StoreError, Summary, Transient
 from logos.store.keeping import Store
 from logos.store.sqlite import SqliteStore
 
-__all__ = ["Delivery", "Fenced", "Lease", "Row", "Sealed", "Store", "StoreError", "Summary", "Transient", "open_store"]
+__all__ = [
+    "Delivery", "Fenced", "Filter", "Lease", "Page", "Row", "Sealed", "Store", "StoreError", "Summary", "Transient",
+    "open_store",
+]  # fmt: skip
 
 DEFAULT_LOG = os.path.join(".logos", "log.db")
 

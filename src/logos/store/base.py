@@ -2,11 +2,14 @@
 
 import os
 import re
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, Final, NamedTuple, TypeVar
 
 from msgspec import Struct
 
 from logos.events.errors import LogosError, UsageError
+
+T = TypeVar("T")
 
 
 class StoreError(LogosError):
@@ -35,6 +38,28 @@ class Row(NamedTuple):
     name: str
     agent: str
     status: str
+
+
+class Filter(NamedTuple):
+    """Which sessions. `name` is any part of one's name, and `parent` any ancestor. One may have more `vars`."""
+
+    status: str | None = None
+    name: str | None = None
+    agent: str | None = None
+    vars: Mapping[str, Any] | None = None
+    parent: str | None = None
+
+
+EVERY: Final = Filter()
+
+
+class Page(list[T]):
+    """Part of a listing. `total` counts all of the listing, and `next` is the offset of the next part, if any."""
+
+    def __init__(self, items: Iterable[T] = (), total: int = 0, offset: int = 0) -> None:
+        super().__init__(items)
+        self.total = total
+        self.next = offset + len(self) if offset + len(self) < total else None
 
 
 class Lease(Struct):

@@ -1,42 +1,32 @@
-"""Keeping a log: forks, copies, erasure and search. With reading and writing, this is all that a store does."""
+"""Keeping a log: forks, copies and erasure. With reading, writing and finding, this is all that a store does."""
 
 import os
 import shutil
 from abc import abstractmethod
-from collections.abc import Collection, Iterable, Iterator
-from typing import Any, Final
+from collections.abc import Collection, Iterable
+from typing import Final
 
 from logos.events import chain
 from logos.events.chain import Sealed
 from logos.events.errors import UsageError
-from logos.events.event import CREATED, Event, Type
-from logos.events.values import decode, encode
+from logos.events.event import CREATED, Event
+from logos.events.values import decode
 from logos.store import blobs
 from logos.store.base import Summary
+from logos.store.finding import Finding
 from logos.store.reading import LAST_SEQ
-from logos.store.writing import NEW_KEY, Writing, key_digest, slot
+from logos.store.writing import NEW_KEY, key_digest, slot
 
-PAGE: Final = 2000
 CACHES: Final = ("caches", "manifests")  # In the store's folder.
-UNSEARCHED: Final = frozenset({"hash", "native", "images", "saved", "calls", "key"})  # Opaque, or said elsewhere.
-MAX_INDEXED_CHARS: Final = 500_000  # Of one event.
 
 
-class Store(Writing):
+class Store(Finding):
     @abstractmethod
     def reopen(self) -> "Store | None":
         """Another connection to the same log, for another thread. A log in memory has only one."""
 
     @abstractmethod
     def close(self) -> None: ...
-
-    @abstractmethod
-    def _index(self, rows: list[tuple[int, str]]) -> None:
-        """Add the ids of events, each with its stems."""
-
-    @abstractmethod
-    def _matching(self, phrases: list[str], first: int, last: int, limit: int) -> list[int]:
-        """The ids of the events in a range that hold each of these runs of stems, best first."""
 
     @abstractmethod
     def _forget_words(self) -> None: ...
@@ -58,6 +48,7 @@ class Store(Writing):
     def fork(self, parent: str, at: int, session: str, agent: str, snapshot: bytes | None = None) -> None:
         """Make a session whose events up to `at` are its parent's. A `snapshot` of those saves folding them again."""
         id = self._create(session, parent, at, agent)
+        self._index_vars(id, self.vars(parent))
         if snapshot:
             self._query("INSERT INTO snapshots VALUES (?, ?, ?)", id << 32 | slot(at), at, snapshot)
 
@@ -118,16 +109,17 @@ class Store(Writing):
     ) -> None:
         """Make a session from events exactly as another log stored them. With `lineage`, those after the fork."""
         parent, at = lineage or (None, 0)
-        id, last = self._create(session, parent, at, summary.agent), 0
+        id, last, time = self._create(session, parent, at, summary.agent), 0, 0.0
         for last, type, time, cause, data, hash, salt, content, _ in events:
             references = None
             if content and len(content) >= blobs.PACKED_BYTES:
                 content, references = self._stow(decode(content), content)
             self._insert("events", [(id << 32 | last, type, time, cause, data, hash, salt, references, content)])
             self._derive(id, [Event(session, last, type, time, cause, decode(data))])
-        sql = "UPDATE sessions SET status = ?, wake_at = ?, stalled_at = ?, intents = ?, imported = ? WHERE id = ?"
-        stalled_at = last if summary.stalled else None
-        self._query(sql, summary.status, summary.wake_at, stalled_at, summary.intents, last * imported, id)
+        columns = "status = ?, wake_at = ?, stalled_at = ?, intents = ?, imported = ?, updated = ?"
+        row = summary.status, summary.wake_at, last if summary.stalled else None, summary.intents, last * imported, time
+        self._query(f"UPDATE sessions SET {columns} WHERE id = ?", *row, id)
+        self._index_vars(id, self.vars(session))
 
     def erase(self, session: str, seqs: Collection[int]) -> None:
         """Drop these events' content, wherever it is held, and keep its digest. `scrub` then clears the traces."""
@@ -143,6 +135,9 @@ class Store(Writing):
                     self._query(
                         sql, chain.digest(event.salt, event.content), self._spans(session, seq, seq)[0][0] << 32 | seq
                     )
+        self.queue_for("logos:vars")
+        for id, _ in self._lineage(session)[:1]:
+            self._index_vars(id, self.vars(session))
 
     def delete(self, session: str) -> None:
         """Remove a session that has no forks."""
@@ -151,7 +146,7 @@ class Store(Writing):
         for id, _ in self._lineage(session)[:1]:
             for table in ("events", "snapshots"):
                 self._query(f"DELETE FROM {table} WHERE id BETWEEN ? AND ?", id << 32, id << 32 | LAST_SEQ)
-            for table in ("marks", "waits", "keys", "inbox"):
+            for table in ("marks", "waits", "vars", "keys", "inbox"):
                 self._query(f"DELETE FROM {table} WHERE session = ?", id)
             self._query("DELETE FROM sessions WHERE id = ?", id)
         self._lineages.clear()
@@ -178,58 +173,3 @@ class Store(Writing):
     def _drop_caches(self) -> None:
         for cache in CACHES:
             shutil.rmtree(os.path.join(self.folder, cache), ignore_errors=True)
-
-    def search(self, text: str, session: str | None = None, limit: int = 20) -> list[Event]:
-        """The events that hold every word, best first. The index catches up here, so steps never pay for it."""
-        if not (phrases := [phrase for word in text.split() if (phrase := stemmed(word))]):
-            return []
-        self._catch_up(session)
-        spans = self._spans(session, 1, None) if session else []
-        ranges = [(id << 32 | start, id << 32 | end) for id, start, end in spans] if session else [(0, 2**63 - 1)]
-        ids = [id for first, last in ranges for id in self._matching(phrases, first, last, limit)][:limit]
-        names = [session or self._query("SELECT name FROM sessions WHERE id = ?", id >> 32)[0][0] for id in ids]
-        return [e for name, id in zip(names, ids, strict=True) for e in self.read(name, id & LAST_SEQ, id & LAST_SEQ)]
-
-    def _catch_up(self, session: str | None) -> None:
-        newer = f"SELECT 1 FROM events e WHERE e.id > (s.id << 32) + indexed AND e.id <= (s.id << 32) + {LAST_SEQ}"
-        ids = ",".join(str(id) for id, _ in self._lineage(session)) if session else "s.id"
-        sql = f"SELECT id, name FROM sessions s WHERE id IN ({ids or 0}) AND EXISTS ({newer})"
-        behind = self._query(sql)
-        while behind:
-            with self.transaction():  # Short ones, so that running sessions are not held up.
-                self.queue_for("logos:words")
-                room = PAGE
-                while behind and room > 0:
-                    count = self._index_page(*behind[-1])
-                    room -= count + 10
-                    if count < PAGE:
-                        behind.pop()
-
-    def _index_page(self, id: int, name: str) -> int:
-        for indexed, forked_at in self._query("SELECT indexed, forked_at FROM sessions WHERE id = ?", id):
-            start = max(indexed, forked_at or 0)
-            if events := self.read(name, start + 1, start + PAGE):
-                said = ((e, " ".join(words(e.content))) for e in events if e.type != Type.AGENT_SET)
-                self._index([(id << 32 | e.seq, stemmed(text[:MAX_INDEXED_CHARS])) for e, text in said if text])
-                self._query("UPDATE sessions SET indexed = ? WHERE id = ?", events[-1].seq, id)
-                return len(events)
-        return 0
-
-
-def stemmed(text: str) -> str:
-    from logos.events.words import cut, stems  # Most runs never search.
-
-    return " ".join(stems(cut(text)))
-
-
-def words(value: Any, depth: int = 0) -> Iterator[str]:
-    """The text in an event's content."""
-    if isinstance(value, dict):
-        for key, item in () if depth == 0 and value.get("erased") is True else value.items():
-            if depth or key not in UNSEARCHED:
-                yield from words(item, depth + 1)
-    elif isinstance(value, list):
-        for item in value:
-            yield from words(item, depth + 1)
-    elif value is not None:
-        yield value if isinstance(value, str) else encode(value).decode()

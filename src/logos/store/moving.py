@@ -8,7 +8,8 @@ from logos.events import chain
 from logos.events.chain import Sealed
 from logos.events.errors import LogosError, UsageError
 from logos.store.base import Summary
-from logos.store.keeping import PAGE, Store
+from logos.store.finding import PAGE
+from logos.store.keeping import Store
 
 
 def move(source: Store, target: Store, progress: Callable[[int, int], None]) -> tuple[int, int]:
@@ -45,6 +46,7 @@ def copy(source: Store, target: Store, name: str) -> None:
     keys = source._query("SELECT key, digest, seq FROM keys WHERE session = ?", old)
     target._insert("keys", [(new, *key) for key in keys])
     target._insert("inbox (session, input)", [(new, msgspec.json.encode(input)) for _, input in source.inbox(name)])
+    target._index_vars(new, source.vars(name))  # They may be in its inbox still.
     folds = source._query(
         "SELECT id, seq, state FROM snapshots WHERE id BETWEEN ? AND ?", old << 32, (old + 1 << 32) - 1
     )

@@ -17,19 +17,22 @@ import psycopg
 from logos.store import locks
 from logos.store import postgres_schema as schema
 from logos.store.base import Lease, Row, StoreError, Transient, lease_seconds, without_password
+from logos.store.finding import Sought
 from logos.store.keeping import Store
+from logos.store.migrations import LEXEMES
 from logos.store.reading import AMONG, among
 
 RECONNECT_SECONDS: Final = 0.25
 MAX_ROWS_DUE: Final = 2000  # Rows wait for the commit, so that all sessions share a round trip.
 MAX_REWRITTEN_BYTES: Final = 2**30  # Rewriting a table stops everyone who uses it.
-WITH_CONTENT: Final = ("events", "blobs", "inbox", "words", "mail")
+WITH_CONTENT: Final = ("events", "blobs", "inbox", "words", "vars", "mail")
 PASSING: Final = ("08", "40", "57P", "53300", "25P03", "25006", "23505")  # SQLSTATEs worth another try.
 
 
 @functools.lru_cache(maxsize=512)
 def translate(sql: str) -> str:
-    return sql.replace(AMONG, "= ANY(ARRAY(SELECT json_array_elements_text(?::json)))").replace("?", "%s")
+    sql = sql.replace(AMONG, "= ANY(ARRAY(SELECT json_array_elements_text(?::json)))")
+    return sql.replace("instr(", "strpos(").replace("?", "%s")
 
 
 class PostgresStore(Store):
@@ -287,17 +290,19 @@ class PostgresStore(Store):
     # Search and erasure.
 
     def _index(self, rows: list[tuple[int, str]]) -> None:
-        # Not a tsvector, which loses the places of words in a long text, and so cannot find a phrase there.
+        # Not only a tsvector, which loses the places of words in a long text, and so cannot find a phrase there.
         self._insert("words", [(id, f" {stems} ") for id, stems in rows])
 
-    def _matching(self, phrases: list[str], first: int, last: int, limit: int) -> list[int]:
-        spaced = [f" {phrase} " for phrase in phrases]
-        has_stems = "string_to_array(stems, ' ') @> string_to_array(?, ' ')"
-        found = f"{has_stems} AND stems LIKE ALL (?::text[]) AND id BETWEEN ? AND ?"
+    def _matching(self, sought: list[Sought], where: str, *values: Any) -> list[int]:
+        whole = [f" {one.whole} " for one in sought]
+        runs = [(" & ".join(one.whole.split()), " & ".join(one.begun.split())) for one in sought]
+        lexemes = " & ".join(f"({stems} | {begun}:*)" for stems, begun in runs) + " | _"
+        in_order = " AND ".join(["(strpos(stems, ?) > 0 OR strpos(stems, ?) > 0)"] * len(sought))
+        places = [place for one in sought for place in (f" {one.whole} ", f" {one.begun}")]
         often = "SELECT sum(ln(cardinality(string_to_array(stems, phrase)))) FROM unnest(?::text[]) AS phrase"
-        sql = f"SELECT id FROM words WHERE {found} ORDER BY ({often}) / ln(octet_length(stems)) DESC, id LIMIT ?"
-        patterns = [f"%{phrase}%" for phrase in spaced]
-        return [id for (id,) in self._query(sql, " ".join(phrases), patterns, first, last, spaced, limit)]
+        best = f"stems LIKE ALL (?::text[]) DESC, ({often}) / ln(octet_length(stems)) DESC, id"
+        sql = f"SELECT id FROM words WHERE {LEXEMES} @@ ?::tsquery AND {in_order} AND {where} ORDER BY {best}"
+        return [id for (id,) in self._query(sql, lexemes, *places, *values, [f"%{one}%" for one in whole], whole)]
 
     def _forget_words(self) -> None:
         self._query("TRUNCATE words")

@@ -59,7 +59,8 @@ COLUMNS: Final = {  # Of the rows that are sent in bulk.
     "keys": "int8 bytea bytea int8",
     "marks": "int8 bytea int8",
     "snapshots": "int8 int8 bytea",
-    "waits": "int8 int8 text",
+    "vars": "int8 bytea",
+    "waits": "int8 int8 text float8",
     "words": "int8 text",
 }
 SETTINGS: Final = """

@@ -9,9 +9,8 @@ from typing import Any, Final
 import msgspec
 
 from logos.events import chain
-from logos.events.event import KIN, OWN, Event, Input, tombstone
+from logos.events.event import KIN, OWN, Event, Input, Type, tombstone
 from logos.events.values import decode, encode
-from logos.kernel.waits import BETWEEN_SESSIONS
 from logos.store import blobs
 from logos.store.base import Row, StoreError
 
@@ -141,31 +140,22 @@ class Reading(ABC):
         rows = [row for id, _ in self._lineage(session)[:1] for row in self._query(sql, id)]
         return [(id, msgspec.json.decode(input, type=Input)) for id, input in rows]
 
-    def sessions(
-        self,
-        *,
-        status: str | Collection[str] | None = None,
-        limit: int | None = None,
-        offset: int = 0,
-        inner: bool = False,
-    ) -> list[Row]:
-        """Newest first. `inner` adds children, boards and Logos's own."""
-        conditions: dict[str, Any] = {}
-        if status:
-            conditions = {"status = ?": status} if isinstance(status, str) else {f"status {AMONG}": among(status)}
-        conditions |= {} if inner else {"name NOT LIKE ?": f"%{KIN}%", f"substr(name, 1, {len(OWN)}) != ?": OWN}
-        where = " AND ".join(conditions) or "1 = 1"
-        sql = f"SELECT name, agent, status FROM sessions WHERE {where} ORDER BY id DESC LIMIT ? OFFSET ?"
-        return [Row(*row) for row in self._query(sql, *conditions.values(), 2**62 if limit is None else limit, offset)]
+    def vars(self, session: str) -> dict[str, Any]:
+        """A session's vars, as far as erasures have left them, even before a worker has taken it."""
+        first = [input for _, input in self.inbox(session)[:1] if input.type == Type.SESSION_CREATED]
+        last = None if self.latest(session, "erased", LAST_SEQ) else 1  # Only an erasure logs them again.
+        logged = self.read(session, 1, last, {Type.SESSION_CREATED, Type.SESSION_VARS})
+        holders: list[Event | Input] = [*first, *logged]
+        content = holders[-1].content if holders else None
+        vars = content.get("vars") if isinstance(content, dict) else None
+        return vars if isinstance(vars, dict) else {}
 
-    def waits(self, kinds: Collection[str] | None, limit: int, offset: int = 0) -> list[tuple[str, int]]:
-        """The session and the seq of each open wait that people can see, newest session first."""
-        # With kinds, theirs are picked out first. The planner would rather walk through all waits in order.
-        chosen = f"MATERIALIZED (SELECT * FROM waits WHERE kind {AMONG})" if kinds else "(SELECT * FROM waits)"
-        visible = f"NOT (kind {AMONG}) AND substr(name, 1, {len(OWN)}) != ?"
-        found = f"SELECT name, seq FROM chosen CROSS JOIN sessions WHERE id = session AND {visible}"
-        sql = f"WITH chosen AS {chosen} {found} ORDER BY session DESC, seq LIMIT ? OFFSET ?"
-        return self._query(sql, *([among(kinds)] if kinds else []), among(BETWEEN_SESSIONS), OWN, limit, offset)
+    def unfinished(self) -> list[Row]:
+        """The sessions that run or wait, without children and Logos's own, oldest first."""
+        rows = self._query(
+            "SELECT name, agent, status FROM sessions WHERE status IN ('running', 'waiting') ORDER BY id"
+        )
+        return [Row(*row) for row in rows if KIN not in row[0] and not row[0].startswith(OWN)]
 
     def kin(self, session: str, statuses: Collection[str] = ()) -> list[Row]:
         """A session's children, their children, and its board, oldest first."""

@@ -12,6 +12,7 @@ from logos.events.errors import UsageError
 from logos.events.wal import sole_writer
 from logos.store import locks, schema
 from logos.store.base import Lease, Row, StoreError
+from logos.store.finding import Sought
 from logos.store.keeping import Store
 from logos.store.reading import AMONG, among
 
@@ -129,11 +130,13 @@ class SqliteStore(Store):
         self._query(schema.WORDS)
         self._insert("words (rowid, text)", list(rows))
 
-    def _matching(self, phrases: list[str], first: int, last: int, limit: int) -> list[int]:
+    def _matching(self, sought: list[Sought], where: str, *values: Any) -> list[int]:
         if not self._query("SELECT 1 FROM sqlite_schema WHERE name = 'words'"):
             return []
-        sql = "SELECT rowid FROM words WHERE words MATCH ? AND rowid BETWEEN ? AND ? ORDER BY rank LIMIT ?"
-        return [id for (id,) in self._query(sql, " ".join(f'"{phrase}"' for phrase in phrases), first, last, limit)]
+        whole = " AND ".join(f'"{one.whole}"' for one in sought)
+        either = " AND ".join(f'("{one.whole}" OR "{one.begun}"*)' for one in sought)
+        sql = f"SELECT rowid AS id FROM words WHERE words MATCH ? AND {where} ORDER BY rank"
+        return list(dict.fromkeys(id for match in (whole, either) for (id,) in self._query(sql, match, *values)))
 
     def _forget_words(self) -> None:
         self._query("DROP TABLE IF EXISTS words")

@@ -3,7 +3,7 @@
 import io
 import os
 from abc import abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from hashlib import sha256
 from typing import Any, Final
@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from logos.events import chain
 from logos.events.errors import Contradiction
-from logos.events.event import Delivery, Event, Type, is_users
+from logos.events.event import Delivery, Event, Type, has_erased, is_users
 from logos.events.index_keys import index_keys
-from logos.events.values import canonical, encode
+from logos.events.values import canonical, encode, whole_numbers
 from logos.store import blobs
 from logos.store.base import Fenced, Lease, Row, Summary
 from logos.store.reading import Reading
@@ -92,6 +92,9 @@ class Writing(Reading):
                 self.repeats([delivery])
                 return False
             input = replace(input, key=key) if delivery.digest else input
+        is_creation = input.type == Type.SESSION_CREATED and input.content
+        if is_creation and (delivery.session in self._unborn or not self.head(delivery.session)):
+            self._insert("vars", var_rows(id, input.content.get("vars", {})))
         self._insert("inbox (session, input)", [(id, encode(input))])
         return True
 
@@ -170,8 +173,9 @@ class Writing(Reading):
         if release or summary != lease.summary:  # Most steps change none of this, and write one page.
             lease.summary = summary
             columns = "agent = ?, status = ?, wake_at = ?, stalled_at = ?, intents = ?, owner = ?"
+            columns += ", updated = coalesce(?, updated)"
             stalled_at, owner = lease.seq if summary.stalled else None, None if release else lease.owner
-            row = *summary[:3], stalled_at, summary.intents, owner, lease.id
+            row = *summary[:3], stalled_at, summary.intents, owner, float(events[-1].time) if events else None, lease.id
             self._change(f"UPDATE sessions SET {columns} WHERE id = ?", [row])
 
     def _derive(self, id: int, events: Sequence[Event]) -> None:
@@ -180,11 +184,17 @@ class Writing(Reading):
             self._insert("marks", rows)
         for event in events:
             if event.type == Type.WAIT_OPENED:
-                self._insert("waits", [(id, event.seq, str(event.data["kind"]))])
+                self._insert("waits", [(id, event.seq, str(event.data["kind"]), float(event.time))])
             elif event.type == Type.WAIT_CLOSED:  # Not with `_change`, which may overtake the insert.
                 self._query("DELETE FROM waits WHERE session = ? AND seq = ?", id, event.data["wait"])
             elif event.type == Type.SESSION_FORKED:
                 self._query("DELETE FROM waits WHERE session = ?", id)
+            elif event.type == Type.SESSION_VARS and event.content:
+                self._index_vars(id, event.content["vars"])
+
+    def _index_vars(self, id: int, vars: Mapping[str, Any]) -> None:
+        self._query("DELETE FROM vars WHERE session = ?", id)
+        self._insert("vars", var_rows(id, vars))
 
     def _seal(self, lease: Lease, event: Event, chance: bytes) -> tuple[Any, ...]:
         assert event.seq == lease.seq + 1, f"{lease.session} would have a gap before event {event.seq}"
@@ -219,6 +229,15 @@ def slot(seq: int, added: int = 0) -> int:
     """A stretch keeps its first snapshot and its latest, so that a session which goes on leaves no gap behind."""
     offset = seq % SNAPSHOT_EVENTS
     return seq - offset + (offset > 0 and offset >= added)
+
+
+def var_digest(key: str, value: Any) -> bytes:
+    """A var may be of any size and type, and its digest is not. It could confirm a guess, so erasure removes it."""
+    return sha256(canonical(whole_numbers([key, value]))).digest()[:16]
+
+
+def var_rows(id: int, vars: Mapping[str, Any]) -> list[tuple[Any, ...]]:
+    return [(id, var_digest(*pair)) for pair in vars.items() if not has_erased(list(pair))]
 
 
 def key_digest(key: str) -> bytes:

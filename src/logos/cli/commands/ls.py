@@ -6,14 +6,13 @@ from typing import Annotated, Final
 from cyclopts import Parameter
 
 from logos.api import Result, Runtime
+from logos.cli.listing import ALL, Which
 from logos.cli.options import COMMON, Common, Limit
 from logos.cli.screen import Piece, Screen, styled, table
 from logos.cli.text import brief, dollars, duration, write_json
 from logos.cli.timeline import COLOURS
-from logos.events.errors import UsageError, suggest
 from logos.events.event import KIN
 
-STATUSES: Final = ("running", "waiting", "done", "failed", "cancelled", "undone")
 COLUMNS: Final = "SESSION", "STATUS", "AGENT", ">STEPS", ">TOKENS", ">COST", ">UPDATED", "LAST"
 KIN_SHOWN: Final = 12  # Of each session, unless all are asked for.
 
@@ -21,28 +20,28 @@ KIN_SHOWN: Final = 12  # Of each session, unless all are asked for.
 async def ls(
     *,
     status: Annotated[str | None, Parameter(metavar="STATUS")] = None,
+    recent: bool = False,
     limit: Limit = 50,
+    which: Which = ALL,
     common: Common = COMMON,
 ) -> int:
     """
     Args:
         status: Only those that are running, waiting, done, failed, cancelled or undone.
+        recent: Begin with the session whose status changed last, and not with the newest.
         limit: How many to list. By default 50, and 0 lists all.
     """
-    if status not in (None, *STATUSES):
-        raise UsageError(f"No session can be {status!r}. {suggest(status or '', STATUSES)}")
     async with common.runtime_if_any() as rt:
-        found = await rt.sessions(status=status, limit=limit + 1 if limit else None)
-        shown = found[: limit or None]
-        rows = [] if common.json else [line for result in shown for line in await family(rt, result, limit > 0)]
+        found = await rt.sessions(status=status, recent=recent, limit=limit or None, **which.options)
+        rows = [] if common.json else [line for result in found for line in await family(rt, result, limit > 0)]
     if common.json:
-        write_json(shown)
-    elif shown:
+        write_json(list(found))
+    elif found:
         table(COLUMNS, rows)
-    else:
-        Screen().print(styled(f"There are no {status} sessions." if status else "There are no sessions yet."))
-    if len(found) > len(shown):
-        Screen().print(styled((f"These are the newest {limit}. For all of them, add --limit 0.", "dim")))
+    elif not found.total:
+        none = f"There are no {status} sessions." if status else "There are no sessions yet."
+        Screen().print(styled("No session matches." if which.name or which.agent or which.var else none))
+    which.tell_rest(found, " For all of them, add --limit 0.")
     return 0
 
 

@@ -20,6 +20,7 @@ from logos.history.stats import Stats
 from logos.history.verify import Verified
 from logos.server.routing import (
     Body,
+    Chosen,
     Clip,
     Existing,
     Limit,
@@ -97,9 +98,11 @@ async def stats(rt: Rt, session: Only = None) -> Stats:
 
 
 @route(router, "GET /search", "reader")
-async def search(rt: Rt, text: str, session: Only = None, limit: Limit = 20) -> list[Hit]:
-    """The events that hold every word, best first."""
-    return await rt.history.search(text, session, limit=limit)
+async def search(
+    rt: Rt, which: Chosen, text: str, session: Only = None, limit: Limit = 20, offset: Seq = 0
+) -> list[Hit]:
+    """The events that hold every word, best first. The header X-Total-Count says how many there are."""
+    return await rt.history.search(text, session, limit=limit, offset=offset, **which)
 
 
 @route(router, "GET /verify", "reader")

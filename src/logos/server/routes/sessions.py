@@ -16,6 +16,7 @@ from logos.events.values import encode
 from logos.server.routing import (
     MAX_SEQ,
     Body,
+    Chosen,
     Clip,
     Existing,
     Key,
@@ -83,10 +84,11 @@ class Listed(Result):
 
 
 class Sessions(Struct):
-    """`next` is the offset of the next page, if there is one."""
+    """`total` counts the sessions on all pages. `next` is the offset of the next page, if there is one."""
 
     sessions: list[Listed]
     next: int | None
+    total: int
 
 
 class Events(Struct):
@@ -104,16 +106,17 @@ async def listed(rt: Runtime, result: Result, clip: int | None) -> Listed:
 @route(router, "GET /sessions", "reader")
 async def list_sessions(
     rt: Rt,
+    which: Chosen,
     status: Literal["running", "waiting", "done", "failed", "cancelled", "undone"] | None = None,
     parent: Annotated[str | None, Query(description="List this session's descendants, oldest first.")] = None,
+    recent: Annotated[bool, Query(description="Begin with the session whose status changed last.")] = False,
     limit: Limit = 50,
     offset: Seq = 0,
     clip: Clip = None,
 ) -> Sessions:
     """Sessions, newest first, without their children."""
-    found = await rt.sessions(status=status, limit=limit + 1, offset=offset, parent=parent)
-    page = [await listed(rt, one, clip) for one in found[:limit]]
-    return Sessions(page, offset + limit if len(found) > limit else None)
+    found = await rt.sessions(status=status, parent=parent, recent=recent, limit=limit, offset=offset, **which)
+    return Sessions([await listed(rt, one, clip) for one in found], found.next, found.total)
 
 
 @route(router, "POST /sessions", "admin")

@@ -10,7 +10,7 @@ from pydantic import Field
 from logos.api import Inbox, Result, Runtime
 from logos.events.errors import NotFound
 from logos.events.event import KIN, Event, Type, root_of
-from logos.server.routing import Body, Existing, Key, Limit, Rest, Rt, Seq, Who, outcome, route
+from logos.server.routing import Body, Chosen, Existing, Key, Limit, Rest, Rt, Seq, Who, outcome, route
 
 router: Final = APIRouter(prefix="/api")
 
@@ -40,12 +40,14 @@ class Settlement(Noted):
 @route(router, "GET /waits", "reader")
 async def list_waits(
     rt: Rt,
+    which: Chosen,
     kind: Annotated[list[str] | None, Query(description="Only waits of these kinds.")] = None,
+    oldest_first: bool = False,
     limit: Limit = 50,
     offset: Seq = 0,
 ) -> Inbox:
     """What sessions are waiting for, newest session first. Nothing is shortened: the end of an argument matters too."""
-    return await rt.waits(kind, limit=limit, offset=offset)
+    return await rt.waits(kind, oldest_first=oldest_first, limit=limit, offset=offset, **which)
 
 
 @route(router, "POST /sessions/{session}/waits/{wait}/approve", "approver")
