@@ -23,7 +23,7 @@ SAVED = {
     "windows.csv": CLEAN.encode("cp1252"),
     "unicode.txt": "room\tco2\tzip\ton\nCafé, east\t812.5\t007\tTRUE\nhall\t1,200\t\tFALSE".encode("utf-16"),
     "german.csv": "sep=;\nroom;co2;zip;on\nCafé, east;812,5;007;true\nhall;1.200;;false\n;;;\n".encode(),
-    "titled.csv": ("Week 12,,,\n\n" + CLEAN + CLEAN.partition("\n")[0] + "\n").encode(),
+    "titled.csv": ("Week 12\n\n" + CLEAN + CLEAN.partition("\n")[0] + "\n").encode(),
     "trailing.csv": CLEAN.replace("\n", ",\n").encode(),
     "lines.jsonl": "\r\n\r\n".join(map(json.dumps, ROWS)).encode("utf-8-sig"),
     "array.json": json.dumps(ROWS, indent=2).encode("utf-16"),
@@ -57,8 +57,10 @@ def values(text, /, **layout):
         ("name,2029-01,2029-02\nAnn,5,6\n", [("Ann", 5, 6)]),
         ('name\n"Smith, Ann"\nBob\n', [("Smith, Ann",), ("Bob",)]),
         ("land,film\nNA,True\nNO,Heat\nSE,1.10\n", [("NA", "True"), ("NO", "Heat"), ("SE", "1.10")]),
-        ("a,b\n1,2\n3,-\n5,6\n", [(1, 2), (3, "-"), (5, 6)]),
-        ("a,b\nx,12.50\ny,3.25\n", [("x", 12.5), ("y", 3.25)]),
+        ("name,n\nNone,1\ntrue,2\nnull,3\n", [("None", 1), ("true", 2), ("null", 3)]),
+        ("sku,n\n00123,1\n456,2\n789,3\n", [("00123", 1), ("456", 2), ("789", 3)]),
+        ("film,n\n1917,1\nHeat,2\nTrue,3\n", [("1917", 1), ("Heat", 2), ("True", 3)]),
+        ("a,b\nx,12.50\ny,3.10\n", [("x", 12.5), ("y", 3.1)]),
         ("ip;phone;b\n192.168.100.200;555 123 456;1,5\n", [("192.168.100.200", "555 123 456", 1.5)]),
         ("a,b\nx,0.12345678901234567890\n", [("x", "0.12345678901234567890")]),
         ("a;b\n" + "x;1.200\n" * 1500 + "y;0,5\n", [("x", 1200)] * 1500 + [("y", 0.5)]),
@@ -74,7 +76,13 @@ def test_no_row_is_dropped_and_no_value_changed_on_a_guess(text, rows):
     [
         ("a;b\n1.200;15.000\n", "--decimal", {"decimal": ","}, [(1200, 15000)]),
         ("a;b\n1.200;1.5\n", "--decimal", {"decimal": "."}, [(1.2, 1.5)]),
-        ("a;b\n1,5;1.5\n", "--decimal", {"decimal": ","}, [(1.5, "1.5")]),
+        ("a;b\n1,5;1.5\n", "--decimal", {"decimal": ",", "text": ("b",)}, [(1.5, "1.5")]),
+        ("a,b\n1,2\n3,-\n5,6\n", "--null '-'", {"null": ("-",)}, [(1, 2), (3, None), (5, 6)]),
+        ("a,b\n1,2\n3,<5\n5,6\n", "--text 'b'", {"text": ("b",)}, [(1, "2"), (3, "<5"), (5, "6")]),
+        ("v\n3.10\n3.11\n3.12\n", "--text 'v'", {"text": ("v",)}, [("3.10",), ("3.11",), ("3.12",)]),
+        ("v\n2.10\n3.12\n", "--text 'v'", {"text": ("v",)}, [("2.10",), ("3.12",)]),
+        ("v\n1.70\n1.81\n", "--text 'v'", {"text": ("v",)}, [("1.70",), ("1.81",)]),
+        ("Ann,,\nname,a,b\nBo,1,2\n", "Line 1 .* --header 2", {"header": 2}, [("Bo", 1, 2)]),
         ('a,b\nx,"1,2"\n', "--text", {"text": ("b",)}, [("x", "1,2")]),
         ("app,v\nx,1.10\ny,1.1\n", "--text 'v'", {"text": ("v",)}, [("x", "1.10"), ("y", "1.1")]),
         ("app,v\nx,1.10\ny,1.2.3\n", "--text 'v'", {"text": ("v",)}, [("x", "1.10"), ("y", "1.2.3")]),
@@ -100,13 +108,13 @@ def test_a_file_that_can_be_read_in_two_ways_names_the_flag_that_chooses(text, f
 
 
 def test_the_flags_reach_the_rows_and_each_choice_that_was_made_is_pointed_out(cli):
-    Path("a.csv").write_bytes("Týden 12\nměsto;v;n\n;;ks\nPříbram;1.10;1.200\nŽďár;1.1;#REF!\n".encode("cp1250"))
-    flags = ["--header", "2", "--skip", "3", "--text", "v", "--decimal", ",", "--delimiter", ";"]
+    Path("a.csv").write_bytes("Týden 12\nměsto;v;n\n;;ks\nPříbram;1.10;1.200\nŽďár;1.1;-\n".encode("cp1250"))
+    flags = ["--header", "2", "--skip", "3", "--text", "v", "--decimal", ",", "--delimiter", ";", "--null", "-"]
 
     told = cli("emit", "s", "reading", "--file", "a.csv", *flags).stderr
 
-    assert contents(cli) == [{"město": "Příbram", "v": "1.10", "n": 1200}, {"město": "Žďár", "v": "1.1", "n": "#REF!"}]
-    assert "read as cp1250" in told and "Line 5 of a.csv has the text '#REF!'" in told
+    assert contents(cli) == [{"město": "Příbram", "v": "1.10", "n": 1200}, {"město": "Žďár", "v": "1.1", "n": None}]
+    assert "read as cp1250" in told
     assert "no column 'w'" in cli("emit", "s", "reading", "--file", "a.csv", *flags, "--text", "w").stderr
 
 
@@ -149,6 +157,13 @@ def test_a_file_that_is_fed_again_grown_or_saved_otherwise_adds_no_row_twice(cli
     assert [row["door"] for row in contents(cli)] == ["front", "front", "back", "front"]
     cli("emit", "s", "reading", "--file", "a.csv", "--key", "another house")
     assert len(contents(cli)) == 6
+
+
+def test_a_row_is_not_added_again_when_a_later_one_turns_its_column_into_text(cli):
+    for text in ("sku,on\n456,true\n", "sku,on\n456,true\n00123,maybe\n"):
+        Path("a.csv").write_text(text)
+        cli("emit", "s", "reading", "--file", "a.csv")
+    assert contents(cli) == [{"sku": 456, "on": True}, {"sku": "00123", "on": "maybe"}]
 
 
 def test_a_file_of_one_value_is_refused_a_key_that_was_used_for_another(cli):

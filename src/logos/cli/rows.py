@@ -31,6 +31,7 @@ class Rows:
         if is_json and layout != AS_FOUND:
             raise UsageError(f"{name} is JSON. Leave out the flags that describe a CSV file.")
         self._table = Table(self._lines, name, layout, self.notes) if first and not is_json else None
+        self.is_table = self._table is not None
         self._by_line = (kind in ("jsonl", "ndjson") and first != "[") or bool(more and not parse(first)[1])
         self.is_one_value = is_json and not self._by_line and first[:1] not in "["
 

@@ -6,7 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Final, Literal, NoReturn
 
 from cyclopts import Parameter, validators
@@ -17,7 +17,9 @@ from logos.events.values import MAX_VALUE_BYTES
 
 SAMPLE: Final = 1000  # Lines from which the delimiter and the header are worked out.
 DELIMITERS: Final = {",": ",", ";": ";", "tab": "\t", "|": "|", "none": "\x1f"}
-WORDS: Final = {"true": True, "false": False} | dict.fromkeys(("", "na", "n/a", "#n/a", "nan", "null", "none"))
+BOOLEANS: Final = {"true": True, "false": False}
+NO_NUMBER: Final = ("na", "n/a", "#n/a", "nan", "null", "none")
+TOTAL: Final = re.compile(r"(grand |sub-?)?(totals?|sum):?", re.IGNORECASE)
 NUMBERS: Final = {  # By decimal mark. Not a code, a telephone number or an IP address, nor more than a float holds.
     mark: re.compile(
         rf"(?!([12]?\d?\d\.){{3}}[12]?\d?\d$|[-0{mark}]*+(\d[{mark}]?){{18,}}$)[-\u2212]?([{mark}]\d+|"
@@ -39,6 +41,7 @@ class Layout:
         skip: A line that is no row, such as units or a total. Repeat it for more. With 0, every line is a row.
         decimal: The decimal mark, a point or a comma.
         text: A column to keep as it is written. Repeat it for more.
+        null: What stands for a missing value, such as ? or -. Repeat it for more.
     """
 
     delimiter: Annotated[Literal[",", ";", "tab", "|", "none"] | None, Parameter(metavar="MARK")] = None
@@ -46,9 +49,45 @@ class Layout:
     skip: Annotated[tuple[int, ...], Parameter(metavar="LINE")] = ()
     decimal: Annotated[Literal[".", ","] | None, Parameter(metavar="MARK")] = None
     text: Annotated[tuple[str, ...], Parameter(metavar="COLUMN")] = ()
+    null: Annotated[tuple[str, ...], Parameter(metavar="TEXT", allow_leading_hyphen=True)] = ()
 
 
 AS_FOUND: Final = Layout()
+
+
+@dataclass
+class Column:
+    """What a column's cells show about its one type."""
+
+    name: str
+    counts: Counter[str] = field(default_factory=Counter)
+    first: dict[str, tuple[int, str]] = field(default_factory=dict)  # The line and the cell, for each kind of cell.
+    places: set[int] = field(default_factory=set)  # How many digits follow a point.
+    wholes: set[str] = field(default_factory=set)  # Two samples of what is before it.
+
+    def add(self, line: int, cell: str) -> None:
+        kinds = kinds_of(cell)
+        self.counts.update(kinds)
+        for kind in kinds:
+            self.first.setdefault(kind, (line, cell))
+        if "number" in kinds and "." in cell:
+            whole, _, fraction = cell.rpartition(".")
+            self.places.add(len(fraction))
+            if len(self.wholes) < 2:
+                self.wholes.add(whole)
+
+    @property
+    def is_numeric(self) -> bool:
+        return "code" not in self.first and self.counts["number"] >= max(self.counts["text"], 1)
+
+    @property
+    def is_boolean(self) -> bool:
+        return self.counts["boolean"] == self.counts["text"] and self.first.keys() == {"boolean", "text"}
+
+    @property
+    def may_be_versions(self) -> bool:
+        is_like_prices = len(self.places) == 1 and len(self.wholes) > 1 and "cents" in self.first
+        return "padded" in self.first and not is_like_prices
 
 
 class Table:
@@ -61,21 +100,20 @@ class Table:
         self._start, self._names = self._find_header()
         for unknown in set(layout.text) - set(self._names):
             raise UsageError(f"{name} has no column {unknown!r}. {suggest(unknown, self._names)}")
-        self._seen: dict[str, dict[str, tuple[int, str]]] = {name: {} for name in self._names}  # Each kind's first.
-        lead = Counter[str]()  # Of numbers over other text.
+        columns = [Column(name) for name in self._names]
         for line, cells in self._body():
-            for column, cell in zip(self._names, cells, strict=True):
-                if cell and cells != self._names and column not in layout.text:
-                    lead[column] += 1 if (fits := marks(cell)) else -(WORDS.get(cell.lower(), "") is not None)
-                    for kind in kinds(cell, fits):
-                        self._seen[column].setdefault(kind, (line, cell))
-        self._numeric = {name: seen for name, seen in self._seen.items() if lead[name] >= 0 and "number" in seen}
+            for column, cell in zip(columns, cells, strict=True):
+                if cells != self._names and cell not in ("", *layout.null) and column.name not in layout.text:
+                    column.add(line, cell)
+        self._boolean = {column.name for column in columns if column.is_boolean}
+        self._numeric = {column.name: column for column in columns if column.is_numeric}
         self._mark = layout.decimal or self._find_decimal()
-        for column, seen in self._numeric.items():
-            if "padded" in seen and self._mark == ".":
-                self._note(seen["padded"][0], f"has {seen['padded'][1]}, read as a number. Or add --text {column!r}.")
-            if "text" in seen:
-                self._note(seen["text"][0], f"has the text {seen['text'][1]!r:.40} among the numbers of {column}.")
+        for column in self._numeric.values():
+            if odd := column.first.get("text") or column.first.get("," if self._mark == "." else "."):
+                line, cell = odd
+                way = f"Add --null {cell!r:.40} if it means no value, or --skip {line} if the line is no row"
+                way += f", or --text {column.name!r:.40} to keep the column as written."
+                self._ask(line, f"has {cell!r:.40} among the numbers of {column.name:.40}. {way}")
 
     def _ask(self, line: int, why: str) -> NoReturn:
         raise UsageError(f"Line {line} of {self._name} {why}")
@@ -110,25 +148,29 @@ class Table:
         return best[0]
 
     def _find_header(self) -> tuple[int, list[str]]:
-        """The first line that fills most of the columns. A title above it must be proved by a column of numbers."""
+        """The first line that fills most of the columns. What is above it is left out only if it can be no row."""
         given = self._layout.header
         seen = list(self._records(self._delimiter, given or 1)) or self._ask(given or 1, "is empty. Correct --header.")
         width = Counter(len(cells) for _, cells in seen[len(seen) // 2 :]).most_common(1)[0][0]
         wide = (at for at, (_, cells) in enumerate(seen) if given or 2 * sum(map(bool, [1, *cells[1:]])) > width)
-        (line, names), *body = seen[next(wide, 0) :]
+        start = next(wide, 0)
+        above, ((line, names), *body) = seen[:start], seen[start:]
         below = [list(filter(None, cells)) for cells in itertools.zip_longest(*(cells for _, cells in body))]
         columns = list(zip(names, below, strict=False))
         is_proved = any(n and not marks(n) and 2 * sum(map(bool, map(marks, c))) > len(c) for n, c in columns)
         is_prose = ", " in next(itertools.islice(self._lines(), line - 1, None))
-        if line != seen[0][0] and (not is_proved or is_prose):
-            way = f"Add --header {line} if it names the columns, or --header {seen[0][0]} if it is data."
-            self._ask(line, f"has more fields than the lines above it, which may be a title or the header. {way}")
+        if above and (is_prose or not is_proved or any(len(cells) >= len(names) for _, cells in above)):
+            way = (
+                f"Add --header {line} to leave out what is above that, or --header {above[0][0]} to keep it."
+            )
+            self._ask(above[0][0], f"may be a title, or may belong to the table. {way}")
         is_a_name = is_prose and not is_proved and len(names) == 2 and all(name[:1].isupper() for name in names)
         if not given and (is_a_name or looks_like_data(columns)):
             way = f"Put the columns' names above it, or add --header {line} if it has them."
             self._ask(line, f"looks like the rows below it, so there may be no header. {way}")
-        if not given and (line != seen[0][0] or not is_proved):
-            self._note(line, "was taken for the header. To choose, add --header.")
+        if not given and (above or not is_proved):
+            left_out = ", and the title above it was left out" if above else ""
+            self._note(line, f"was taken for the header{left_out}. To choose, add --header.")
         if body and all(len(cells) == len(names) + 1 and cells[-1] for _, cells in body):
             names = ["", *names] if next(filter(str.strip, self._lines())).startswith('"') else names  # As R writes.
         while not names[-1] and not any(below[len(names) - 1 : len(names)]):
@@ -152,49 +194,55 @@ class Table:
 
     def _find_decimal(self) -> str:
         """A mark is proved by a number that has no other reading. Between semicolons, a point only for its column."""
-        found = {kind: first for seen in self._numeric.values() for kind, first in seen.items()}
+        firsts = [column.first for column in self._numeric.values()]
+        found = {kind: place for first in firsts for kind, place in first.items()}
         proved = [mark for mark in ".," if mark in found and mark != self._delimiter]
-        is_alone = self._delimiter == ";" and any(".," in seen and "." not in seen for seen in self._numeric.values())
-        padded = {name: seen for name, seen in self._numeric.items() if "padded" in seen and proved != [","]}
-        if uneven := [name for name, seen in padded.items() if sum(kind[:6] == "places" for kind in seen) > 1]:
-            line, cell = padded[uneven[0]]["padded"]  # No program writes the numbers 1.10 and 1.9 side by side.
-            way = f"Add {' '.join(f'--text {name!r:.40}' for name in uneven)} to keep such cells as written"
+        if proved == [","]:
+            return ","
+        if versions := [column for column in self._numeric.values() if column.may_be_versions]:
+            line, cell = versions[0].first["padded"]
+            way = f"Add {' '.join(f'--text {column.name!r:.40}' for column in versions)} to keep such cells as written"
             self._ask(line, f"has {cell}, which may be a version. {way}, or --decimal . if they are numbers.")
+        is_alone = self._delimiter == ";" and any(".," in first and "." not in first for first in firsts)
         line, cell = found.get(",") or found.get(".,") or (0, "")
         is_plain = self._delimiter == "," and "," not in cell and not cell.endswith("0")
-        if cell and not is_plain and proved != [","] and (proved != ["."] or is_alone):
+        if cell and not is_plain and (proved != ["."] or is_alone):
             way = "Add --decimal . or --decimal , to give the decimal mark, or --text COLUMN to keep it as written."
             self._ask(line, f"has {cell}, which can be read in two ways. {way}")
-        return "," if proved == [","] else "."
+        return "."
 
     def _value(self, name: str, cell: str) -> Any:
-        if name not in self._layout.text and NUMBERS[self._mark].fullmatch(cell):
-            plain = re.sub(rf"[^-+\deE{self._mark}]", "", cell.replace("\u2212", "-")).replace(",", ".")
-            number = int(plain) if plain.lstrip("-").isdigit() else float(plain)
-            return number if name in self._numeric or str(number) == cell else cell
-        if (word := WORDS.get(cell.lower(), cell)) is None:
-            return None if name in self._numeric or not cell else cell
-        return cell if name in self._layout.text or "text" in self._seen[name] else word
+        if cell in ("", *self._layout.null):
+            return None
+        if name in self._boolean:
+            return BOOLEANS[cell.lower()]
+        if name not in self._numeric:
+            return cell
+        if cell.lower() in NO_NUMBER:
+            return None
+        plain = re.sub(rf"[^-+\deE{self._mark}]", "", cell.replace("\u2212", "-")).replace(",", ".")
+        return int(plain) if plain.lstrip("-").isdigit() else float(plain)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         sums = dict.fromkeys(self._numeric, 0.0)
-        for place, (line, cells) in enumerate(self._body()):
-            if cells == self._names and not all(map(marks, self._numeric)):
+        for line, cells in self._body():
+            if cells == self._names and (self._boolean or not all(map(marks, self._numeric))):
                 self._notes[f"{self._name} has its header again, which is left out."] = None
                 continue
+            if cells == self._names:
+                self._doubt(line, "may be the header again")
             row = {name: self._value(name, cell) for name, cell in zip(self._names, cells, strict=True)}
-            numbers = {name: row[name] for name in sums if type(row[name]) in (int, float)}
-            is_units = not (place or numbers) and any(isinstance(row[name], str) for name in sums)
-            doubt = "may be the header again" * (cells == self._names)
-            doubt = "has text where the rest have numbers" if is_units else doubt
-            if re.fullmatch(r"(?i)(grand |sub-?)?(totals?|sum):?", next(filter(None, cells))):
+            if TOTAL.fullmatch(next(filter(None, cells))):
+                if any(row[name] and math.isclose(sums[name], row[name], rel_tol=0.01) for name in sums):
+                    self._doubt(line, "adds up the rows above it")
                 self._note(line, f"was taken for a row. If it is a total, add --skip {line}.")
-                adds_up = any(n and math.isclose(sums[name], n, rel_tol=0.01) for name, n in numbers.items())
-                doubt, numbers = "adds up the rows above it" if adds_up else doubt, {}
-            if doubt and 0 not in self._layout.skip:
-                self._ask(line, f"{doubt}. Add --skip {line} to leave it out, or --skip 0 if it is a row.")
-            sums |= {name: sums[name] + number for name, number in numbers.items()}
+            else:
+                sums = {name: total + (row[name] or 0) for name, total in sums.items()}
             yield row
+
+    def _doubt(self, line: int, why: str) -> None:
+        if 0 not in self._layout.skip:
+            self._ask(line, f"{why}. Add --skip {line} to leave it out, or --skip 0 if it is a row.")
 
 
 def marks(cell: str) -> str:
@@ -202,12 +250,20 @@ def marks(cell: str) -> str:
     return "".join(mark for mark, pattern in NUMBERS.items() if pattern.fullmatch(cell))
 
 
-def kinds(cell: str, fits: str) -> list[str]:
-    """What a cell shows about its column."""
-    found = ["number", fits if re.search("[.,]", cell) else ""] if fits else ["text"] * (cell.lower() not in WORDS)
-    if dotted := re.fullmatch(r"-?v?[\d,]+\.(\d+)(\.\d\S*)?", cell):
-        found += [f"places {len(dotted[1]) * bool(fits)}"] + ["padded"] * (cell[-1] == "0" != dotted[1] and bool(fits))
-    return found
+def kinds_of(cell: str) -> list[str]:
+    """A number with a mark in it also has, as a kind, the decimal marks that it fits."""
+    if fits := marks(cell):
+        kinds = ["number", fits] if re.search("[.,]", cell) else ["number"]
+        if re.fullmatch(r"\d+\.[1-9]\d*0", cell):
+            kinds.append("padded")
+        if re.search(r"\.[03-9]", cell):
+            kinds.append("cents")
+        return kinds
+    if re.fullmatch(r"\d+", cell):
+        return ["code"]
+    if cell.lower() in BOOLEANS:
+        return ["boolean", "text"]
+    return ["no number"] if cell.lower() in NO_NUMBER else ["text"]
 
 
 def looks_like_data(columns: list[tuple[str, list[str]]]) -> bool:

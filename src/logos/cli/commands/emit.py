@@ -81,7 +81,7 @@ async def emit(
         Screen().print(*(styled((note, "dim")) for note in rows.notes))
         if key and rows.is_one_value:  # It is one event, so the key is its own.
             return await one(next(iter(rows)))
-        events = keyed(itertools.islice(rows, total), f"{type} {key or ''}")
+        events = keyed(itertools.islice(rows, total), f"{type} {key or ''}", rows.is_table)
         return await Feed(session, total).run(common, choices, type, events)
 
 
@@ -96,16 +96,22 @@ def opened(path: str, stack: contextlib.ExitStack) -> IO[bytes]:
     return cast(IO[bytes], gzip.GzipFile(fileobj=file, mode="rb")) if is_packed else file
 
 
-def keyed(rows: Iterable[Any], source: str) -> Iterator[tuple[Any, str]]:
+def keyed(rows: Iterable[Any], source: str, is_table: bool) -> Iterator[tuple[Any, str]]:
     """A row is known by its values and by how many equal rows came before it, wherever in the file it now stands."""
     seen, prefix = Counter[int](), source.encode(errors="replace") + b"\0"
     for row in rows:
-        plain = row
-        if isinstance(row, dict):  # A spreadsheet saves 21.0 as 21.
-            plain = {name: int(v) if type(v) is float and v.is_integer() else v for name, v in row.items()}
+        plain = {name: canonical(value, is_table) for name, value in row.items()} if isinstance(row, dict) else row
         digest = int.from_bytes(blake2b(prefix + msgspec.json.encode(plain, order="sorted"), digest_size=15).digest())
         seen[digest] += 1
         yield row, f"row {digest:x} {seen[digest]}"
+
+
+def canonical(value: Any, is_table: bool) -> Any:
+    """A spreadsheet saves 21.0 as 21, and a later row, such as 007, can turn a column of a table into text."""
+    if is_table and isinstance(value, str):
+        with contextlib.suppress(msgspec.DecodeError):
+            value = msgspec.json.decode(value.lower().encode(), type=bool | int | float)
+    return int(value) if type(value) is float and value.is_integer() else value
 
 
 async def find_agent(rt: Runtime, session: str, type: str, choices: dict[str, Agent]) -> Agent | None:
