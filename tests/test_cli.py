@@ -347,3 +347,10 @@ def test_chat_takes_a_turn_for_each_line(shop):
     first, second = lines(out)
     assert (chatting.returncode, first["output"], second["output"]) == (0, "one", "two\nlines")
     assert first["session"] == second["session"]
+
+
+def test_chat_reads_a_file_of_messages_however_it_was_saved(shop, cli, tmp_path, monkeypatch):
+    (tmp_path / "said").write_bytes("héllo\rZoë\r".encode("utf-16"))
+    with (tmp_path / "said").open() as said:
+        monkeypatch.setattr("sys.stdin", said)
+        assert [turn["output"] for turn in lines(cli("chat", "--json").stdout)] == ["héllo", "Zoë"]

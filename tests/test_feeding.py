@@ -123,6 +123,10 @@ def test_a_typeset_minus_is_a_minus_and_half_a_surrogate_pair_is_replaced():
     assert read("a.jsonl", b'{"a": "\\ud800"}\n') == [{"a": "\ufffd"}]
 
 
+def test_infinity_in_json_is_not_taken_for_a_missing_value():
+    assert read("a.jsonl", b'{"a": NaN, "b": -Infinity}\n') == [{"a": None, "b": "-Infinity"}]
+
+
 def test_a_table_from_r_keeps_its_values_under_their_own_names():
     assert read("r.csv", b'"a","b"\n"x",1,2\n"y",3,4\n') == [{"row": "x", "a": 1, "b": 2}, {"row": "y", "a": 3, "b": 4}]
 

@@ -78,8 +78,9 @@ class Rows:
 def parse(text: str) -> tuple[Any, str]:
     """A value as the log would store it, or else its fault. Python writes NaN where a number is missing."""
     try:
-        return normalise(json.loads(text, parse_constant=lambda _: None)), ""
+        return normalise(json.loads(text, parse_constant=lambda word: None if word == "NaN" else word)), ""
     except json.JSONDecodeError as error:
-        return None, f"{error.msg}, at character {error.pos + 1:,}"
+        line = f"line {error.lineno:,}, " if "\n" in text.rstrip() else ""
+        return None, f"{error.msg}, at {line}column {error.colno:,}"
     except (ValueError, RecursionError) as error:
         return None, f"it is {TOO_DEEP}" if isinstance(error, RecursionError) else str(error)

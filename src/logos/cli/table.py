@@ -160,9 +160,7 @@ class Table:
         is_proved = any(n and not marks(n) and 2 * sum(map(bool, map(marks, c))) > len(c) for n, c in columns)
         is_prose = ", " in next(itertools.islice(self._lines(), line - 1, None))
         if above and (is_prose or not is_proved or any(len(cells) >= len(names) for _, cells in above)):
-            way = (
-                f"Add --header {line} to leave out what is above that, or --header {above[0][0]} to keep it."
-            )
+            way = f"Add --header {line} to leave out what is above that, or --header {above[0][0]} to keep it."
             self._ask(above[0][0], f"may be a title, or may belong to the table. {way}")
         is_a_name = is_prose and not is_proved and len(names) == 2 and all(name[:1].isupper() for name in names)
         if not given and (is_a_name or looks_like_data(columns)):

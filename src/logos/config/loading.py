@@ -10,7 +10,7 @@ from logos.config.agent import AgentConfig, config_of, is_agent
 from logos.config.plugins import PYTHON_FILE
 from logos.events.errors import UsageError, suggest
 from logos.events.spec import Origin
-from logos.tools.loader import LOADING
+from logos.tools.loader import LOADING, explain
 
 
 def file_of(path: str) -> str:
@@ -62,8 +62,7 @@ def imported(file: str) -> dict[str, Any]:
         spec.loader.exec_module(module)
     except Exception as error:
         del sys.modules[name]
-        cause = str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
-        raise UsageError(f"{file} could not be imported. {cause}") from None
+        raise UsageError(f"{file} could not be imported. {explain(error)}") from None
     finally:
         del os.environ[LOADING]
     return vars(module)
