@@ -50,7 +50,7 @@ SERVERS = {
 
 
 def feeding(name):
-    return lambda data: list(keyed(Rows(io.BytesIO(data), name), "reading"))
+    return lambda data: list(keyed(rows := Rows(io.BytesIO(data), name), "reading", rows.is_table))
 
 
 @contextlib.contextmanager

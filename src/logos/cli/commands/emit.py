@@ -2,7 +2,9 @@ import asyncio
 import contextlib
 import gzip
 import itertools
+import json
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -28,6 +30,7 @@ from logos.config import loading, toml
 from logos.events.errors import NotFound, UsageError
 from logos.events.event import Event, Type, users_type
 
+PLAIN: Final = re.compile(r"true|false|-?(0|[1-9]\d{0,14})(\.\d{0,14}[1-9])?", re.ASCII | re.IGNORECASE)
 BATCH: Final = 1000
 FRAME_SECONDS: Final = 0.1
 FRAMES_A_LINE: Final = 50  # Where there is no terminal to redraw.
@@ -108,9 +111,8 @@ def keyed(rows: Iterable[Any], source: str, is_table: bool) -> Iterator[tuple[An
 
 def canonical(value: Any, is_table: bool) -> Any:
     """A spreadsheet saves 21.0 as 21, and a later row, such as 007, can turn a column of a table into text."""
-    if is_table and isinstance(value, str):
-        with contextlib.suppress(msgspec.DecodeError):
-            value = msgspec.json.decode(value.lower().encode(), type=bool | int | float)
+    if is_table and isinstance(value, str) and PLAIN.fullmatch(value):
+        return json.loads(value.lower())
     return int(value) if type(value) is float and value.is_integer() else value
 
 
