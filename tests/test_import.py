@@ -89,6 +89,7 @@ async def test_a_broken_export_is_refused_with_its_line_and_imports_nothing(ledg
             (b"\n", "nothing in it"),
             (b"[" * 100_000, "nested too deeply"),
             (lines([OPENAI[1], {"role": "wizard", "content": ""}]).encode(), "line 2: Message 2 has the role"),
+            (json.dumps([OPENAI, [{"role": "wizard"}]]).encode(), "conversation 2, line 1: Message 1 has the role"),
             (lines([OPENAI[1], OPENAI[3]]).encode(), "line 2: Message 2 is the result of no open tool call"),
         ]:
             with pytest.raises(UsageError, match=cause):

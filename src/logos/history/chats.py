@@ -41,6 +41,7 @@ class Said(Struct):
 
 
 class Chat(Struct):
+    source: str  # Where it is, for a message.
     line: int
     said: list[Said]
     model: str = ""
@@ -49,18 +50,19 @@ class Chat(Struct):
 def chats(source: str, group: list[tuple[int, Any]]) -> Iterator[Chat]:
     """The conversations in a list of messages, or in a list of whole conversations."""
     if not is_conversation(group[0][1]):
-        yield Chat(group[0][0], in_order(messages(source, group)))
+        yield Chat(source, group[0][0], in_order(messages(source, group)))
         return
-    for line, value in group:
+    for number, (line, value) in enumerate(group, 1):
+        where = f"{source}, conversation {number}" if group[1:] else source
         if not is_conversation(value):
-            raise Broken(source, line, f"Expected a conversation: a list of messages, or an object with `{LISTS[0]}`.")
+            raise Broken(where, line, f"Expected a conversation: a list of messages, or an object with `{LISTS[0]}`.")
         outer = unwrapped(value) if isinstance(value, dict) else {LISTS[0]: value}
         listed = next(outer[key] for key in LISTS if isinstance(outer.get(key), list))
         if not listed:
-            raise Broken(source, line, "This conversation has no messages.")
+            raise Broken(where, line, "This conversation has no messages.")
         system = [{"role": "system", "content": outer["system"]}] if outer.get("system") else []
-        said = messages(source, [(line, message) for message in system + listed], 1 - len(system))
-        yield Chat(line, in_order(said), outer["model"] if isinstance(outer.get("model"), str) else "")
+        said = messages(where, [(line, message) for message in system + listed], 1 - len(system))
+        yield Chat(where, line, in_order(said), outer["model"] if isinstance(outer.get("model"), str) else "")
 
 
 def unwrapped(outer: dict[str, Any]) -> dict[str, Any]:
@@ -127,7 +129,7 @@ def item(said: Said, message: dict[str, Any]) -> Iterator[Said]:
         lack = f"has the unknown type {message['type']!r:.40}" if "type" in message else "has no `role`"
         raise ValueError(f"{lack}. Logos reads its own exports, and OpenAI and Anthropic messages")
     for part in parts:
-        if isinstance(part, items.Call):
+        if isinstance(part, items.CallItem):
             yield Said(said.line, said.number, "call", calls=[asked(*part)])
         else:
             yield from result(said, *part)
@@ -144,11 +146,15 @@ def in_order(script: Iterable[Said]) -> list[Said]:
     replies: list[list[Said]] = [[]]
     asked_in: dict[str, list[Said]] = {}
     for said in script:
-        last = replies[-1][-1].role if replies[-1] else ""
-        if said.role == "assistant" or (said.role == "call" and last not in ("assistant", "call")):
-            replies.append([])
+        if said.role == "call" and replies[-1] and replies[-1][-1].role == "assistant":
+            replies[-1][-1].calls += said.calls  # A call that is listed by itself belongs to the reply before it.
+        elif said.role in ("call", "assistant"):
+            replies.append([replace(said, role="assistant")])
+        elif said.role == "tool":
+            asked_in.get(repr(said.id), replies[-1]).append(said)
+        else:
+            replies[-1].append(said)
         asked_in |= {repr(call.id): replies[-1] for call in said.calls if call.id is not None}
-        (asked_in.get(repr(said.id), replies[-1]) if said.role == "tool" else replies[-1]).append(said)
     return [said for reply in replies for said in reply]
 
 

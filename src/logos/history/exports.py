@@ -23,7 +23,7 @@ WORDS: Final = ("kind", "model", "name", "status")  # Fields of `data` that are 
 MISSHAPEN: Final = (LookupError, TypeError, ValueError, AttributeError, AssertionError, ArithmeticError)
 
 
-class Line(Struct, omit_defaults=True, forbid_unknown_fields=True):
+class ExportLine(Struct, omit_defaults=True, forbid_unknown_fields=True):
     """An erased event has the `digest` of its content. `last` ends a session, so that a cut file is noticed."""
 
     session: str
@@ -57,7 +57,7 @@ def page(store: Store, name: str, first: int, last: int) -> str:
                 raise ValueError(event.damage)
             content, salt = event.content and decode(event.content), event.salt and event.salt.hex()
             header = name, event.seq, event.type, event.time, event.cause, decode(event.data)
-            line = Line(*header, content, event.hash.hex(), last=event.seq == last)
+            line = ExportLine(*header, content, event.hash.hex(), last=event.seq == last)
         except (ValueError, TypeError, AttributeError):
             raise StoreError(f"Event {event.seq} of {name} is damaged. Restore the log from a backup.") from None
         line.salt, line.digest = (salt or None, None) if event.content else (None, salt or None)
@@ -70,34 +70,35 @@ def is_export(value: Any) -> bool:
 
 
 def copies(source: str, values: list[tuple[int, Any]]) -> Iterator[Copy]:
-    reader = None
+    checker = None
     for number, value in values:
         line = parsed(source, number, value)
-        reader = reader or Reader(source, number, line)
-        reader.add(number, line)
+        checker = checker or Checker(source, number, line)
+        checker.add(number, line)
         if line.last:
-            yield reader.finish()
-            reader = None
-    if reader:
-        raise Broken(source, values[-1][0], f"The file was cut: {reader.name} breaks off at event {reader.links.seq}.")
+            yield checker.finish()
+            checker = None
+    if checker:
+        cause = f"The file was cut: {checker.name} breaks off at event {checker.links.seq}."
+        raise Broken(source, values[-1][0], cause)
 
 
-def parsed(source: str, number: int, value: Any) -> Line:
+def parsed(source: str, number: int, value: Any) -> ExportLine:
     data = value.get("data") if is_export(value) and value.get("type") == Type.SESSION_CREATED else None
     if isinstance(data, dict) and isinstance(format := data.get("format"), int) and format > FORMAT:
         raise Broken(source, number, f"This is in format {format}, and this Logos reads up to {FORMAT}. Upgrade Logos.")
     if is_export(value) and "hash" not in value:
         raise Broken(source, number, "This event has no hash. Make the file with `logos export`, not `show`.")
     try:
-        return msgspec.convert(value, Line)
+        return msgspec.convert(value, ExportLine)
     except msgspec.ValidationError as error:
         raise Broken(source, number, f"This is not an exported event: {str(error).replace('`$.', '`')}.") from None
 
 
-class Reader:
+class Checker:
     """Checks one session's lines: against the chain, and by folding them."""
 
-    def __init__(self, source: str, number: int, first: Line) -> None:
+    def __init__(self, source: str, number: int, first: ExportLine) -> None:
         self.name, self._source, self._numbers = first.session, source, [number]
         is_name = 0 < len(root_of(self.name)) <= 250 and self.name.isprintable()
         if not is_name or self.name.startswith(reading.PLUGINS):
@@ -105,7 +106,7 @@ class Reader:
         self.links, self._session = Chain(self.name), Session(self.name, reading.Nothing())
         self._events: list[Sealed] = []
 
-    def add(self, number: int, line: Line) -> None:
+    def add(self, number: int, line: ExportLine) -> None:
         self._numbers.append(number)
         if line.session != self.name:
             raise Broken(self._source, number, f"{self.name} breaks off at event {self.links.seq}.")

@@ -1,8 +1,9 @@
 """Importing a file, all or nothing: an export, or conversations from elsewhere."""
 
 import contextlib
+import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from msgspec import Struct
@@ -13,7 +14,7 @@ from logos.events.event import KIN, Event, Type
 from logos.events.values import decode, encode
 from logos.history import chats, diff, erasing, explain, exports, stats
 from logos.history.exports import Copy
-from logos.history.files import Broken, Document
+from logos.history.files import Broken, values
 from logos.history.matcher import Matcher
 from logos.history.playing import Player
 from logos.session import load
@@ -38,7 +39,7 @@ def read(raw: bytes, source: str, session: str | None, now: float, look: Look) -
 
     `look` reads a session as the caller will.
     """
-    groups = list(Document(raw, source).groups())
+    groups = list(grouped(values(raw, source)))
     if not groups:
         raise Broken(source, 1, "There is nothing in it.")
     if exports.is_export(groups[0][0][1]):
@@ -48,7 +49,16 @@ def read(raw: bytes, source: str, session: str | None, now: float, look: Look) -
     found = [chat for group in groups for chat in chats.chats(source, group)]
     stem = "".join(c if c.isprintable() and c not in f"{KIN}:" else "-" for c in os.path.basename(source))
     name = session or os.path.splitext(stem)[0][:100] or "imported"
-    return [played(source, f"{name}-{n}" if found[1:] else name, chat, now) for n, chat in enumerate(found, 1)]
+    return [played(f"{name}-{n}" if found[1:] else name, chat, now) for n, chat in enumerate(found, 1)]
+
+
+def grouped(found: Iterable[tuple[int, Any]]) -> Iterator[list[tuple[int, Any]]]:
+    """The items of each outermost array, and each run of other values."""
+    for is_array, run in itertools.groupby(found, lambda pair: isinstance(pair[1], list)):
+        if is_array:
+            yield from ([(line, item) for item in array] for line, array in run if array)
+        else:
+            yield list(run)
 
 
 def try_out(source: str, copies: list[Copy], look: Look) -> None:
@@ -84,8 +94,8 @@ def renamed(copies: list[Copy], source: str, session: str | None) -> list[Copy]:
     return copies
 
 
-def played(source: str, name: str, chat: chats.Chat, now: float) -> Copy:
-    session, head, sealed = Player(source, name, now).play(chat), chain.GENESIS, []
+def played(name: str, chat: chats.Chat, now: float) -> Copy:
+    session, head, sealed = Player(chat.source, name, now).play(chat), chain.GENESIS, []
     for event in session.fresh:
         sealed.append(seal(head, event))
         head = sealed[-1].hash

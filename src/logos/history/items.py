@@ -15,19 +15,19 @@ ENVELOPE: Final = (
 RESULTS: Final = ("output", "outputs", "result", "results", "tools")
 
 
-class Call(NamedTuple):
+class CallItem(NamedTuple):
     id: Any
     name: Any
     args: Any
 
 
-class Result(NamedTuple):
+class ResultItem(NamedTuple):
     id: Any
     content: Any
     error: bool
 
 
-def parts(item: dict[str, Any]) -> list[Call | Result]:
+def parts(item: dict[str, Any]) -> list[CallItem | ResultItem]:
     """A tool that OpenAI runs itself has its call and its result in one item. Empty for an unknown type."""
     kind = str(item.get("type"))
     if kind.endswith("_output") or kind == "mcp_approval_response":
@@ -37,9 +37,9 @@ def parts(item: dict[str, Any]) -> list[Call | Result]:
         return []
     id = item.get("id" if kind == "mcp_approval_request" else "call_id")
     if kind in ("function_call", "custom_tool_call", "mcp_call"):
-        call = Call(id, item.get("name"), item.get("arguments", item.get("input")))
+        call = CallItem(id, item.get("name"), item.get("arguments", item.get("input")))
     else:
-        call = Call(id, kind.removesuffix("_call"), fields(item, *RESULTS))
+        call = CallItem(id, kind.removesuffix("_call"), fields(item, *RESULTS))
     if "call_id" in item or kind in ANSWERED_LATER:
         return [call]
     id = item.get("id") or kind  # Its result comes next, so no other call can take that.
@@ -50,7 +50,7 @@ def fields(item: dict[str, Any], *but: str) -> dict[str, Any]:
     return {key: value for key, value in item.items() if key not in (*ENVELOPE, *but) and value is not None}
 
 
-def result(id: Any, item: dict[str, Any]) -> Result:
+def result(id: Any, item: dict[str, Any]) -> ResultItem:
     found = (item[key] for key in RESULTS if item.get(key) is not None)
     content = item.get("error") or next(found, fields(item) or item.get("status"))
     if item["type"] == "image_generation_call" and content and content == item.get("result"):
@@ -58,8 +58,5 @@ def result(id: Any, item: dict[str, Any]) -> Result:
         content = {"type": "image", "image_url": f"data:image/{kind};base64,{content}"}
     if isinstance(content, dict) and "image_url" in content:  # Such as a computer's screenshot.
         content = [content]
-    return Result(
-        id,
-        content,
-        bool(item.get("error")) or str(item.get("status")).strip().lower() == "failed" or item.get("approve") is False,
-    )
+    is_failed = str(item.get("status")).strip().lower() == "failed"
+    return ResultItem(id, content, is_failed or bool(item.get("error")) or item.get("approve") is False)

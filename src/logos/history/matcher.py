@@ -1,5 +1,6 @@
 """Finding a text that is to be erased, however it has been spelled."""
 
+import contextlib
 import json
 import os
 import re
@@ -61,13 +62,10 @@ class Matcher:
     def files(self, folder: str) -> Iterator[str]:
         """The files under a folder that hold it."""
         for place, _, names in os.walk(folder):
-            for path in (os.path.join(place, name) for name in names):
-                try:
-                    if os.path.isfile(path):
-                        with open(path, encoding="utf-8", errors="replace") as file:
-                            yield from [path] if any(map(self._matches, file)) else []
-                except FileNotFoundError:
-                    continue
+            for path in filter(os.path.isfile, (os.path.join(place, name) for name in names)):
+                with contextlib.suppress(FileNotFoundError), open(path, encoding="utf-8", errors="replace") as file:
+                    if any(map(self._matches, file)):
+                        yield path
 
 
 def readings(text: str) -> Iterator[str]:

@@ -47,7 +47,7 @@ class Player:
         self._open: list[tuple[Any, OpenCall]] = []  # Tool calls without a result, by the recording's id.
 
     def play(self, chat: Chat) -> Session:
-        session, script = self.session, merged(chat.said)
+        session, script = self.session, chat.said
         opening = next((at for at, said in enumerate(script) if said.role != "system"), len(script))
         session.accept(creating(session.name, os.urandom(12).hex()).input)
         session.adopt(stand_in(chat, "\n\n".join(said.text for said in script[:opening])))
@@ -90,15 +90,3 @@ class Player:
         for _, call in self._open:
             calls.deliver(self.session, call, "error", NO_RESULT)
         self._open = []
-
-
-def merged(script: list[Said]) -> list[Said]:
-    """A call that is listed by itself belongs to the reply before it."""
-    found: list[Said] = []
-    for said in script:
-        if said.role == "call" and found and found[-1].role == "assistant":
-            found[-1].calls += said.calls
-        else:
-            said.role = "assistant" if said.role == "call" else said.role
-            found.append(said)
-    return found

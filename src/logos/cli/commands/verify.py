@@ -7,7 +7,6 @@ from logos.cli.screen import listed, output, styled
 from logos.cli.text import count, write_json
 from logos.events.errors import UsageError
 from logos.history import files
-from logos.history.files import Document
 
 
 async def verify(
@@ -42,7 +41,7 @@ async def verify(
 
 def kept_heads(path: str) -> dict[str, str]:
     try:
-        [[(_, report)]] = Document(files.read(path), path).groups()
+        [(_, report)] = files.values(files.read(path), path)
         return dict(report["heads"].items())
     except (files.Broken, ValueError, LookupError, TypeError, AttributeError):
         raise UsageError(f"{path} is not a report. Make one with `logos verify --json`.") from None
