@@ -18,7 +18,7 @@ from logos import Agent, Budget, Call, Image, Message, ModelError, Request, Tool
 from logos.events.messages import Offer, Text, ToolResult
 from logos.models import local
 from logos.models.local import cache, picking, prompt, weights
-from logos.models.local.engine import Reader
+from logos.models.local.engine import Decoder
 
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMALL = f"local:{REPO}"
@@ -57,13 +57,13 @@ def ask(model):
 @pytest.fixture
 def prompts(monkeypatch):
     """The tokens that the network was asked to continue, and their text."""
-    seen, logits = [], Reader.logits
+    seen, logits = [], Decoder.logits
 
-    def spy(reader, tokens, pulse):
-        seen.append((list(tokens), reader.engine.tokenizer.decode_str(list(tokens))))
-        return logits(reader, tokens, pulse)
+    def spy(decoder, tokens, pulse):
+        seen.append((list(tokens), decoder.engine.tokenizer.decode_str(list(tokens))))
+        return logits(decoder, tokens, pulse)
 
-    monkeypatch.setattr(Reader, "logits", spy)
+    monkeypatch.setattr(Decoder, "logits", spy)
     return seen
 
 
@@ -197,11 +197,11 @@ def test_a_new_process_reads_a_kept_opening_from_disk(ask):
 
 def test_the_cache_of_keys_grows_without_changing_the_scores(model, ask, monkeypatch):
     ask("Is ice cold?", output={"type": "boolean"})
-    engine = model.main.fn.__self__._readers[0].engine
+    engine = model.main.fn.__self__._decoders[0].engine
     tokens = engine.encode("One two three four five six seven eight nine ten eleven twelve")
-    whole = Reader(engine).logits(tokens, lambda: None)
+    whole = Decoder(engine).logits(tokens, lambda: None)
     monkeypatch.setattr("logos.models.local.engine.GROWTH", 8)
-    growing = Reader(engine)
+    growing = Decoder(engine)
 
     growing.logits(tokens[:6], lambda: None)
 

@@ -254,7 +254,7 @@ async def test_an_inverse_that_lacks_a_value_is_not_sent():
     ("tools", "message"),
     [
         ({"craete": {"approval": True}}, "no tool 'craete'. Did you mean 'create'"),
-        ({"create": {"aproval": True}}, "no setting 'aproval'. Did you mean 'approval'"),
+        ({"create": {"aproval": True}}, "unknown setting 'aproval'. Did you mean 'approval'"),
         ({"create": {"identity": ["titel"]}}, "create takes no 'titel'. Did you mean 'title'"),
         ({"create": {"effect": "safe"}}, "'safe' - at `effect`"),
         ({"create": {"undo": "remvoe"}}, "no tool 'remvoe'. Did you mean 'remove'"),

@@ -28,11 +28,11 @@ from logos.events.spec import (
     ToolSpec,
     Waits,
 )
-from logos.events.values import normalise
 from logos.kernel import builtins
 from logos.kernel.policy import Policy
 from logos.tools.flows import Flow, Workflow, schemas_of
 from logos.tools.functions import Function, Model, as_function, isolation_of, names
+from logos.tools.options import checked
 from logos.tools.output import output_check
 from logos.tools.signature import Signature
 
@@ -127,7 +127,7 @@ def config_of(agent: Any) -> AgentConfig:
     return found
 
 
-class Draft:
+class Collector:
     """Collects the plugins that the options name."""
 
     def __init__(self, cwd: str) -> None:
@@ -195,13 +195,11 @@ class Draft:
         if not (critic.before or critic.after or critic.answer):
             raise UsageError(f"The check {critic.name} judges nothing. Give it before=, after= or answer=True.")
         refuse_file_name(critic.instructions, self.cwd, f"the check {critic.name}", "Put its text there instead.")
-        stages: dict[str, Any] = {
-            "before": names(critic.before),
-            "after": names(critic.after),
-            "answer": critic.answer,
-        }
         model = self.model(critic.model or default) if critic.model or default not in self.models else default
-        return CheckSpec(name=critic.name, critic=model, instructions=critic.instructions, **stages)
+        before, after, answer = names(critic.before), names(critic.after), critic.answer
+        return CheckSpec(
+            name=critic.name, critic=model, instructions=critic.instructions, before=before, after=after, answer=answer
+        )
 
 
 def listed(value: Any) -> list[Any]:
@@ -245,7 +243,7 @@ def defining_file() -> list[str]:
 def draw(name: str, cwd: str, **options: Unpack[Options]) -> AgentConfig:
     for key in options.keys() - Options.__annotations__.keys():
         raise UsageError(f"An agent has no option {key!r}. {suggest(key, Options.__annotations__)}")
-    draft = Draft(cwd)
+    collector = Collector(cwd)
     given: dict[str, Any] = dict(options)
     if "/" in name:
         raise UsageError(f"`/` joins a sub-agent's name to its parent's, so {name!r} cannot have one.")
@@ -256,46 +254,40 @@ def draw(name: str, cwd: str, **options: Unpack[Options]) -> AgentConfig:
             if callable(plain) and not is_agent(plain) and not isinstance(getattr(plain, "func", plain), Function):
                 raise UsageError(f"{Signature(plain).name} does not say when it runs. Put {mark} above it.")
     for part in (*listed(given.pop("tools", ())), *checks, *behaviors):
-        draft.add(part)
+        collector.add(part)
     for agent in listed(given.pop("agents", ())):
-        draft.member(config_of(agent))
-    route = [draft.model(choice) for choice in listed(given.pop("model", [] if behaviors else "local"))]
+        collector.member(config_of(agent))
+    route = [collector.model(choice) for choice in listed(given.pop("model", [] if behaviors else "local"))]
     if board := given.pop("board", None):
         given["board"] = board = Board() if board is True else board
-        draft.natives |= {tool.name: tool for tool in builtins.of_board(board)} if isinstance(board, Board) else {}
+        collector.natives |= {tool.name: tool for tool in builtins.of_board(board)} if isinstance(board, Board) else {}
     if "schemas" in given:
         given["schemas"] = schemas_of(given["schemas"])
     if cheaper := given.get("cheaper"):
-        given["cheaper"] = draft.model(cheaper)
+        given["cheaper"] = collector.model(cheaper)
     if isinstance(paging := given.get("context"), Paging | Mapping):
         given["context"] = fields = msgspec.structs.asdict(paging) if isinstance(paging, Paging) else dict(paging)
         if not isinstance(fields.get("summary", False), bool):
-            fields["summary"] = draft.model(fields["summary"])
+            fields["summary"] = collector.model(fields["summary"])
     if (notifier := given.get("on_wait")) and not isinstance(notifier, str):
-        draft.add(notifier)
+        collector.add(notifier)
         given["on_wait"] = names([notifier])[0]
     output = given.pop("output", None)
     if output not in (None, str):
         given["output"], check = output_check(output)
-        draft.functions.append(check)
+        collector.functions.append(check)
     given |= {key: listed(given.get(key)) for key in ("policy", "secrets")}
-    given |= {
-        "budgets": listed(given.pop("budget", None)),
-        "critics": [draft.critic(c, next(iter(route), "local")) for c in draft.critics],
-    }
-    try:
-        settings = msgspec.convert(
-            normalise({"name": name, "route": route, "natives": list(draft.natives.values()), **given}), Settings
-        )
-    except ValueError as error:
-        raise UsageError(f"The agent {name} has a wrong setting: {error}".replace("`$.", "`")) from None
+    given["budgets"] = listed(given.pop("budget", None))
+    given["critics"] = [collector.critic(critic, next(iter(route), "local")) for critic in collector.critics]
+    given |= {"name": name, "route": route, "natives": list(collector.natives.values())}
+    settings = checked(given, Settings, f"The agent {name}", "setting")
     if settings.policy:
         Policy(settings.policy)
     if settings.cheaper and not settings.budgets:
         raise UsageError("`cheaper` is used when a budget runs low, so give the agent a budget too.")
-    models = [function for function in draft.models.values() if function]
-    for source in (*gather(draft.functions, cwd, "script"), *gather(models, cwd, "script:model")):
-        draft.claim(source)
+    models = [function for function in collector.models.values() if function]
+    for source in (*gather(collector.functions, cwd, "script"), *gather(models, cwd, "script:model")):
+        collector.claim(source)
     output = None if isinstance(output, dict) or output is str else output
-    sources, members = list(draft.sources.values()), list(draft.members.values())
+    sources, members = list(collector.sources.values()), list(collector.members.values())
     return AgentConfig(settings, sources, None, output, members, files=files, isolation=isolation)

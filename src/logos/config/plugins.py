@@ -12,10 +12,10 @@ import msgspec
 from logos.events.credentials import CREDENTIAL, VARIABLE, in_url, withhold
 from logos.events.errors import UsageError, suggest
 from logos.events.spec import Isolation, PluginConfig, PluginSpec
-from logos.events.values import normalise
 from logos.kernel.builtins import BY_NAME
 from logos.tools.functions import Function, isolation_of, names
 from logos.tools.loader import BUILTIN
+from logos.tools.options import checked
 
 BUILTINS: Final = ("files", "shell", "skills", "sensitive", "fresh", "webhook", "doctor", "history")
 ENTRY_POINTS: Final = "logos.plugins"
@@ -108,11 +108,8 @@ class Plugin:
         isolation = isolation_of(label, options)
         hosting: dict[str, Any] = {key: options.pop(key) for key in HOSTING if key in options}
         hosting["inline"] = isolation == "inline"
-        try:
-            fields: dict[str, Any] = {"name": label, "module": module, "cwd": cwd, "env": list(self.env), **hosting}
-            recipe = msgspec.convert(normalise({**fields, "options": options | more}), PluginConfig)
-        except ValueError as error:
-            raise UsageError(f"The plugin {label} has a wrong option: {error}".replace("`$.", "`")) from None
+        fields = {"name": label, "module": module, "cwd": cwd, "env": list(self.env), "options": options | more}
+        recipe = checked(fields | hosting, PluginConfig, f"The plugin {label}")
         source = PluginSource(recipe, env={name: str(value) for name, value in self.env.items()}, isolation=isolation)
         if recipe.inline and source.needs_environment:
             raise UsageError(f'{label} has env, which needs a process. Remove that, or isolation="inline".')
@@ -206,13 +203,8 @@ def gather(functions: Iterable[Function], cwd: str, script_name: str) -> list[Pl
     script = os.path.abspath(main) if main else "a notebook or an interactive session"
     for function in dict.fromkeys(functions):
         if place := importable(function):
-            recipe = PluginConfig(
-                function.__module__ + script_name.removeprefix("script"),
-                place[0],
-                only=[],
-                cwd=cwd,
-                path=[place[1]],
-            )
+            name = function.__module__ + script_name.removeprefix("script")
+            recipe = PluginConfig(name, place[0], only=[], cwd=cwd, path=[place[1]])
         else:
             inline = function.isolation == "inline"
             name = script_name.replace("script", "inline") if inline else script_name
@@ -238,9 +230,5 @@ def importable(function: Function) -> tuple[str, str, str] | None:
     root = file
     for _ in range(name.count(".") + 1 + file.endswith("__init__.py")):
         root = os.path.dirname(root)
-    found = os.path.join(root, *name.split("."))
-    return (
-        (name if ("." in name and file.startswith(found)) or file.endswith("__init__.py") else file),
-        root,
-        attribute,
-    )
+    is_in_package = "." in name and file.startswith(os.path.join(root, *name.split(".")))
+    return name if is_in_package or file.endswith("__init__.py") else file, root, attribute

@@ -1,6 +1,8 @@
 """Reading the small files that configure an agent."""
 
-from typing import Final
+from typing import Any, Final
+
+import msgspec
 
 from logos.events.decoding import text_of
 from logos.events.errors import UsageError
@@ -19,3 +21,10 @@ def read_text(path: str) -> str:
     if len(raw) > MAX_BYTES:
         raise UsageError(f"{path} is larger than {MAX_BYTES >> 20} MB, so it is hardly configuration.")
     return text_of(raw, path)
+
+
+def typed(value: Any, kind: Any, where: str, strict: bool = True) -> Any:
+    try:
+        return msgspec.convert(value, kind, strict=strict)
+    except (msgspec.ValidationError, UnicodeEncodeError) as error:
+        raise UsageError(f"{where} has a wrong value: {error}.") from None

@@ -14,7 +14,7 @@ import jsonc
 import msgspec
 
 from logos.config.plugins import HOSTING
-from logos.config.reading import read_text
+from logos.config.reading import read_text, typed
 from logos.config.variables import LAUNCH, WITHHELD, Variables
 from logos.events.errors import UsageError
 from logos.events.values import TOO_DEEP, clip
@@ -36,7 +36,7 @@ BARE: Final = re.compile(r"\$([A-Za-z_]\w*)")
 logger = logging.getLogger("logos")
 
 
-class Input(msgspec.Struct):
+class InputVariable(msgspec.Struct):
     id: str
     default: str | None = None
 
@@ -70,7 +70,7 @@ def read_servers(path: str, agents: Variables) -> tuple[dict[str, dict[str, Any]
     def take(key: str, kind: Any, default: Any) -> Any:
         return typed(section.pop(key, document.pop(key, default)), kind, f"`{key}` in {path}")
 
-    inputs = {each.id: each.default for each in take("inputs", list[Input], []) if each.default is not None}
+    inputs = {each.id: each.default for each in take("inputs", list[InputVariable], []) if each.default is not None}
     allowed = take("allowed", list[str], take("allowMCPServers", list[str], list(entries)))
     excluded = take("excluded", list[str], []) + take("excludeMCPServers", list[str], [])
     hidden = take("excludeTools", list[str], [])
@@ -208,10 +208,3 @@ def ignore(title: str, keys: Iterable[str]) -> None:
     if keys := sorted(keys):
         hint = " Logos asks before a call only where its policy, or `approval`, says so." * bool({*keys} & {*APPROVALS})
         logger.warning("%s has keys that Logos does not use: %s.%s", title, clip(", ".join(map(repr, keys)), 600), hint)
-
-
-def typed(value: Any, kind: Any, where: str, strict: bool = True) -> Any:
-    try:
-        return msgspec.convert(value, kind, strict=strict)
-    except (msgspec.ValidationError, UnicodeEncodeError) as error:
-        raise UsageError(f"{where} has a wrong value: {error}.") from None

@@ -8,9 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Final
 
-import msgspec
-
-from logos.config.reading import read_text
+from logos.config.reading import read_text, typed
 from logos.events.errors import UsageError
 from logos.events.unset import only_in_dotenv
 
@@ -32,10 +30,7 @@ class Variables:
         """The table, with `env` and `headers` filled in."""
         filled = {}
         for key in (key for key in WITHHELD if key in table):
-            try:
-                items = msgspec.convert(table[key], dict[str, str | bool | int | float | None])
-            except msgspec.ValidationError as error:
-                raise UsageError(f"`{key}` of {name} has a wrong value: {error}.") from None
+            items = typed(table[key], dict[str, str | bool | int | float | None], f"`{key}` of {name}")
             texts = {k: v if isinstance(v, str) else str(v).lower() for k, v in items.items() if v is not None}
             filled[key] = {k: self._fill(name, text, more or {}) for k, text in texts.items()}
         return table | filled

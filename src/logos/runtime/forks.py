@@ -8,7 +8,7 @@ from typing import Any, Final
 import msgspec
 from msgspec.structs import replace
 
-from logos.config.agent import AgentConfig, Draft, ModelChoice, config_of, listed
+from logos.config.agent import AgentConfig, Collector, ModelChoice, config_of, listed
 from logos.config.plugins import gather
 from logos.events.data import Data
 from logos.events.errors import UsageError
@@ -100,12 +100,12 @@ def varied(base: AgentConfig, model: ModelChoice | None, instructions: str | Non
     if instructions is not None:
         settings = replace(settings, instructions=inputs.value(instructions, "The instructions"))
     if model is not None:
-        draft = Draft(os.getcwd())
-        settings = replace(settings, route=[draft.model(choice) for choice in listed(model)])
+        collector = Collector(os.getcwd())
+        settings = replace(settings, route=[collector.model(choice) for choice in listed(model)])
         has = {function.name for source in sources for function in source.functions}
-        functions = [function for function in draft.models.values() if function and function.name not in has]
+        functions = [function for function in collector.models.values() if function and function.name not in has]
         names = {source.recipe.name for source in sources}
-        added = (*draft.sources.values(), *gather(functions, draft.cwd, "script:fork"))
+        added = (*collector.sources.values(), *gather(functions, collector.cwd, "script:fork"))
         sources += [source for source in added if source.recipe.name not in names]
     return dataclasses.replace(base, settings=settings, sources=sources, origin=None)
 

@@ -1,10 +1,26 @@
 """Checks on a plugin's options, which arrive as whatever JSON the user wrote."""
 
 import math
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from logos.events.errors import UsageError
+import msgspec
+
+from logos.events.errors import UsageError, suggest
+from logos.events.values import normalise
+
+S = TypeVar("S", bound=msgspec.Struct)
+
+
+def checked(given: Any, kind: type[S], owner: str, noun: str = "option") -> S:
+    """`owner` begins the sentence that names a mistake."""
+    known = kind.__struct_fields__
+    for key in given.keys() - known if isinstance(given, dict) else ():
+        raise UsageError(f"{owner} has the unknown {noun} {key!r}. {suggest(str(key), known)}")
+    try:
+        return msgspec.convert(normalise(given), kind)
+    except ValueError as error:
+        raise UsageError(f"{owner} has a wrong {noun}: {error}.".replace("`$.", "`")) from None
 
 
 def flag(**options: Any) -> None:

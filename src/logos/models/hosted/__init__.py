@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def plugin(name: str, port: Port | None = None, **options: Any) -> list[Model[..., Any]]:
     endpoint = Endpoint.parse(name, options, dict(os.environ) | (port.env if port else {}))
     from logos.models.hosted.prices import Tariff  # Only now is their extra known to be installed.
-    from logos.models.hosted.windows import Window
+    from logos.models.hosted.windows import ServerWindow
 
     tariff = Tariff(endpoint)
     loading = threading.Lock()
@@ -28,7 +28,7 @@ def plugin(name: str, port: Port | None = None, **options: Any) -> list[Model[..
         if port:
             port.offer([model])
 
-    window = Window(endpoint, tariff.window, resize)
+    window = ServerWindow(endpoint, tariff.window, resize)
 
     @functools.cache
     def load() -> "Client":

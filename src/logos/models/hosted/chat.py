@@ -20,7 +20,7 @@ from logos.tools import Call
 
 
 @dataclass
-class Draft:
+class PartialCall:
     index: int | None
     id: str | None
     name: str = ""
@@ -42,57 +42,57 @@ class Calls:
 
     def __init__(self, tools: Container[str]) -> None:
         self.tools = tools
-        self.drafts: list[Draft] = []
+        self.calls: list[PartialCall] = []
 
     def add(self, piece: ChoiceDeltaToolCall) -> None:
         function = piece.function or ChoiceDeltaToolCallFunction()
         name, given = function.name or "", function.arguments or ""
         args = given if isinstance(given, str) else json.dumps(given)
-        draft = self._latest(piece)
-        if draft is None or self._is_another(draft, piece, name, args):
-            draft = self._start(piece, name)
-        elif args.lstrip().startswith("{") and draft.whole():
-            if draft.args == "{}" and not name:
-                draft.args = ""  # That was a placeholder.
-            elif draft.args == args and (piece.id or piece.index is not None):
+        call = self._latest(piece)
+        if call is None or self._is_another(call, piece, name, args):
+            call = self._start(piece, name)
+        elif args.lstrip().startswith("{") and call.whole():
+            if call.args == "{}" and not name:
+                call.args = ""  # That was a placeholder.
+            elif call.args == args and (piece.id or piece.index is not None):
                 args = ""  # A closing piece that repeats the call. It must not run twice.
             else:
-                draft = self._start(piece, draft.name)
-        elif name != draft.name:
-            draft.name += name
-        draft.id = draft.id or piece.id
-        draft.args += args
-        draft.extra |= piece.model_extra or {}
+                call = self._start(piece, call.name)
+        elif name != call.name:
+            call.name += name
+        call.id = call.id or piece.id
+        call.args += args
+        call.extra |= piece.model_extra or {}
 
-    def _latest(self, piece: ChoiceDeltaToolCall) -> Draft | None:
+    def _latest(self, piece: ChoiceDeltaToolCall) -> PartialCall | None:
         """The call that the piece would continue."""
-        peers = [d for d in self.drafts if piece.index is None or d.index == piece.index]
-        peers = [d for d in peers if piece.id and d.id == piece.id] or peers
+        peers = [c for c in self.calls if piece.index is None or c.index == piece.index]
+        peers = [c for c in peers if piece.id and c.id == piece.id] or peers
         return peers[-1] if peers else None
 
-    def _is_another(self, draft: Draft, piece: ChoiceDeltaToolCall, name: str, args: str) -> bool:
-        if not (name and draft.name):
+    def _is_another(self, call: PartialCall, piece: ChoiceDeltaToolCall, name: str, args: str) -> bool:
+        if not (name and call.name):
             return False
-        if name != draft.name:
-            return bool(draft.args or piece.id or draft.name in self.tools)  # Else the name comes in pieces.
-        renumbered = bool(piece.id and draft.id and piece.id != draft.id)
-        return renumbered and (piece.index is None or draft.whole() or not (draft.args or args))
+        if name != call.name:
+            return bool(call.args or piece.id or call.name in self.tools)  # Else the name comes in pieces.
+        renumbered = bool(piece.id and call.id and piece.id != call.id)
+        return renumbered and (piece.index is None or call.whole() or not (call.args or args))
 
-    def _start(self, piece: ChoiceDeltaToolCall, name: str) -> Draft:
-        self.drafts.append(Draft(piece.index, piece.id, name))
-        return self.drafts[-1]
+    def _start(self, piece: ChoiceDeltaToolCall, name: str) -> PartialCall:
+        self.calls.append(PartialCall(piece.index, piece.id, name))
+        return self.calls[-1]
 
     def joined(self) -> list[ChoiceDeltaToolCall]:
         return [
             ChoiceDeltaToolCall.model_construct(
                 index=index,
-                id=draft.id,
+                id=call.id,
                 type="function",
-                function={"name": draft.name or "unnamed", "arguments": draft.args},
-                **draft.extra,
+                function={"name": call.name or "unnamed", "arguments": call.args},
+                **call.extra,
             )
-            for index, draft in enumerate(self.drafts)
-            if draft.name or draft.args
+            for index, call in enumerate(self.calls)
+            if call.name or call.args
         ]
 
 

@@ -17,16 +17,18 @@ from pydantic_ai.settings import ModelSettings
 
 from logos.events.messages import Message, Reply, Request
 from logos.events.values import clean
-from logos.models.hosted import ambient, failures, native, turns
+from logos.models.hosted import failures, native, turns
+from logos.models.hosted.credentials import remove_ambient
 from logos.models.hosted.endings import Ending, Watched
 from logos.models.hosted.endpoint import Endpoint, Wire
 from logos.models.hosted.pictures import GEMINI_TYPES, Pictures, images_in
 from logos.models.hosted.prices import Tariff
 from logos.models.hosted.schemas import Schemas
-from logos.models.hosted.windows import Window
+from logos.models.hosted.windows import ServerWindow
 from logos.tools import Call, ModelError
 
 NO_KEY = "none"  # The SDKs insist on one, and given none would look in the environment themselves.
+SDK_OWNERS = ("openai", "openai-chat", "anthropic")  # Other providers only borrow OpenAI's SDK.
 ABOUT_PICTURES = re.compile(r"image|\bvision|multi-?modal|mmproj", re.IGNORECASE)
 
 DEFAULTS: dict[Wire, dict[str, Any]] = {
@@ -53,7 +55,7 @@ class Refused(Exception):
 
 
 class Client:
-    def __init__(self, endpoint: Endpoint, tariff: Tariff, window: Window) -> None:
+    def __init__(self, endpoint: Endpoint, tariff: Tariff, window: ServerWindow) -> None:
         self.endpoint, self.tariff, self.window = endpoint, tariff, window
         provider: Any = infer_provider_class(endpoint.provider)
         url, _, self.query = (endpoint.url or "").partition("?")
@@ -75,9 +77,9 @@ class Client:
         if self.query:  # The SDKs would put their path after it.
             request.url = request.url.copy_merge_params(self.query)
         endpoint = self.endpoint
-        if not (endpoint.is_trusted and endpoint.provider in ambient.OWNERS):
+        if not (endpoint.is_trusted and endpoint.provider in SDK_OWNERS):
             chosen = endpoint.options.settings.get("extra_headers", {})
-            ambient.remove(request.headers, endpoint.wire, endpoint.key or NO_KEY, chosen)
+            remove_ambient(request.headers, endpoint.wire, endpoint.key or NO_KEY, chosen)
         may_cut = self.window.cuts and request.url.path.endswith("/chat/completions")
         if may_cut and await self.window.would_cut(json.loads(request.content), self.http):
             raise self._cut()

@@ -5,16 +5,14 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, NamedTuple, Self
 from urllib.parse import urlsplit
 
-import msgspec
 from msgspec import Meta, Struct
 
 from logos import extras
 from logos.events.errors import UsageError, suggest
 from logos.events.spec import Positive
 from logos.events.unset import only_in_dotenv
-from logos.models.hosted import ambient
-from logos.models.hosted.filling import fill, of_url
-from logos.tools.options import is_url
+from logos.models.hosted.credentials import ambient_headers, fill, of_url
+from logos.tools.options import checked, is_url
 
 Wire = Literal["chat", "responses", "anthropic", "gemini"]
 Tokens = Annotated[int, Meta(gt=0)]
@@ -63,7 +61,7 @@ SETTINGS = (
 SETTING_PREFIXES = tuple(f"{name}_" for name in PROVIDERS)
 
 
-class Options(Struct):
+class ModelOptions(Struct):
     base_url: str | None = None
     api_key_env: str | None = None
     window: Tokens | None = None
@@ -85,7 +83,7 @@ class Endpoint:
     is_trusted: bool  # With what the environment holds for this provider.
     key_variable: str
     key: str = field(repr=False)
-    options: Options = field(repr=False)
+    options: ModelOptions = field(repr=False)
     credentials: set[str] = field(repr=False)  # The key, and all else that an error must not repeat.
 
     @classmethod
@@ -106,18 +104,12 @@ class Endpoint:
         is_trusted = is_providers(provider, options.base_url, environ)
         is_given = is_trusted or options.api_key_env is not None
         variable, key = find_key(name, provider, options, environ if is_given else {}, needed=url is None)
-        credentials |= {key, *of_url(url or ""), *(value for _, value in ambient.headers(provider.wire))}
+        credentials |= {key, *of_url(url or ""), *(value for _, value in ambient_headers(provider.wire))}
         return cls(name, prefix, model, provider.wire, url, is_trusted, variable, key, options, credentials)
 
 
-def read_options(name: str, given: dict[str, Any]) -> Options:
-    known = Options.__struct_fields__
-    for key in given.keys() - known:
-        raise UsageError(f"The model {name} has the unknown option {key!r}. {suggest(key, known)}")
-    try:
-        options = msgspec.convert(given, Options)
-    except msgspec.ValidationError as error:
-        raise UsageError(f"The model {name} has a wrong option: {error}".replace("`$.", "`")) from None
+def read_options(name: str, given: dict[str, Any]) -> ModelOptions:
+    options = checked(given, ModelOptions, f"The model {name}")
     for key in options.settings:
         if key not in SETTINGS and not key.startswith(SETTING_PREFIXES):
             hint = "Use the option max_output." if key == "max_tokens" else suggest(key, SETTINGS)
@@ -127,7 +119,7 @@ def read_options(name: str, given: dict[str, Any]) -> Options:
     return options
 
 
-def find_url(name: str, provider: Provider, options: Options, environ: Mapping[str, str]) -> str | None:
+def find_url(name: str, provider: Provider, options: ModelOptions, environ: Mapping[str, str]) -> str | None:
     url = options.base_url or environ.get(provider.url) or provider.default_url
     if url is not None and not is_url(url):
         source = "base_url" if options.base_url else provider.url
@@ -143,7 +135,7 @@ def is_providers(provider: Provider, url: str | None, environ: Mapping[str, str]
 
 
 def find_key(
-    name: str, provider: Provider, options: Options, environ: Mapping[str, str], needed: bool
+    name: str, provider: Provider, options: ModelOptions, environ: Mapping[str, str], needed: bool
 ) -> tuple[str, str]:
     """The variable and the key in it. A server at an address of the user's choosing may need none."""
     variables = provider.keys if options.api_key_env is None else (options.api_key_env,)

@@ -1,6 +1,6 @@
 """A reply's opaque fields, such as signed reasoning: taken out for the log, and put back for the same model.
 
-The reply's text and arguments are logged once, by the runtime. A `Layout` only says where they went.
+The reply's text and arguments are logged once, by the runtime. A `ReplyLayout` only says where they went.
 """
 
 import json
@@ -32,7 +32,7 @@ class Slot(Struct, omit_defaults=True):
     check: int = 0  # Of a thought, whose signature is void once a secret in it is masked.
 
 
-class Layout(Struct, omit_defaults=True):
+class ReplyLayout(Struct, omit_defaults=True):
     slots: list[Slot]
     details: dict[str, Any] | None = None
 
@@ -67,7 +67,7 @@ def to_reply(response: ai.ModelResponse, origin: str) -> Reply:
             slots.append(Slot("thinking", part.id, details, part.content, part.signature, check=check))
     sticky = {key: value for key, value in (response.provider_details or {}).items() if key in STICKY_DETAILS}
     opaque = any(sticky.values()) or any(slot.kind == "thinking" or slot.details for slot in slots)
-    native = Native(origin, normalise(Layout(slots, sticky or None))) if opaque else None
+    native = Native(origin, normalise(ReplyLayout(slots, sticky or None))) if opaque else None
     return Reply("".join(texts), calls, native=native)
 
 
@@ -99,9 +99,9 @@ def record_of(call: ToolCall, origin: str) -> CallRecord | None:
     return record if record and record.origin == origin else None
 
 
-def layout_of(message: Message, origin: str) -> Layout | None:
+def layout_of(message: Message, origin: str) -> ReplyLayout | None:
     own = (part for part in message.parts if isinstance(part, Native) and part.origin == origin)
-    return next((read(part.data, Layout) for part in own), None)
+    return next((read(part.data, ReplyLayout) for part in own), None)
 
 
 def without(messages: Sequence[Message]) -> list[Message]:
@@ -116,7 +116,7 @@ def without(messages: Sequence[Message]) -> list[Message]:
 
 
 def restore(
-    layout: Layout, text: str, calls: dict[int, ai.ToolCallPart], system: str, linked: bool
+    layout: ReplyLayout, text: str, calls: dict[int, ai.ToolCallPart], system: str, linked: bool
 ) -> Iterator[ai.ModelResponsePart]:
     """The parts as the provider sent them, less what undo or masking has since changed.
 

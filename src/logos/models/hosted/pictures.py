@@ -33,35 +33,35 @@ REMEMBERED = 512
 warnings.simplefilter("ignore", PIL.Image.DecompressionBombWarning)  # At twice that size it is an error.
 
 
-class Step(NamedTuple):
+class Reduction(NamedTuple):
     """How far to give way to a provider that refuses a request."""
 
     small: bool = False
     dropped: int = 0  # The oldest pictures.
 
-    def next(self, count: int) -> "Step | None":
+    def next(self, count: int) -> "Reduction | None":
         if self.dropped >= count:
             return None
-        return Step(True, count - (count - self.dropped) // 2) if self.small else Step(True, self.dropped)
+        return Reduction(True, count - (count - self.dropped) // 2) if self.small else Reduction(True, self.dropped)
 
 
 class Pictures:
     def __init__(self, types: Collection[str] | None, sees: bool) -> None:
         self._types, self._sees = types or EVERYWHERE, sees
         self._fitted: OrderedDict[tuple[bytes, Size], Image | Text | None] = OrderedDict()
-        self._steps: OrderedDict[bytes, Step] = OrderedDict()
+        self._steps: OrderedDict[bytes, Reduction] = OrderedDict()
         self._lock = threading.Lock()
 
-    def first_step(self, messages: Sequence[Message]) -> Step:
+    def first_step(self, messages: Sequence[Message]) -> Reduction:
         """Where the last request with these pictures ended up, so that it is not refused again."""
         known = (self._steps.get(key) for key in reversed(chain(messages) if self._steps else []))
-        return next(filter(None, known), Step())
+        return next(filter(None, known), Reduction())
 
-    def remember(self, messages: Sequence[Message], step: Step) -> None:
+    def remember(self, messages: Sequence[Message], step: Reduction) -> None:
         self._steps[chain(messages)[-1]] = step
         trim(self._steps)
 
-    def fit(self, messages: Sequence[Message], step: Step) -> list[Message]:
+    def fit(self, messages: Sequence[Message], step: Reduction) -> list[Message]:
         images = images_in(messages)
         over = max(0, len(images) - MOST)
         dropped = max(step.dropped, over + -over % BATCH) if self._sees else len(images)

@@ -23,14 +23,14 @@ GO_ON = "Continue."  # They also want the user's side to speak first, last, and 
 def translate(messages: Sequence[Message], endpoint: Endpoint, model: Model) -> tuple[list[str], list[ai.ModelMessage]]:
     """The instructions and the turns."""
     opening = list(itertools.takewhile(lambda message: message.role == "system", messages))
-    history = History(endpoint, model)
+    translation = Translation(endpoint, model)
     for message in messages[len(opening) :]:
-        history.add(message)
-    history.end_request()
-    return [message.text for message in opening if message.text.strip()], history.turns
+        translation.add(message)
+    translation.end_request()
+    return [message.text for message in opening if message.text.strip()], translation.turns
 
 
-class History:
+class Translation:
     def __init__(self, endpoint: Endpoint, model: Model) -> None:
         self.endpoint, self.system = endpoint, model.system
         self.turns: list[ai.ModelMessage] = []

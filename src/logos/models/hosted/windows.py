@@ -23,7 +23,7 @@ STATED = re.compile(r"(?:n_ctx['\"]?: |context size \(|maximum (?:context|model)
 PIECE = re.compile(r"[A-Za-z][a-z]{0,3}|\S")  # Tokenizers seldom cut a text finer than this.
 
 
-class Window:
+class ServerWindow:
     def __init__(self, endpoint: Endpoint, listed: int | None, changed: Callable[[int], None]) -> None:
         self.endpoint, self._changed = endpoint, changed
         address = urlsplit(endpoint.url or "")

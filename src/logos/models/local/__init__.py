@@ -16,25 +16,16 @@ from logos.models.local.limits import MAX_OUTPUT, TIMEOUT_SECONDS, WINDOW
 from logos.tools import Call, Function, Model, ModelError, Port
 
 if TYPE_CHECKING:
-    from logos.models.local.engine import Reader
+    from logos.models.local.engine import Decoder
 
 DEFAULT = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 REPOSITORY = re.compile(r"\w[\w.-]{0,95}/\w([\w.-]{0,94}\w)?", re.ASCII)
 
 
 def plugin(name: str = "local", port: Port | None = None) -> list[Function]:
-    runner = Runner(locate(name, port.folder if port else ""))
+    local = LocalModel(locate(name, port.folder if port else ""))
     extras.require("local", "The embedded model")
-    return [
-        Model(
-            runner.reply,
-            name=name,
-            window=WINDOW,
-            max_output=MAX_OUTPUT,
-            price=(0, 0),
-            timeout=TIMEOUT_SECONDS,
-        )
-    ]
+    return [Model(local.reply, name=name, window=WINDOW, max_output=MAX_OUTPUT, price=(0, 0), timeout=TIMEOUT_SECONDS)]
 
 
 def locate(name: str, start: str) -> str | Path:
@@ -58,13 +49,13 @@ class Abandoned(BaseException):
     """Unwinds the work for a call that was cancelled. No handler of errors may catch it."""
 
 
-class Runner:
+class LocalModel:
     """Serves calls in order on one thread, which alone touches the engine."""
 
     def __init__(self, source: str | Path) -> None:
         self.source = source
         self._thread = ThreadPoolExecutor(1, "local-model")
-        self._readers: tuple[Reader, Reader] | None = None
+        self._decoders: tuple[Decoder, Decoder] | None = None
 
     async def reply(self, messages: Sequence[Message], request: Request, call: Call) -> Reply:
         loop, over = asyncio.get_running_loop(), threading.Event()
@@ -83,10 +74,10 @@ class Runner:
         # Both libraries read these as they are imported.
         os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
         from logos.models.local.cache import converted
-        from logos.models.local.engine import Engine, Reader
+        from logos.models.local.engine import Decoder, Engine
         from logos.models.local.respond import Responder
 
-        if not self._readers:
+        if not self._decoders:
             folder = converted(self.source, stream)
             try:
                 engine = Engine(folder)
@@ -94,5 +85,5 @@ class Runner:
                 cause = str(error).partition("\n")[0]
                 raise ModelError(f"Could not load {folder}. Delete it to have it made again. {cause}") from None
             # One for chats and one for worksheets, so that neither evicts the other's prompt.
-            self._readers = Reader(engine), Reader(engine)
-        return Responder(*self._readers, messages, request, stream).reply()
+            self._decoders = Decoder(engine), Decoder(engine)
+        return Responder(*self._decoders, messages, request, stream).reply()

@@ -30,7 +30,7 @@ def quantise(matrix: NDArray[np.float32], bits: int) -> tuple[NDArray[np.uint8],
     return levels, scales[..., 0]
 
 
-class Graph:
+class OnnxGraph:
     """A graph being built. Its large constants go straight to `data`."""
 
     def __init__(self, config: Config, weights: Weights, data: BinaryIO) -> None:
@@ -126,7 +126,7 @@ def convert(source: Path, target: Path, pulse: Pulse) -> None:
     control_tokens(source)
     layers = config.num_hidden_layers
     with (target / DATA).open("wb") as data, progress("Converting", layers + 1, pulse) as report:
-        graph = Graph(config, Weights(source), data)
+        graph = OnnxGraph(config, Weights(source), data)
         x = graph.embed()
         for index in range(layers):
             x = graph.block(x, index)

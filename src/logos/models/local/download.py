@@ -1,4 +1,7 @@
-"""Fetches a model from the Hugging Face hub. The hub's own downloader starts over after an interruption."""
+"""Fetches a model from the Hugging Face hub.
+
+The hub's own downloader starts over after an interruption, and checks only the size of what comes over HTTP.
+"""
 
 import errno
 import hashlib

@@ -43,7 +43,7 @@ class Engine:
         return tokens
 
 
-class Reader:
+class Decoder:
     """One line of thought: it remembers the last prompt, and reads only where the next one differs."""
 
     def __init__(self, engine: Engine) -> None:

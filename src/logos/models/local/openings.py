@@ -9,23 +9,23 @@ from pathlib import Path
 import numpy as np
 
 from logos import system
-from logos.models.local.engine import Reader
+from logos.models.local.engine import Decoder
 
 KEPT = 3  # Each takes about 350 MB with the default model.
 
 
-def place(reader: Reader, tokens: Sequence[int]) -> Path:
+def place(decoder: Decoder, tokens: Sequence[int]) -> Path:
     digest = hashlib.sha256(np.array(tokens, np.int64).tobytes()).hexdigest()
-    return reader.engine.folder / "openings" / f"{digest[:32]}.npy"
+    return decoder.engine.folder / "openings" / f"{digest[:32]}.npy"
 
 
-def recall(reader: Reader, tokens: Sequence[int]) -> None:
-    """Put the reader just after `tokens`, if that state was kept."""
-    if reader.known(tokens) >= len(tokens) - 1:
+def recall(decoder: Decoder, tokens: Sequence[int]) -> None:
+    """Put the decoder just after `tokens`, if that state was kept."""
+    if decoder.known(tokens) >= len(tokens) - 1:
         return
-    path = place(reader, tokens)
+    path = place(decoder, tokens)
     try:
-        reader.restore(tokens, np.load(path, mmap_mode="r"))
+        decoder.restore(tokens, np.load(path, mmap_mode="r"))
         os.utime(path)
     except OSError:
         pass
@@ -34,9 +34,9 @@ def recall(reader: Reader, tokens: Sequence[int]) -> None:
             path.unlink()
 
 
-def keep(reader: Reader, tokens: Sequence[int]) -> None:
-    """Store the state after `tokens`, which the reader has read. A full disk only costs the next start time."""
-    path = place(reader, tokens)
+def keep(decoder: Decoder, tokens: Sequence[int]) -> None:
+    """Store the state after `tokens`, which the decoder has read. A full disk only costs the next start time."""
+    path = place(decoder, tokens)
     if path.exists():
         return
     draft = path.with_suffix(f".{os.getpid()}")
@@ -46,7 +46,7 @@ def keep(reader: Reader, tokens: Sequence[int]) -> None:
             old.unlink()
         try:
             with draft.open("wb") as file:
-                np.save(file, reader.state(len(tokens)))
+                np.save(file, decoder.state(len(tokens)))
                 file.flush()
                 system.sync(file.fileno())
             draft.rename(path)

@@ -5,6 +5,8 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 
+BAR = 40  # Characters.
+
 Pulse = Callable[[], None]
 """Called often during long work. It raises if the work is no longer wanted."""
 
@@ -20,13 +22,8 @@ def size(count: int) -> str:
 @contextlib.contextmanager
 def progress(label: str, total: int, pulse: Pulse) -> Iterator[Callable[[int], None]]:
     """Yield a function that takes how much of `total` is done."""
-    from rich.console import Console
-    from rich.progress import Progress
-
     # Standard error is a pipe to the runtime, which says whether a terminal is at the far end.
     terminal = os.environ.get("LOGOS_TTY") == "1"
-    bar = Progress(console=Console(stderr=True, force_terminal=terminal), auto_refresh=False)
-    task = bar.add_task(label, total=total)
     shown = 0
 
     def report(done: int) -> None:
@@ -38,11 +35,7 @@ def progress(label: str, total: int, pulse: Pulse) -> Iterator[Callable[[int], N
             return
         shown = percent
         if terminal:
-            bar.update(task, completed=done)
-            # One line, redrawn in place: the cursor is never hidden, so a kill cannot leave it so.
-            with bar.console.capture() as drawn:
-                bar.console.print(bar.get_renderable())
-            print("\r" + drawn.get().rstrip("\n"), end="", file=sys.stderr, flush=True)
+            print(f"\r{label} {'━' * (percent * BAR // 100):{BAR}} {percent}%", end="", file=sys.stderr, flush=True)
         else:
             say(f"{label}: {percent}%")
 

@@ -28,7 +28,7 @@ class Block(NamedTuple):
     text: str
 
 
-class Step(NamedTuple):
+class Exchange(NamedTuple):
     note: str  # What the model said as it made the call.
     call: ToolCall
     result: str
@@ -38,7 +38,7 @@ class Step(NamedTuple):
 @dataclass
 class Turn:
     task: str
-    steps: list[Step] = field(default_factory=list)
+    steps: list[Exchange] = field(default_factory=list)
     answer: str = ""
 
 
@@ -68,7 +68,7 @@ def read(messages: Sequence[Message]) -> tuple[str, list[Turn]]:
                 turn.answer = text
             case "tool", (ToolResult() as result, *_):
                 call = calls.get(result.id) or ToolCall(result.name)
-                turn.steps.append(Step(note, call, "Error: " * result.error + text, result.error))
+                turn.steps.append(Exchange(note, call, "Error: " * result.error + text, result.error))
     if turns[-1].answer is NOTED and not turns[-1].steps:
         turns[-1].answer = ""
     return "\n\n".join(filter(None, instructions)), turns

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from logos.events.messages import Message, Reply, Request, ToolCall, Usage
 from logos.events.values import clip
 from logos.models.local import grammar, openings, prompt
-from logos.models.local.engine import Reader
+from logos.models.local.engine import Decoder
 from logos.models.local.limits import MAX_OUTPUT, WINDOW
 from logos.models.local.progress import say
 from logos.models.local.prompt import Block, Turn
@@ -28,12 +28,7 @@ LABEL_TOKENS = 32  # Room for what is added to a prompt between the model's own 
 
 class Responder:
     def __init__(
-        self,
-        chat: Reader,
-        sheet: Reader,
-        messages: Sequence[Message],
-        request: Request,
-        stream: Callable[..., None],
+        self, chat: Decoder, sheet: Decoder, messages: Sequence[Message], request: Request, stream: Callable[..., None]
     ) -> None:
         self.chat, self.sheet, self.request, self.stream = chat, sheet, request, stream
         self.engine = chat.engine
@@ -119,15 +114,15 @@ class Responder:
         steps = [step for turn in ([self.turn] if named else self.turns) for step in turn.steps]
         return any((step.call.name, step.call.args) == (call.name, call.args) for step in steps)
 
-    def answer(self, reader: Reader, tokens: list[int], text: str = "") -> Reply:
+    def answer(self, decoder: Decoder, tokens: list[int], text: str = "") -> Reply:
         """The final answer, which begins with `text`."""
-        rules = grammar.REPORT if reader is self.sheet else grammar.TEXT
+        rules = grammar.REPORT if decoder is self.sheet else grammar.TEXT
         if self.request.output is not None:
-            rules = grammar.value(self.request.output, {}, before=" " * (reader is self.sheet))
+            rules = grammar.value(self.request.output, {}, before=" " * (decoder is self.sheet))
         if text:
             tokens = tokens + self.engine.encode(f" {text}")
             self.stream(text)
-        for piece in self.write(reader, tokens, rules):
+        for piece in self.write(decoder, tokens, rules):
             shown = piece if text else piece.lstrip()
             self.stream(shown)
             text += shown
@@ -139,16 +134,16 @@ class Responder:
             text += note
         return Reply(text.rstrip())
 
-    def write(self, reader: Reader, tokens: list[int], rules: str, source: str = "") -> Iterator[str]:
-        decoder = codecs.getincrementaldecoder("utf-8")("replace")  # A token may hold part of a character.
+    def write(self, decoder: Decoder, tokens: list[int], rules: str, source: str = "") -> Iterator[str]:
+        utf8 = codecs.getincrementaldecoder("utf-8")("replace")  # A token may hold part of a character.
         room = self.max_output - self.usage.output
-        for token in itertools.islice(reader.generate(tokens, rules, source, self.stream), room):
+        for token in itertools.islice(decoder.generate(tokens, rules, source, self.stream), room):
             self.usage.output += 1
-            yield decoder.decode(self.engine.tokenizer.decode_bytes([token]))
+            yield utf8.decode(self.engine.tokenizer.decode_bytes([token]))
 
-    def count(self, reader: Reader, tokens: list[int]) -> None:
+    def count(self, decoder: Decoder, tokens: list[int]) -> None:
         self.usage.input += len(tokens)
-        self.usage.cached += reader.known(tokens)
+        self.usage.cached += decoder.known(tokens)
 
     def encode(self, blocks: Sequence[Block], close: bool = True) -> list[int]:
         """Control tokens come from here alone, never from a block's text. The last block may stay open."""

@@ -44,7 +44,7 @@ async def plugin(
     """
     title = f"The MCP server {name!r}"
     extras.require("mcp", title)
-    from logos.toolkits.mcp.catalog import Catalog, Choice
+    from logos.toolkits.mcp.catalog import Catalog, Selection
     from logos.toolkits.mcp.connection import Server
     from logos.toolkits.mcp.listing import Listing
     from logos.toolkits.mcp.transports import http, stdio
@@ -75,8 +75,8 @@ async def plugin(
 
     secrets = Secrets({variable: port.env[variable] for variable in variables if len(port.env[variable]) > 3})
     server = Server(title, transport, start_timeout, lambda listing: port.offer(adopt(listing)), port.die, secrets)
-    choice = Choice(["*"] if only is None else texts("only", only), texts("hide", hide))
-    catalog = Catalog(server, tools or {}, choice, prefix, timeout, on_error)
+    selection = Selection(["*"] if only is None else texts("only", only), texts("hide", hide))
+    catalog = Catalog(server, tools or {}, selection, prefix, timeout, on_error)
     async with contextlib.aclosing(server):
         listing = await server.start()
         catalog.verify(listing)

@@ -13,10 +13,11 @@ from logos.events.spec import Effect, Positive
 from logos.toolkits.foreign import OutcomeUnknown, failure
 from logos.toolkits.mcp.connection import Server
 from logos.toolkits.mcp.inverse import Inverse
-from logos.toolkits.mcp.listing import Listed, Listing
+from logos.toolkits.mcp.listing import ListedTool, Listing
 from logos.toolkits.mcp.results import error_of, value_of
 from logos.tools import Call, Tool, ToolError
 from logos.tools.functions import TOOL_NAME
+from logos.tools.options import checked
 
 OnError = Literal["refused", "unknown"]
 
@@ -37,7 +38,7 @@ class Override(msgspec.Struct):
         return Inverse(self.undo) if isinstance(self.undo, str) else self.undo
 
 
-class Choice(NamedTuple):
+class Selection(NamedTuple):
     """Which tools are offered, by name or pattern."""
 
     only: list[str]
@@ -53,25 +54,24 @@ def matches(name: str, patterns: list[str]) -> bool:
 
 class Catalog:
     def __init__(
-        self, server: Server, overrides: Mapping[str, Any], choice: Choice, prefix: str, timeout: float, on_error: str
+        self,
+        server: Server,
+        overrides: Mapping[str, Any],
+        selection: Selection,
+        prefix: str,
+        timeout: float,
+        on_error: str,
     ) -> None:
         self._server, self._prefix, self._timeout, self._on_error = server, prefix, timeout, on_error
-        self._choice = choice
+        self._selection = selection
         if on_error not in get_args(OnError):
             raise UsageError(f'{server.title} needs "unknown" or "refused" as its `on_error`.')
-        self._overrides = {name: self._parse(name, fields) for name, fields in overrides.items()}
+        self._overrides = {
+            name: checked(fields, Override, f"{server.title}, at `tools.{name}`,", "setting")
+            for name, fields in overrides.items()
+        }
         if prefix and not TOOL_NAME.fullmatch(prefix):
             raise UsageError(f"{server.title} has the prefix {prefix!r}. Use letters, digits, _ or -.")
-
-    def _parse(self, name: str, fields: Any) -> Override:
-        known = Override.__struct_fields__
-        try:
-            override = msgspec.convert(fields, Override)
-        except msgspec.ValidationError as error:
-            raise self._wrong(name, f"{error}.".replace("`$.", "`")) from None
-        for key in fields.keys() - known:
-            raise self._wrong(name, f"there is no setting {key!r}. {suggest(key, known)}")
-        return override
 
     def _wrong(self, name: str, problem: str) -> UsageError:
         return UsageError(f"{self._server.title} has a mistake in `tools.{name}`: {problem}")
@@ -96,22 +96,22 @@ class Catalog:
     def skipped(self, listing: Listing) -> dict[str, str]:
         """Other hosts keep the names of tools that are gone, so one that matches nothing is only reported."""
         names = [*listing.tools, *listing.skipped]
-        stale = [p for p in (*self._choice.only, *self._choice.hide) if not any(matches(n, [p]) for n in names)]
-        unusable = {name: why for name, why in listing.skipped.items() if self._choice.takes(name)}
+        stale = [p for p in (*self._selection.only, *self._selection.hide) if not any(matches(n, [p]) for n in names)]
+        unusable = {name: why for name, why in listing.skipped.items() if self._selection.takes(name)}
         return unusable | {name: f"the server has no such tool. {suggest(name, names)}" for name in stale if names}
 
     def tools(self, listing: Listing) -> list[Tool[..., Any]]:
         """In order of name, so that a server which shuffles its list does not change the prompt."""
         shown = [tool for name, tool in sorted(listing.tools.items()) if not self._override(name).hide]
-        return [self._tool(listed, listing) for listed in shown if self._choice.takes(listed.name)]
+        return [self._tool(listed, listing) for listed in shown if self._selection.takes(listed.name)]
 
     def _override(self, name: str) -> Override:
         return self._overrides.get(name) or Override()
 
-    def _effect(self, listed: Listed) -> Effect:
+    def _effect(self, listed: ListedTool) -> Effect:
         return self._override(listed.name).effect or listed.effect
 
-    def _tool(self, listed: Listed, listing: Listing) -> Tool[..., Any]:
+    def _tool(self, listed: ListedTool, listing: Listing) -> Tool[..., Any]:
         async def run(args: Any, call: Call) -> Any:
             try:
                 return await self._call(listed.name, args, call)

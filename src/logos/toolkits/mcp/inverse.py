@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from logos.events.errors import suggest
-from logos.toolkits.mcp.listing import Listed
+from logos.toolkits.mcp.listing import ListedTool
 from logos.toolkits.mcp.results import parsed, structure_of
 from logos.tools import ToolError
 
@@ -20,7 +20,7 @@ class Inverse(msgspec.Struct, forbid_unknown_fields=True):
     tool: str
     args: dict[str, Any] | None = None
 
-    def mistakes(self, forward: Listed, backward: Listed) -> Iterator[str]:
+    def mistakes(self, forward: ListedTool, backward: ListedTool) -> Iterator[str]:
         """What would fail on the day that the inverse is needed."""
         given = forward.parameters if self.args is None else self.args
         for name, value in (self.args or {}).items():
@@ -33,7 +33,7 @@ class Inverse(msgspec.Struct, forbid_unknown_fields=True):
             if name not in given:
                 yield f"{self.tool} needs {name!r}. Give it in the `args` of `undo`."
 
-    def arguments(self, backward: Listed, args: dict[str, Any], result: Any) -> dict[str, Any]:
+    def arguments(self, backward: ListedTool, args: dict[str, Any], result: Any) -> dict[str, Any]:
         if self.args is None:
             return {name: value for name, value in args.items() if name in backward.parameters}
         known = {"args": args, "result": structure_of(result)}

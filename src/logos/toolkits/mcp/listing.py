@@ -23,7 +23,7 @@ class Execution(msgspec.Struct, rename="camel"):
     task_support: str | None = None
 
 
-class Listed(msgspec.Struct, rename="camel", omit_defaults=True):
+class ListedTool(msgspec.Struct, rename="camel", omit_defaults=True):
     """The fields of a tool that Logos reads."""
 
     name: str
@@ -43,7 +43,7 @@ class Listed(msgspec.Struct, rename="camel", omit_defaults=True):
 
 
 class Listing(msgspec.Struct):
-    tools: dict[str, Listed] = {}
+    tools: dict[str, ListedTool] = {}
     skipped: dict[str, str] = {}
     instructions: str = ""
 
@@ -63,7 +63,7 @@ async def fetch(client: Client) -> Listing:
         listing.skipped |= (page.meta or {}).get(SKIPPED, {})
         for tool in page.tools:
             fields = tool.model_dump(by_alias=True, exclude_unset=True)
-            listing.tools.setdefault(tool.name, msgspec.convert(fields, Listed))
+            listing.tools.setdefault(tool.name, msgspec.convert(fields, ListedTool))
         has_nothing_new = cursor == "" and known == len(listing.tools) + len(listing.skipped)
         if (cursor := page.next_cursor) is None or (has_nothing_new and (page.tools or not cursor)):
             return listing
@@ -85,8 +85,8 @@ async def sift(message: MCPMessage[Any], call_next: SendNext) -> dict[str, Any]:
     return {**result, "tools": kept, "_meta": {SKIPPED: skipped}}
 
 
-def usable(entry: Any) -> Listed:
-    tool = msgspec.convert(entry, Listed)
+def usable(entry: Any) -> ListedTool:
+    tool = msgspec.convert(entry, ListedTool)
     if tool.execution and tool.execution.task_support == "required":
         raise ValueError("it runs only as an MCP task, which Logos does not support")
     return msgspec.structs.replace(tool, input_schema=object_schema(tool.input_schema), execution=None)

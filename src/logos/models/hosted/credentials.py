@@ -1,14 +1,17 @@
-"""Filling in the `${VARIABLE}`s of a model's options, and noting what must then be kept out of its errors."""
+"""The credentials in a model's options and in the environment, which must reach only their own server."""
 
 import base64
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 from typing import Any
 from urllib.parse import unquote
 
 from logos.events.credentials import VARIABLE, WITHHELD, Place, in_url, rewrite
 from logos.events.errors import UsageError
 from logos.events.unset import only_in_dotenv
+
+OPENAI_HEADERS = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
 
 
 def fill(model: str, options: dict[str, Any], environ: Mapping[str, str]) -> tuple[dict[str, Any], set[str]]:
@@ -47,3 +50,20 @@ def of_url(url: str) -> list[str]:
         name, _, password = unquote(user[1]).partition(":")
         parts.append(base64.b64encode(f"{name}:{password}".encode(errors="replace")).decode())
     return [*parts, *map(unquote, parts)]
+
+
+def ambient_headers(wire: str) -> list[tuple[str, str]]:
+    """Those that the SDKs take from the environment by themselves, and would send to any server."""
+    lines = os.environ.get("ANTHROPIC_CUSTOM_HEADERS" if wire == "anthropic" else "OPENAI_CUSTOM_HEADERS", "")
+    custom = [(name.strip().lower(), value.strip()) for name, _, value in (n.partition(":") for n in lines.split("\n"))]
+    return [*custom, *((name, os.environ.get(variable, "")) for name, variable in OPENAI_HEADERS.items())]
+
+
+def remove_ambient(sent: MutableMapping[str, str], wire: str, key: str, chosen: Mapping[str, str]) -> None:
+    """`chosen` are the model's own `extra_headers`, which stay."""
+    own = {"x-api-key": key} if wire == "anthropic" else {"authorization": f"Bearer {key}"}
+    own |= {name.lower(): value for name, value in chosen.items()}
+    for name, value in ambient_headers(wire):
+        if value and value in sent.get(name, ""):
+            del sent[name]
+            sent.update(own)  # It may have taken the place of one of these.
