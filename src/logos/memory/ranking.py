@@ -107,7 +107,7 @@ def standard(values: Scores) -> Scores:
     return [(value - mean) / spread for value in values] if spread > 1e-9 else [0.0] * len(values)
 
 
-class Line:
+class Neighbours:
     """Passages in a row, with blanks where others are left out, so that a neighbour is a fixed step away."""
 
     def __init__(self, ids: list[int]) -> None:
@@ -140,7 +140,7 @@ class Line:
 def signals(index: Index, question: Question, passages: list[Passage]) -> tuple[dict[str, Scores], list[bool]]:
     """Each signal for each passage, and whether each is strongly related to the question."""
     ids, count = [passage.id for passage in passages], len(passages)
-    line = Line(ids)
+    neighbours = Neighbours(ids)
     lengths = [passage.terms.count(" ") + 1 for passage in passages]
     usual, rarities = sum(lengths) / count, {term: question.rarity(term) for term in question.postings}
     rare = {term for term in rarities if question.frequency(term) <= max(3, RARE_SHARE * question.size)}
@@ -162,18 +162,18 @@ def signals(index: Index, question: Question, passages: list[Passage]) -> tuple[
             strong[number] |= known[number] > CLOSE_COSINE and value > 2
         if known:
             match = [(by_words + 2 * by_meaning) / 3 for by_words, by_meaning in zip(match, meaning, strict=True)]
-    row = line.lay(match)
-    questions = line.lay([value * ("?" in passage.text) for value, passage in zip(match, passages, strict=True)])
+    row = neighbours.lay(match)
+    questions = neighbours.lay([value * ("?" in passage.text) for value, passage in zip(match, passages, strict=True)])
     timely: Scores = [passage.role != "tool" and bool(TIMELY.search(passage.text)) for passage in passages]
-    near = line.spread(matches.values(), NEAR)
+    near = neighbours.spread(matches.values(), NEAR)
     found: dict[str, Scores] = {
         "meaning": meaning,
         "near": near,
         "words": standard(near),
-        "words_around": standard(line.spread(matches.values(), AROUND)),
-        "answers": [questions[place - 1] for place in line.places],
-        "same_voice": [row[place - 2] + row[place + 2] for place in line.places],
-        "topic": [sum(row[place - TOPIC : place + TOPIC + 1]) / (2 * TOPIC + 1) for place in line.places],
+        "words_around": standard(neighbours.spread(matches.values(), AROUND)),
+        "answers": [questions[place - 1] for place in neighbours.places],
+        "same_voice": [row[place - 2] + row[place + 2] for place in neighbours.places],
+        "topic": [sum(row[place - TOPIC : place + TOPIC + 1]) / (2 * TOPIC + 1) for place in neighbours.places],
         "speaker": [question.named == [passage.speaker] for passage in passages],
         "news": [math.log1p(passage.news) for passage in passages],
         "shift": shift,

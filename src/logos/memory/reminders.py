@@ -4,7 +4,6 @@ import asyncio
 import functools
 import math
 from collections import Counter
-from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Final
 
@@ -12,11 +11,11 @@ import msgspec
 
 from logos.events.paging import Memory, Reminder
 from logos.memory import words
+from logos.memory.library import Library
 from logos.tools import Call, query
 
 if TYPE_CHECKING:
     from logos.memory.embeddings import Embedder, Vectors
-    from logos.memory.library import Library
 
 EPISODES: Final = 2
 ALIKE: Final = 0.4  # The share of a message's words that an episode must have.
@@ -35,7 +34,7 @@ def vector(embedder: "Embedder", text: str) -> "Vectors":
     return embedder(text)
 
 
-async def remind(args: dict[str, Any], call: Call, library: Callable[[], "Library"]) -> list[Reminder]:
+async def remind(library: Library, args: dict[str, Any], call: Call) -> list[Reminder]:
     """Every fact while they all fit, and else those that matter most. Then episodes of a like task."""
     found = await query(call, "memories", about=args["about"])
     memories = [
@@ -48,16 +47,15 @@ async def remind(args: dict[str, Any], call: Call, library: Callable[[], "Librar
     facts = [memory for memory in memories if memory.kind != "episode"]
     episodes = [memory for memory in memories if memory.kind == "episode" and shares[memory.id] >= ALIKE]
     episodes = sorted(episodes, key=lambda memory: (shares[memory.id], memory.time), reverse=True)[:EPISODES]
-    if sum(len(line(memory)) + 4 for memory in (*facts, *episodes)) > args["chars"]:
-        embedder = await library().model(PATIENCE_SECONDS) if found["embeddings"] else None
+    ranked = [*facts, *episodes]
+    if sum(len(line(memory)) + 4 for memory in ranked) > args["chars"]:
+        embedder = await library.model(PATIENCE_SECONDS) if found["embeddings"] else None
 
         def importance(memory: Memory) -> tuple[float, float]:
             meaning = float(vector(embedder, memory.text) @ vector(embedder, found["text"])) if embedder else 0.0
             return shares[memory.id] + 2 * meaning + PREFERRED * (memory.kind == "preference"), memory.time
 
-        ranked = await asyncio.to_thread(lambda: sorted([*facts, *episodes], key=importance, reverse=True))
-    else:
-        ranked = [*facts, *episodes]
+        await asyncio.to_thread(ranked.sort, key=importance, reverse=True)
     room, taken = args["chars"], []
     for memory in ranked:
         if (size := len(msgspec.json.encode(text := line(memory)))) <= room:
