@@ -9,7 +9,7 @@ import pytest
 
 from logos import UsageError
 from logos.cli.rows import Rows
-from logos.cli.table import Layout
+from logos.cli.table import CsvOptions
 
 CLEAN = 'room,co2,zip,on\n"Café, east",812.5,007,true\nhall,1200,,false\n'
 ROWS = [
@@ -30,8 +30,8 @@ SAVED = {
 }
 
 
-def read(name, saved, **layout):
-    return list(Rows(io.BytesIO(saved), name, layout=Layout(**layout)))
+def read(name, saved, **options):
+    return list(Rows(io.BytesIO(saved), name, options=CsvOptions(**options)))
 
 
 def contents(cli, session="s", type="reading"):
@@ -44,8 +44,8 @@ def test_a_file_as_people_save_it_has_the_same_rows(name):
     assert read(name, SAVED[name]) == ROWS
 
 
-def values(text, /, **layout):
-    return [tuple(row.values()) for row in read("a.csv", text.encode(), **layout)]
+def values(text, /, **options):
+    return [tuple(row.values()) for row in read("a.csv", text.encode(), **options)]
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_no_row_is_dropped_and_no_value_changed_on_a_guess(text, rows):
 
 
 @pytest.mark.parametrize(
-    ("text", "flag", "layout", "rows"),
+    ("text", "flag", "options", "rows"),
     [
         ("a;b\n1.200;15.000\n", "--decimal", {"decimal": ","}, [(1200, 15000)]),
         ("a;b\n1.200;1.5\n", "--decimal", {"decimal": "."}, [(1.2, 1.5)]),
@@ -101,10 +101,10 @@ def test_no_row_is_dropped_and_no_value_changed_on_a_guess(text, rows):
         ("word\nyes\nword\n", "--skip 0", {"skip": (0,)}, [("yes",), ("word",)]),
     ],
 )
-def test_a_file_that_can_be_read_in_two_ways_names_the_flag_that_chooses(text, flag, layout, rows):
+def test_a_file_that_can_be_read_in_two_ways_names_the_flag_that_chooses(text, flag, options, rows):
     with pytest.raises(UsageError, match=flag):
         values(text)
-    assert values(text, **layout) == rows
+    assert values(text, **options) == rows
 
 
 def test_the_flags_reach_the_rows_and_each_choice_that_was_made_is_pointed_out(cli):

@@ -1,6 +1,6 @@
 """The table of commands, and what they share: parsing, one event loop, and short errors.
 
-A command is a function, plain or async, that takes `common: Common` or `Acting`, and returns its exit status.
+A command is a function, plain or async, that takes `common: Common` or `Acting`, and may return an exit status.
 Its module is imported only when it is called.
 """
 
@@ -124,7 +124,7 @@ def execute(tokens: list[str]) -> int:
         return fail(tokens, f"{error}.", 1)
 
 
-def complete(command: Coroutine[Any, Any, int]) -> int:
+def complete(command: Coroutine[Any, Any, int | None]) -> int:
     """Run an async command. A signal cancels it, so that its runtime is closed in good order."""
     import asyncio
 
@@ -134,7 +134,7 @@ def complete(command: Coroutine[Any, Any, int]) -> int:
         # It stays after the task is done, so that a late signal cannot cut the result short.
         signals.reactions[-1] = lambda: task.done() or loop.call_soon_threadsafe(task.cancel)
         try:
-            return loop.run_until_complete(task)
+            return loop.run_until_complete(task) or 0
         except asyncio.CancelledError:
             raise signals.Stopped from None
 

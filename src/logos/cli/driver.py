@@ -10,7 +10,7 @@ from logos.api import Handle, Result, Runtime, Wait
 from logos.cli import report, signals
 from logos.cli.live import LiveView
 from logos.cli.options import Common
-from logos.cli.prompts import Question
+from logos.cli.prompts import WaitPrompt
 from logos.cli.screen import Screen, output, styled
 from logos.cli.terminal import is_attended
 from logos.cli.text import as_text, printable, write_json
@@ -28,7 +28,7 @@ class Driver:
         self.again = common.command("resume", session)
 
     async def perform(self, action: Action) -> Result:
-        """Act, and go on until the session is done or waits for something that nobody here can give."""
+        """Act, go on until the session is done or waits for something that nobody here can give, and report."""
         result = await self._watch(action)
         while result.status == "waiting" and not self.common.json and is_attended():
             wait = next((wait for wait in result.waits if wait.kind in report.WAYS_OUT), None)
@@ -39,6 +39,7 @@ class Driver:
             except EOFError:
                 break
             result = await self._watch(lambda rt: rt.result(self.session))
+        tell(self.common, self.screen, result)
         return result
 
     async def _watch(self, action: Action) -> Result:
@@ -56,7 +57,7 @@ class Driver:
                     if f"w{event.data.get('wait')}" == wait.id:
                         return
 
-        asking = asyncio.create_task(Question(self.rt, self.screen, self.session, wait).ask())
+        asking = asyncio.create_task(WaitPrompt(self.rt, self.screen, self.session, wait).ask())
         tasks = asking, asyncio.create_task(closed())
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -68,9 +69,6 @@ class Driver:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
-
-    def report(self, result: Result) -> None:
-        tell(self.common, self.screen, result)
 
 
 def tell(common: Common, screen: Screen, result: Result) -> None:
@@ -109,16 +107,10 @@ async def driving(common: Common, session: str, *, create: bool = False) -> Asyn
 
 
 async def drive(
-    common: Common,
-    session: str,
-    action: Action,
-    *,
-    create: bool = False,
-    wanted: Sequence[str] = (),
+    common: Common, session: str, action: Action, *, create: bool = False, wanted: Sequence[str] = ()
 ) -> int:
     async with driving(common, session, create=create) as driver:
         result = await driver.perform(action)
-        driver.report(result)
     return report.exit_status(result, *wanted)
 
 

@@ -25,7 +25,7 @@ def text_or_stdin(text: str) -> str:
     return text_of(raw, "Standard input").rstrip("\n")
 
 
-class Question:
+class WaitPrompt:
     """Asks about one wait. Ctrl-D, or `later`, raises EOFError and leaves the wait open."""
 
     def __init__(self, rt: Runtime, screen: Screen, session: str, wait: Wait) -> None:

@@ -79,14 +79,11 @@ def outlook(common: Common, result: Result) -> Iterator[Text]:
         yield styled("Mend that, and repeat the undo. What it has undone already is not undone twice.")
     elif result.status == "failed":
         yield styled("To try again:\n  ", (common.command("resume", result.session), "bold"))
-    for wait in result.waits:
+    for wait in [*result.waits, *result.unsettled[-MOST_UNSETTLED:]]:
         yield from describe(wait)
+        when = "To go on:" if wait.kind in (*WAYS_OUT, "event") else "After that:"
         commands = ((f"\n  {line}", "bold") for line in next_commands(common, result.session, wait))
-        yield styled("To go on:" if wait.kind in (*WAYS_OUT, "event") else "After that:", *commands)
-    for call in result.unsettled[-MOST_UNSETTLED:]:
-        yield from describe(call)
-        commands = ((f"\n  {line}", "bold") for line in next_commands(common, result.session, call))
-        yield styled("Once you know what became of it:", *commands)
+        yield styled(when if wait in result.waits else "Once you know what became of it:", *commands)
     if more := len(result.unsettled[:-MOST_UNSETTLED]):
         yield styled(f"{count(more, 'earlier call')} ended like that too. --json lists them all.")
     if any(wait.kind in ("timer", "event") and wait.until for wait in result.waits):

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator
 from typing import IO, Any
 
-from logos.cli.table import AS_FOUND, Layout, Table
+from logos.cli.table import AS_FOUND, CsvOptions, Table
 from logos.events.decoding import BOM, encoding_of, is_unicode
 from logos.events.errors import UsageError
 from logos.events.values import MAX_VALUE_BYTES, TOO_DEEP, normalise
@@ -15,7 +15,7 @@ from logos.events.values import MAX_VALUE_BYTES, TOO_DEEP, normalise
 class Rows:
     """Can be read more than once. `notes` are the choices made on the way that a person may want to overrule."""
 
-    def __init__(self, file: IO[bytes], name: str, encoding: str | None = None, layout: Layout = AS_FOUND) -> None:
+    def __init__(self, file: IO[bytes], name: str, encoding: str | None = None, options: CsvOptions = AS_FOUND) -> None:
         self._file, self._name, self._encoding = file, name, encoding or "utf-8"
         self.notes: dict[str, None] = {}
         while not encoding and self._encoding == "utf-8" and (chunk := file.read(2**20)):
@@ -28,9 +28,9 @@ class Rows:
         first, *more = [line.strip() for line in itertools.islice(filter(str.strip, self._lines()), 2)] or [""]
         kind = name.lower().removesuffix(".gz").rpartition(".")[2]
         is_json = kind in ("json", "jsonl", "ndjson") or (first[:1] in ("{", "[") and kind not in ("csv", "tsv"))
-        if is_json and layout != AS_FOUND:
+        if is_json and options != AS_FOUND:
             raise UsageError(f"{name} is JSON. Leave out the flags that describe a CSV file.")
-        self._table = Table(self._lines, name, layout, self.notes) if first and not is_json else None
+        self._table = Table(self._lines, name, options, self.notes) if first and not is_json else None
         self.is_table = self._table is not None
         self._by_line = (kind in ("jsonl", "ndjson") and first != "[") or bool(more and not parse(first)[1])
         self.is_one_value = is_json and not self._by_line and first[:1] not in "["

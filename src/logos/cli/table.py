@@ -33,7 +33,7 @@ NUMBERS: Final = {  # By decimal mark. Not a code, a telephone number or an IP a
 
 @Parameter(name="*", show_choices=False)
 @dataclass(frozen=True)
-class Layout:
+class CsvOptions:
     """
     Args:
         delimiter: What is between a CSV file's fields: a comma, a semicolon, |, tab or none.
@@ -52,7 +52,7 @@ class Layout:
     null: Annotated[tuple[str, ...], Parameter(metavar="TEXT", allow_leading_hyphen=True)] = ()
 
 
-AS_FOUND: Final = Layout()
+AS_FOUND: Final = CsvOptions()
 
 
 @dataclass
@@ -93,21 +93,23 @@ class Column:
 class Table:
     """Making one reads the whole file, since any line may show what a column means."""
 
-    def __init__(self, lines: Callable[[], Iterator[str]], name: str, layout: Layout, notes: dict[str, None]) -> None:
+    def __init__(
+        self, lines: Callable[[], Iterator[str]], name: str, options: CsvOptions, notes: dict[str, None]
+    ) -> None:
         csv.field_size_limit(MAX_VALUE_BYTES)
-        self._lines, self._name, self._layout, self._notes = lines, name, layout, notes
-        self._delimiter = DELIMITERS[layout.delimiter or self._find_delimiter()]
+        self._lines, self._name, self._options, self._notes = lines, name, options, notes
+        self._delimiter = DELIMITERS[options.delimiter or self._find_delimiter()]
         self._start, self._names = self._find_header()
-        for unknown in set(layout.text) - set(self._names):
+        for unknown in set(options.text) - set(self._names):
             raise UsageError(f"{name} has no column {unknown!r}. {suggest(unknown, self._names)}")
         columns = [Column(name) for name in self._names]
         for line, cells in self._body():
             for column, cell in zip(columns, cells, strict=True):
-                if cells != self._names and cell not in ("", *layout.null) and column.name not in layout.text:
+                if cells != self._names and cell not in ("", *options.null) and column.name not in options.text:
                     column.add(line, cell)
         self._boolean = {column.name for column in columns if column.is_boolean}
         self._numeric = {column.name: column for column in columns if column.is_numeric}
-        self._mark = layout.decimal or self._find_decimal()
+        self._mark = options.decimal or self._find_decimal()
         for column in self._numeric.values():
             if odd := column.first.get("text") or column.first.get("," if self._mark == "." else "."):
                 line, cell = odd
@@ -127,7 +129,7 @@ class Table:
         def kept() -> Iterator[str]:
             for at, line in itertools.islice(enumerate(self._lines(), 1), None if strict else first + SAMPLE):
                 self._last = line
-                yield "\n" if at < first or at in self._layout.skip or (at, line[:4]) == (1, "sep=") else line
+                yield "\n" if at < first or at in self._options.skip or (at, line[:4]) == (1, "sep=") else line
 
         reader = csv.reader(kept(), delimiter=delimiter, skipinitialspace=True, strict=strict)
         try:
@@ -139,8 +141,8 @@ class Table:
         """The one that cuts the most lines into the same number of fields."""
         scores = {"none": 0.5}
         for name, delimiter in DELIMITERS.items():
-            widths = [len(cells) for _, cells in self._records(delimiter, self._layout.header or 1)]
-            if max(widths[:1] if self._layout.header else widths, default=1) > 1:
+            widths = [len(cells) for _, cells in self._records(delimiter, self._options.header or 1)]
+            if max(widths[:1] if self._options.header else widths, default=1) > 1:
                 scores[name] = max(Counter(width for width in widths if width > 1).values())
         best = [name for name, score in scores.items() if score == max(scores.values())]
         if best[1:]:
@@ -149,7 +151,7 @@ class Table:
 
     def _find_header(self) -> tuple[int, list[str]]:
         """The first line that fills most of the columns. What is above it is left out only if it can be no row."""
-        given = self._layout.header
+        given = self._options.header
         seen = list(self._records(self._delimiter, given or 1)) or self._ask(given or 1, "is empty. Correct --header.")
         width = Counter(len(cells) for _, cells in seen[len(seen) // 2 :]).most_common(1)[0][0]
         wide = (at for at, (_, cells) in enumerate(seen) if given or 2 * sum(map(bool, [1, *cells[1:]])) > width)
@@ -210,7 +212,7 @@ class Table:
         return "."
 
     def _value(self, name: str, cell: str) -> Any:
-        if cell in ("", *self._layout.null):
+        if cell in ("", *self._options.null):
             return None
         if name in self._boolean:
             return BOOLEANS[cell.lower()]
@@ -239,7 +241,7 @@ class Table:
             yield row
 
     def _doubt(self, line: int, why: str) -> None:
-        if 0 not in self._layout.skip:
+        if 0 not in self._options.skip:
             self._ask(line, f"{why}. Add --skip {line} to leave it out, or --skip 0 if it is a row.")
 
 

@@ -5,11 +5,7 @@ from logos.cli.text import arguments, brief, count, spending, write_json
 from logos.cli.timeline import COLOURS
 
 
-async def backtest(
-    *sessions: Known,
-    config: AgentFile = None,
-    common: Common = COMMON,
-) -> int:
+async def backtest(*sessions: Known, config: AgentFile = None, common: Common = COMMON) -> None:
     """
     Args:
         sessions: The sessions to test against. By default, all of them.
@@ -19,7 +15,7 @@ async def backtest(
         found = await rt.history.backtest(agent, sessions=sessions or None)
     if common.json:
         write_json(found)
-        return 0
+        return
     rows: list[list[Piece]] = [
         [
             (stop.session, "bold"),
@@ -40,4 +36,3 @@ async def backtest(
         output(styled((f"{count(found.unjudged, 'call')} could not be judged, since content was erased.", "yellow")))
     if found.unpriced:
         output(styled((f"{count(found.unpriced, 'step')} had no price, and counted as free.", "yellow")))
-    return 0

@@ -39,9 +39,9 @@ async def chat(
             styled((f"Session {name}. End a line with \\ to add another, and leave with Ctrl-D.", "dim"))
         )
         if result and result.status in ("running", "waiting"):
-            driver.report(result := await driver.perform(lambda rt: rt.resume(name, agent=agent)))
+            result = await driver.perform(lambda rt: rt.resume(name, agent=agent))
         while not (result and result.status == "waiting") and (text := listen(driver, lines)):
-            driver.report(result := await driver.perform(functools.partial(say, text=text)))
+            result = await driver.perform(functools.partial(say, text=text))
         if result and result.status != "waiting":
             driver.screen.print(styled(("To carry on:\n  ", "dim"), driver.again))
     return report.exit_status(result) if result and result is not driver.before else 0

@@ -5,7 +5,7 @@ from logos.cli.options import COMMON, Common
 from logos.cli.text import write_json
 
 
-def completion(shell: Literal["bash", "zsh", "fish"], /, *, common: Common = COMMON) -> int:
+def completion(shell: Literal["bash", "zsh", "fish"], /, *, common: Common = COMMON) -> None:
     """
     Args:
         shell: Save the script to a file, and `source` that file where this shell starts.
@@ -17,4 +17,3 @@ def completion(shell: Literal["bash", "zsh", "fish"], /, *, common: Common = COM
         write_json({"shell": shell, "script": script})
     else:
         print(script)
-    return 0

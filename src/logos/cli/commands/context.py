@@ -28,7 +28,7 @@ async def context(
     exclude: Seqs = (),
     restore: Seqs = (),
     common: Acting = ACTING,
-) -> int:
+) -> None:
     """
     Args:
         at: Show the last request at or before this event. `logos show` has their numbers.
@@ -41,12 +41,13 @@ async def context(
     if any(moves.values()):
         if at is not None:
             raise UsageError("A move applies from the next request on, so leave out --at.")
-        return await move(common, session, moves)
+        await move(common, session, moves)
+        return
     async with common.runtime() as rt:
         seen = await rt.history.context(session, at)
     if common.json:
         write_json(seen)
-        return 0
+        return
     tools = ", ".join(offer.name for offer in seen.tools) or "none"
     size = f"about {seen.tokens:,}{f' of {seen.window:,}' if seen.window else ''} tokens"
     output(styled((f"request {seen.seq} · {count(len(seen.messages), 'message')} · {size} · tools: {tools}", "dim")))
@@ -56,10 +57,9 @@ async def context(
         output(styled(), *shown(message))
     output(styled())
     table((">SEQ", "FROM", ">TOKENS", "VIEW", "WHY", "TEXT"), list(rows(seen, every=pages)))
-    return 0
 
 
-async def move(common: Common, session: str, moves: dict[str, Seqs]) -> int:
+async def move(common: Common, session: str, moves: dict[str, Seqs]) -> None:
     async with common.runtime() as rt:
         for (verb, seqs), make in zip(moves.items(), (rt.pin, rt.exclude, rt.restore), strict=True):
             for seq in seqs:
@@ -68,7 +68,6 @@ async def move(common: Common, session: str, moves: dict[str, Seqs]) -> int:
                     output(styled(f"@{seq} is {verb}, from the next request on."))
     if common.json:
         write_json({"session": session, **moves})
-    return 0
 
 
 def rows(seen: Seen, every: bool) -> Iterator[list[Piece]]:

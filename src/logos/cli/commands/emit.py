@@ -24,7 +24,7 @@ from logos.cli.options import ACTING, FREE_TEXT, Acting, Common, Config, File, K
 from logos.cli.prompts import text_or_stdin
 from logos.cli.rows import Rows
 from logos.cli.screen import Screen, styled
-from logos.cli.table import AS_FOUND, Layout
+from logos.cli.table import AS_FOUND, CsvOptions
 from logos.cli.text import count
 from logos.config import loading, toml
 from logos.events.errors import NotFound, UsageError
@@ -45,7 +45,7 @@ async def emit(
     file: Annotated[File | None, Parameter(allow_leading_hyphen=True, metavar="FILE")] = None,
     key: Key = None,
     encoding: Name | None = None,
-    layout: Layout = AS_FOUND,
+    options: CsvOptions = AS_FOUND,
     config: Config = None,
     common: Acting = ACTING,
 ) -> int:
@@ -70,13 +70,13 @@ async def emit(
     if file is None:
         if content and content.endswith((".csv", ".tsv", ".json", ".jsonl", ".gz")):
             raise UsageError(f"{content} is not JSON. To feed a file, put --file before its name.")
-        if encoding or layout != AS_FOUND:
+        if encoding or options != AS_FOUND:
             raise UsageError("Flags such as --encoding describe a file. Add --file, or leave them out.")
         return await one(None if content is None else parse_json(text_or_stdin(content), "The event's content"))
     with contextlib.ExitStack() as stack:
         try:
             with signals.blocking():
-                rows = Rows(opened(file, stack), "standard input" if file == "-" else file, encoding, layout)
+                rows = Rows(opened(file, stack), "standard input" if file == "-" else file, encoding, options)
                 total = sum(1 for _ in rows)  # So that a file with a mistake in it adds nothing.
         except (OSError, EOFError, zlib.error) as error:
             why = getattr(error, "strerror", None) or error

@@ -14,7 +14,7 @@ async def erase(
     dry_run: DryRun = False,
     by: By = None,
     common: Acting = ACTING,
-) -> int:
+) -> None:
     """
     Args:
         session: The session's name. Its children, board and forks go with it. Without one, --match covers the log.
@@ -25,9 +25,8 @@ async def erase(
         found = await rt.history.erase(session, match=text, by=person(by), dry_run=dry_run)
     if common.json:
         write_json(found)
-        return 0
+        return
     total, verb = count(sum(found.events.values()), "event"), "Would erase" if dry_run else "Erased"
     output(styled((f"{verb} the content of {total}." if found.events else "There was nothing to erase.", "bold")))
     output(*listed([f"  {name}: {number:,}" for name, number in found.events.items()]), *listed(found.notes, "dim"))
     output(*listed([f"Not reached: {place}" for place in found.remaining], "yellow"))
-    return 0

@@ -42,5 +42,4 @@ async def fork(
     async with driving(common, name, create=True) as driver:
         driver.live.skip(last if at is None else max(at - 1, 0))
         outcome = await driver.perform(lambda rt: rt.fork(source, at, session=name, live=live, **changes))
-        driver.report(outcome)
     return report.exit_status(outcome)

@@ -21,7 +21,7 @@ async def graph(
     depth: Annotated[int, Parameter(metavar="N", validator=validators.Number(gte=0, lte=1000))] = 1,
     mermaid: bool = False,
     common: Common = COMMON,
-) -> int:
+) -> None:
     """
     Args:
         at: The graph as it was just after this event.
@@ -50,7 +50,6 @@ async def graph(
         table(["ID", "TYPE", ">VERSION", ">EVENT", "DATA"], rows)
     else:
         Screen().print(styled(f"The graph of {session} has nothing{' of that type' if type else ''}."))
-    return 0
 
 
 def flowchart(objects: list[Item], relations: list[Item]) -> Iterator[str]:

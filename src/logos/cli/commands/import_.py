@@ -7,7 +7,7 @@ from logos.cli.text import count, write_json
 from logos.history import files
 
 
-async def import_(file: Annotated[File, FREE_TEXT], /, *, session: Name | None = None, common: Common = COMMON) -> int:
+async def import_(file: Annotated[File, FREE_TEXT], /, *, session: Name | None = None, common: Common = COMMON) -> None:
     """
     Args:
         file: An export, or OpenAI or Anthropic messages, as JSON or JSON Lines. With -, standard input.
@@ -18,9 +18,8 @@ async def import_(file: Annotated[File, FREE_TEXT], /, *, session: Name | None =
         found = await rt.history.import_(source, session=session)
     if common.json:
         write_json(found)
-        return 0
+        return
     new = [one for one in found if one.new]
     events = count(sum(one.events for one in new), "event")
     output(styled((f"Imported {count(len(new), 'session')}, with {events}.", "bold")))
     output(*listed([f"  {one.session}{'' if one.new else ' was here already'}" for one in found]))
-    return 0

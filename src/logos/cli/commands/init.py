@@ -29,7 +29,7 @@ dev = ["pytest"]
 
 def init(
     folder: Annotated[File, Parameter(help="Where to write it. By default, here.")] = ".", /, *, common: Common = COMMON
-) -> int:
+) -> None:
     root = Path(os.path.expanduser(folder))
     if os.path.lexists(root) and not root.is_dir():
         raise UsageError(f"{folder} is not a folder. Name a new one, as in `logos init refunds`.")
@@ -53,7 +53,6 @@ def init(
         output(*(styled(("wrote ", "green"), str(root / name)) for name in written))
         output(*(styled(("kept  ", "yellow"), str(root / name)) for name in kept))
         Screen().print(styled("To try it:", *((f"\n  {step}", "bold") for step in steps)))
-    return 0
 
 
 def surroundings() -> dict[str, str]:

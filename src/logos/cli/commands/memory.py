@@ -21,7 +21,7 @@ memory = App(name="memory", version=version)
 
 @memory.default
 @memory.command
-async def ls(*, var: Scope = (), history: bool = False, common: Common = COMMON) -> int:
+async def ls(*, var: Scope = (), history: bool = False, common: Common = COMMON) -> None:
     """List the memories of one scope, or of all.
 
     Args:
@@ -36,7 +36,6 @@ async def ls(*, var: Scope = (), history: bool = False, common: Common = COMMON)
         table(("ID", "SCOPE", "KIND", "LEARNED", "SOURCE", "TEXT"), [row(*pair) for pair in found], cut=False)
     else:
         Screen().print(styled("Nothing is remembered. An agent remembers once it has `memory` under `[context]`."))
-    return 0
 
 
 @memory.command
@@ -47,7 +46,7 @@ async def add(
     kind: Annotated[Literal["fact", "preference"] | None, Parameter(metavar="KIND")] = None,
     var: Scope = (),
     common: Acting = ACTING,
-) -> int:
+) -> None:
     """Add a memory, in the user's own voice: "I live in Oslo."
 
     Args:
@@ -56,11 +55,11 @@ async def add(
     """
     vars = pairs(var, "--var")
     async with common.runtime(create=True) as rt:
-        return tell(common, "Kept", vars, await rt.memory.add(text, vars, kind=kind))
+        tell(common, "Kept", vars, await rt.memory.add(text, vars, kind=kind))
 
 
 @memory.command
-async def correct(id: Id, text: Words, /, *, var: Scope = (), common: Acting = ACTING) -> int:
+async def correct(id: Id, text: Words, /, *, var: Scope = (), common: Acting = ACTING) -> None:
     """Replace a memory, keeping the old one as history.
 
     Args:
@@ -68,27 +67,26 @@ async def correct(id: Id, text: Words, /, *, var: Scope = (), common: Acting = A
     """
     vars = pairs(var, "--var")
     async with common.runtime() as rt:
-        return tell(common, f"Replaced {id} with", vars, await rt.memory.correct(id, text, vars))
+        tell(common, f"Replaced {id} with", vars, await rt.memory.correct(id, text, vars))
 
 
 @memory.command
-async def forget(id: Id, /, *, var: Scope = (), by: By = None, common: Acting = ACTING) -> int:
+async def forget(id: Id, /, *, var: Scope = (), by: By = None, common: Acting = ACTING) -> None:
     """Erase a memory for good, with its copies in the sessions that were reminded of it."""
     vars = pairs(var, "--var")
     async with common.runtime() as rt:
-        return tell(common, "Forgot", vars, await rt.memory.forget(id, vars, by=person(by)))
+        tell(common, "Forgot", vars, await rt.memory.forget(id, vars, by=person(by)))
 
 
 def described(vars: dict[str, Any], one: Memory) -> dict[str, Any]:
     return {**msgspec.structs.asdict(one), "vars": vars}
 
 
-def tell(common: Common, verb: str, vars: dict[str, Any], one: Memory) -> int:
+def tell(common: Common, verb: str, vars: dict[str, Any], one: Memory) -> None:
     if common.json:
         write_json(described(vars, one))
     else:
         output(styled(f"{verb} ", (one.id, "bold"), f": {one.text}"))
-    return 0
 
 
 def row(vars: dict[str, Any], one: Memory) -> list[Piece]:

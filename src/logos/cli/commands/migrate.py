@@ -15,7 +15,7 @@ async def migrate(
     /,
     *,
     common: Common = COMMON,
-) -> int:
+) -> None:
     old, new = common.where, Log(to)
     if not old.is_file or new.is_file:
         raise UsageError("Migrate from a file, given with --log, to a postgresql:// address.")
@@ -33,4 +33,3 @@ async def migrate(
     screen.print(
         styled(f"{copied} Use only {new.label} from now on: {old.label} is unchanged, and would repeat its work.")
     )
-    return 0

@@ -22,7 +22,7 @@ plugins = App(name="plugins", version=version)
 
 @plugins.default
 @plugins.command(sort_key=0)
-async def ls(*, session: OfSession = None, choice: Choice = CHOICE, common: Acting = ACTING) -> int:
+async def ls(*, session: OfSession = None, choice: Choice = CHOICE, common: Acting = ACTING) -> None:
     """List an agent's plugins, and what each offers."""
     agent = await common.agent(choice, session)
     with Screen().capturing():
@@ -30,13 +30,12 @@ async def ls(*, session: OfSession = None, choice: Choice = CHOICE, common: Acti
             found = await rt.plugins(agent)
     if common.json:
         write_json(found)
-        return 0
+        return
     rows: Rows = [
         [(p.name, "bold"), ("missing", "red") if p.problem else ("offered", "green"), offers(p)] for p in found
     ]
     table(("PLUGIN", "STATE", "OFFERS"), rows, cut=False)
     Screen().print(*(styled((f"{p.name}: ", "bold red"), p.problem) for p in found if p.problem))
-    return 0
 
 
 def offers(plugin: PluginInfo) -> str:
@@ -67,15 +66,12 @@ async def add(
         env: The name of an environment variable that the plugin needs. Its value is never logged.
     """
     options, words = pairs(option, "--option"), split(command)
-    for reserved in (
-        options.keys() & {"command", "args", "env", "url", "headers"} if words else options.keys() & {"env"}
-    ):
-        raise UsageError(f"--option cannot give {reserved}. See `logos plugins add --help`.")
+    reserved = {"command", "args", "env", "url", "headers"} if words else {"env"}
+    for key in options.keys() & reserved:
+        raise UsageError(f"--option cannot give {key}. See `logos plugins add --help`.")
     for unset in (name for name in env if name not in os.environ):
-        raise UsageError(
-            only_in_dotenv(unset)
-            or f"The environment variable {unset.partition('=')[0]} is not set. Export it, and give its name."
-        )
+        problem = f"The environment variable {unset.partition('=')[0]} is not set. Export it, and give its name."
+        raise UsageError(only_in_dotenv(unset) or problem)
     if mcp and not words:
         raise UsageError("--mcp needs a command, as in `logos plugins add git --mcp uvx mcp-server-git`.")
     options["env"] = {name: os.environ[name] for name in env}
@@ -84,7 +80,7 @@ async def add(
     else:
         new = Plugin(plugin, command=words, **options) if words else Plugin(plugin, **options)
     agent = await common.agent(choice, session)
-    return await change(common, agent, plugin, "added", lambda rt: rt.add_plugin(agent, new), not common.no_drive)
+    return await change(common, agent, plugin, "added", lambda rt: rt.add_plugin(agent, new))
 
 
 @plugins.command(sort_key=2)
@@ -93,28 +89,22 @@ async def remove(
 ) -> int:
     """Withdraw a plugin. Running calls finish, and new ones wait."""
     agent = await common.agent(choice, session)
-    return await change(common, agent, name, "removed", lambda rt: rt.remove_plugin(agent, name), False)
+    return await change(common, agent, name, "removed", lambda rt: rt.remove_plugin(agent, name))
 
 
 @plugins.command(sort_key=3)
 async def restart(
-    name: Listed,
-    /,
-    *,
-    session: OfSession = None,
-    choice: Choice = CHOICE,
-    common: Acting = ACTING,
+    name: Listed, /, *, session: OfSession = None, choice: Choice = CHOICE, common: Acting = ACTING
 ) -> int:
     """Load a plugin afresh. Running calls finish in the old processes."""
     agent = await common.agent(choice, session)
-    return await change(
-        common, agent, name, "restarted", lambda rt: rt.restart_plugin(agent, name), not common.no_drive
-    )
+    return await change(common, agent, name, "restarted", lambda rt: rt.restart_plugin(agent, name))
 
 
 async def change(
-    common: Common, agent: Agent, name: str, done: str, action: Callable[[Runtime], Awaitable[str | None]], resume: bool
+    common: Acting, agent: Agent, name: str, done: str, action: Callable[[Runtime], Awaitable[str | None]]
 ) -> int:
+    resume = done != "removed" and not common.no_drive
     with Screen().capturing() as screen:
         async with common.runtime(create=True) as rt:
             name = await action(rt) or name

@@ -3,7 +3,7 @@ from logos.cli.screen import Screen, output, styled
 from logos.cli.text import count, fields, write_json
 
 
-async def promote(session: Known, /, *, dry_run: DryRun = False, common: Acting = ACTING) -> int:
+async def promote(session: Known, /, *, dry_run: DryRun = False, common: Acting = ACTING) -> None:
     """
     Args:
         session: The fork.
@@ -17,11 +17,10 @@ async def promote(session: Known, /, *, dry_run: DryRun = False, common: Acting 
                 await rt.result(parent)  # Its behaviors may react.
         if common.json:
             write_json({"session": session, "parent": parent, "dry_run": dry_run, "changes": changes})
-            return 0
+            return
         for change in changes:
             mark = ("-", "red") if change.get("remove") else ("~", "yellow") if change["version"] else ("+", "green")
             output(styled(mark, f" {change['id']}  ", (fields(change.get("data", {})), "dim")))
         screen.print(
             styled(f"{'Would promote' if dry_run else 'Promoted'} {count(len(changes), 'change')} to {parent}.")
         )
-    return 0

@@ -15,7 +15,7 @@ UNITS: Final = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 async def prune(
     *, before: Annotated[str, Parameter(metavar="AGE_OR_DATE")], dry_run: DryRun = False, common: Common = COMMON
-) -> int:
+) -> None:
     """
     Args:
         before: A date or time such as 2026-01-31, or an age such as 30d (s, m, h, d or w).
@@ -25,13 +25,12 @@ async def prune(
         found = await rt.history.prune(cutoff, dry_run=dry_run)
     if common.json:
         write_json(found)
-        return 0
+        return
     verb = "Would remove" if dry_run else "Removed"
     output(styled((f"{verb} {count(len(found.removed), 'session')}, with {count(found.events, 'event')}.", "bold")))
     output(*listed([f"  {name}" for name in found.removed]))
     output(*listed([f"Kept {name}: {why}." for name, why in found.kept.items()], "dim"))
     output(*listed([f"Not reached: {place}" for place in found.remaining], "yellow"))
-    return 0
 
 
 def instant(text: str) -> float:

@@ -9,12 +9,7 @@ from logos.history.replay import Replay
 
 
 async def replay(
-    session: Known | None = None,
-    /,
-    *,
-    config: Config = None,
-    logged: bool = False,
-    common: Acting = ACTING,
+    session: Known | None = None, /, *, config: Config = None, logged: bool = False, common: Acting = ACTING
 ) -> int:
     """
     Args:

@@ -33,7 +33,7 @@ async def serve(
     model: Models = (),
     tools: Tools = (),
     common: Acting = ACTING,
-) -> int:
+) -> None:
     """
     Args:
         port: By default 8765. With 0, any that is free.
@@ -76,7 +76,6 @@ async def serve(
             streams.end_all()
             await serving
     Screen().print(styled("Stopped. Unfinished sessions carry on when it is started again."))
-    return 0
 
 
 def listen(host: str, port: int) -> socket.socket:

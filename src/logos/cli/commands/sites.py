@@ -27,7 +27,7 @@ async def silent(rt: Runtime) -> dict[str, list[tuple[str, str]]]:
 
 @sites.default
 @sites.command(sort_key=0)
-async def ls(*, common: Common = COMMON) -> int:
+async def ls(*, common: Common = COMMON) -> None:
     """List the sites that do not answer, and the sessions that wait for each."""
     async with common.runtime_if_any() as rt:
         found = {site: sorted({name for name, _ in waits}) for site, waits in (await silent(rt)).items()}
@@ -35,11 +35,10 @@ async def ls(*, common: Common = COMMON) -> int:
         write_json(found)
     lines = [f"{site} holds up {count(len(names), 'session')}: {', '.join(names[:8])}" for site, names in found.items()]
     Screen().print(*map(styled, lines or ["No session waits for a site."]))
-    return 0
 
 
 @sites.command(sort_key=2)
-async def dead(site: str, /, *, by: By = None, common: Acting = ACTING) -> int:
+async def dead(site: str, /, *, by: By = None, common: Acting = ACTING) -> None:
     """Declare that a site is gone for good. Its calls go to their probes, or else to a person.
 
     Args:
@@ -54,16 +53,10 @@ async def dead(site: str, /, *, by: By = None, common: Acting = ACTING) -> int:
     if common.json:
         write_json({"site": site, "calls": len(found[site])})
     Screen().print(styled(f"Gave up {count(len(found[site]), 'call')}. Workers, or `logos resume`, go on from there."))
-    return 0
 
 
 @sites.command(sort_key=1)
-async def serve(
-    *plugins: File,
-    config: AgentFile = None,
-    drain: Drain = 25,
-    common: Acting = ACTING,
-) -> int:
+async def serve(*plugins: File, config: AgentFile = None, drain: Drain = 25, common: Acting = ACTING) -> None:
     """Serve plugins to the workers on a bus.
 
     Args:
@@ -82,4 +75,3 @@ async def serve(
             with contextlib.suppress(asyncio.CancelledError):
                 await asyncio.Event().wait()
             await rt.drain(drain)
-    return 0

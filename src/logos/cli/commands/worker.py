@@ -6,8 +6,8 @@ from typing import Final
 
 from rich.text import Text
 
-from logos.api import ASSIGNED
-from logos.cli.options import ACTING, Acting, AgentFiles, Choice, Drain
+from logos.api import ASSIGNED, Agent
+from logos.cli.options import ACTING, Acting, AgentFiles, Drain
 from logos.cli.screen import Screen, styled
 from logos.cli.text import count, write_json
 from logos.cli.timeline import COLOURS
@@ -17,14 +17,9 @@ from logos.events.event import KIN, Event, Type
 LOOK_SECONDS: Final = 0.25
 
 
-async def worker(
-    *,
-    config: AgentFiles = (),
-    drain: Drain = 25,
-    common: Acting = ACTING,
-) -> int:
+async def worker(*, config: AgentFiles = (), drain: Drain = 25, common: Acting = ACTING) -> None:
     files = config or ([toml.DEFAULT_FILE] if os.path.exists(toml.DEFAULT_FILE) else [])
-    agents = [Choice(config=path).agent() for file in files for path in loading.each_agent(file)]
+    agents = [Agent.load(path) for file in files for path in loading.each_agent(file)]
     names = [agent.name for agent in agents]
     with Screen().capturing() as screen:
         runtime = common.runtime(agents, create=True)
@@ -44,7 +39,6 @@ async def worker(
                 screen.print(styled(f"Giving {count(busy, 'open call')} up to {drain:g} s. It is safe not to wait."))
             await rt.drain(drain)
         screen.print(styled("Stopped. Unfinished sessions carry on in any other worker."))
-    return 0
 
 
 def news(events: Sequence[Event]) -> Iterator[Text]:
