@@ -9,7 +9,7 @@ from support import DATA, ROOT, events
 
 from bench.fuzzing import imports as fuzzing
 from logos import Runtime, UsageError
-from logos.cli.timeline import Timeline
+from logos.history.timeline import Timeline
 from logos.testing import TestRuntime
 
 pytestmark = pytest.mark.anyio
@@ -125,7 +125,7 @@ async def test_a_misshapen_event_that_nothing_else_depends_on_is_shown_as_it_is(
     async with TestRuntime() as rt:
         await rt.history.import_(fuzzing.reseal(good.replace(b'"by": "tool"', b'"by": 7')))
         [line] = Timeline().tell((await events(rt, "s", "gate.judged"))[0])
-    assert line.text.plain.startswith("gate.judged is misshapen")
+    assert line.text[0][0].startswith("gate.judged is misshapen")
 
 
 async def test_both_providers_messages_however_saved_become_the_same_session(tmp_path):

@@ -5,9 +5,9 @@ import contextlib
 import json
 
 from logos import Agent, Event, LogosError, Reply, Rule, ToolCall, UsageError, behavior, tool
-from logos.cli.timeline import Timeline
 from logos.events import chain
 from logos.events.values import encode, normalise
+from logos.history.timeline import Timeline
 from logos.testing import Script, TestRuntime
 
 PICTURE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,iVBORw0KGgo="}}

@@ -12,11 +12,11 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from logos.api import DELTA, Result, Runtime
-from logos.cli.screen import Screen, styled
+from logos.cli.screen import Screen, render, styled
 from logos.cli.text import brief, duration, spending
-from logos.cli.timeline import Timeline
 from logos.events.errors import LogosError
 from logos.events.event import Event, Type
+from logos.history.timeline import Timeline
 
 FRAME_SECONDS: Final = 0.08
 STREAM_CHARS: Final = 4000  # Of each call's stream, kept for its last lines.
@@ -76,7 +76,7 @@ class LiveView:
             timeline, usage = self._timeline, self._before.usage
             timeline.steps, timeline.tokens, timeline.usd = usage.steps, usage.tokens, usage.usd
         elif self.echo or event.type != Type.MESSAGE_RECEIVED:
-            self._screen.print(*(line.render(self._screen.is_live) for line in lines))
+            self._screen.print(*(render(line, self._screen.is_live) for line in lines))
 
     async def _animate(self) -> None:
         began = time.monotonic()

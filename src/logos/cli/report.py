@@ -9,7 +9,7 @@ from logos.api import Result, Wait
 from logos.cli.options import Common
 from logos.cli.screen import styled
 from logos.cli.text import arguments, as_text, brief, count, moment, spending
-from logos.cli.timeline import COLOURS
+from logos.history.timeline import COLOURS
 
 WAITING: Final = 3
 MOST_UNSETTLED: Final = 3

@@ -13,10 +13,12 @@ from typing import IO, Final
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
+from rich.table import Table
 from rich.text import Text
 
 from logos.cli.signals import silence
 from logos.cli.text import printable
+from logos.history.timeline import Line
 
 COLOUR: Final = re.compile(r"\x1b\[[0-9;]*m")
 MAX_LINE_CHARS: Final = 65536
@@ -29,6 +31,18 @@ Rows = Sequence[Sequence[Piece]]
 def styled(*parts: Piece) -> Text:
     """All that is shown is made here, so none of it is ever read as markup or as an escape."""
     return Text.assemble(*(printable(p) if isinstance(p, str) else (printable(p[0]), p[1]) for p in parts))
+
+
+def render(line: Line, wrap: bool) -> RenderableType:
+    """An event's number and mark, with its text hanging beside them."""
+    gutter, text = styled((f"{line.seq or '':>4} ", "dim"), (f"{line.mark or ' '} ", line.colour)), styled(*line.text)
+    if not wrap:
+        return gutter + Text("\n" + " " * len(gutter)).join(text.split("\n"))
+    grid = Table.grid()
+    grid.add_column(no_wrap=True, width=len(gutter))
+    grid.add_column(overflow="fold")
+    grid.add_row(gutter, text)
+    return grid
 
 
 class Quiet(Console):

@@ -2,8 +2,14 @@
 
 import json
 import re
-import time
 from typing import Any, Final
+
+from logos.history.text import arguments, as_text, brief, count, dollars, duration, fields, moment, spending
+
+__all__ = [
+    "arguments", "as_text", "brief", "count", "dollars", "duration", "fields", "moment", "printable", "spending",
+    "write_json",
+]  # fmt: skip
 
 # Control characters but tab and newline, line separators, and the marks that reorder what follows them.
 UNSAFE: Final = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -12,58 +18,6 @@ UNSAFE: Final = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u20
 def printable(text: str) -> str:
     """Control characters are spelled out, never dropped: whoever approves a call must see that they are there."""
     return UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
-
-
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def brief(value: Any, limit: int = 160) -> str:
-    """The start of a value, on one line."""
-    text = as_text(value)
-    start = " ".join(text[: 4 * limit].split())
-    return start[: limit - 1] + "…" if len(start) > limit or len(text) > 4 * limit else start
-
-
-def arguments(args: Any, limit: int | None = None) -> str:
-    """A call's arguments in brackets, each cut to `limit` characters."""
-
-    def spell(value: Any) -> str:
-        text = json.dumps(value, ensure_ascii=False)
-        text = text[: limit - 1] + "…" if limit and len(text) > limit else text
-        # Stricter than prose: not even a character of no width may hide in what is approved.
-        return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-    if not isinstance(args, dict):
-        return f"({spell(args)})"
-    return "(" + ", ".join(f"{k if k.isidentifier() else spell(k)}={spell(v)}" for k, v in args.items()) + ")"
-
-
-def fields(data: dict[str, Any]) -> str:
-    return as_text(data) if data else ""
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def dollars(usd: float) -> str:
-    return f"${usd:,.2f}" if usd >= 1 else f"${usd:.4f}" if usd >= 0.0001 else "<$0.0001"
-
-
-def spending(steps: int, tokens: int, usd: float) -> str:
-    return " · ".join([count(steps, "step"), count(tokens, "token"), *([dollars(usd)] if usd else [])])
-
-
-def duration(seconds: float) -> str:
-    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.0f} {unit}"
-    return f"{seconds:.0f} s" if seconds >= 10 else f"{max(seconds, 0):.1f} s"
-
-
-def moment(when: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(when))
 
 
 def write_json(value: Any) -> None:

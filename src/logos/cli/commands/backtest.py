@@ -2,7 +2,7 @@ from logos.api import Agent
 from logos.cli.options import COMMON, AgentFile, Common, Known
 from logos.cli.screen import Piece, output, styled, table
 from logos.cli.text import arguments, brief, count, spending, write_json
-from logos.cli.timeline import COLOURS
+from logos.history.timeline import COLOURS
 
 
 async def backtest(*sessions: Known, config: AgentFile = None, common: Common = COMMON) -> None:

@@ -1,8 +1,8 @@
 from logos.cli.options import COMMON, Common, Session
 from logos.cli.screen import Piece, output, styled, table
 from logos.cli.text import arguments, brief, dollars, duration, write_json
-from logos.cli.timeline import COLOURS, pictured
 from logos.history.diff import Entry, Side
+from logos.history.timeline import COLOURS, pictured
 
 
 async def diff(a: Session, b: Session, /, *, common: Common = COMMON) -> int:

@@ -10,8 +10,8 @@ from logos.cli.listing import ALL, Which
 from logos.cli.options import COMMON, Common, Limit
 from logos.cli.screen import Piece, Screen, styled, table
 from logos.cli.text import brief, dollars, duration, write_json
-from logos.cli.timeline import COLOURS
 from logos.events.event import KIN
+from logos.history.timeline import COLOURS
 
 COLUMNS: Final = "SESSION", "STATUS", "AGENT", ">STEPS", ">TOKENS", ">COST", ">UPDATED", "LAST"
 KIN_SHOWN: Final = 12  # Of each session, unless all are asked for.

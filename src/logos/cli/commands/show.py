@@ -7,9 +7,9 @@ from cyclopts import Parameter
 from logos.cli import report, signals
 from logos.cli.commands.ls import COLUMNS, family
 from logos.cli.options import COMMON, Common, Session
-from logos.cli.screen import console, table
+from logos.cli.screen import console, render, table
 from logos.cli.text import write_json
-from logos.cli.timeline import Timeline
+from logos.history.timeline import Timeline
 
 
 async def show(
@@ -34,7 +34,7 @@ async def show(
                     write_json(event)
                 else:
                     for line in timeline.tell(event):
-                        out.print(line.render(wrap=sys.stdout.isatty()), soft_wrap=not sys.stdout.isatty())
+                        out.print(render(line, wrap=sys.stdout.isatty()), soft_wrap=not sys.stdout.isatty())
         except asyncio.CancelledError:
             raise signals.Stopped("Stopped watching. The session is not affected.") from None
         result = await rt.get(session)

@@ -3,10 +3,10 @@ import re
 import sys
 
 from logos.cli.options import COMMON, Common, Session
-from logos.cli.screen import console, styled
+from logos.cli.screen import console, render, styled
 from logos.cli.text import as_text, write_json
-from logos.cli.timeline import Timeline
 from logos.events.event import KIN
+from logos.history.timeline import Timeline
 
 
 async def why(session: Session, seq: str, /, *, item: bool = False, common: Common = COMMON) -> int:
@@ -23,13 +23,13 @@ async def why(session: Session, seq: str, /, *, item: bool = False, common: Comm
     if common.json:
         write_json(chain)
         return 0
-    out = console(sys.stdout)
+    out, timelines = console(sys.stdout), {event.session: Timeline(answers=True) for event in chain}
     for name, events in itertools.groupby(chain, lambda event: event.session):
-        timeline = Timeline(answers=True)
-        if any(event.session != session for event in (chain[0], chain[-1])) or name != session:
+        timeline = timelines[name]
+        if timelines.keys() != {session}:
             out.print(styled((name, "bold")))
         for event in events:
-            told = [line.render(wrap=False) for line in timeline.tell(event)]
+            told = [render(line, wrap=False) for line in timeline.tell(event)]
             if not told and (event is chain[0] or event is chain[-1]):
                 told = [styled((f"{event.seq:>4} · {event.type} {as_text(event.data)}", "dim"))]
             for line in told:

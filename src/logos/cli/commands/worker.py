@@ -10,9 +10,9 @@ from logos.api import ASSIGNED, Agent
 from logos.cli.options import ACTING, Acting, AgentFiles, Drain
 from logos.cli.screen import Screen, styled
 from logos.cli.text import count, write_json
-from logos.cli.timeline import COLOURS
 from logos.config import loading, toml
 from logos.events.event import KIN, Event, Type
+from logos.history.timeline import COLOURS
 
 LOOK_SECONDS: Final = 0.25
 

@@ -1,17 +1,13 @@
-"""A session's events as lines that a person can read. `show` and the live view both use it."""
+"""A session's events as lines that a person can read. The command line and the console both use it."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, Final, NamedTuple
 
-from rich.console import RenderableType
-from rich.table import Table
-from rich.text import Text
-
-from logos.api import BETWEEN_SESSIONS, CHARS_PER_TOKEN
-from logos.cli.screen import styled
-from logos.cli.text import arguments, as_text, brief, count, dollars, duration, moment
 from logos.events.data import Data
 from logos.events.event import RESERVED, Event, Type
+from logos.history.text import arguments, as_text, brief, count, dollars, duration, moment
+from logos.kernel.budget import CHARS_PER_TOKEN
+from logos.kernel.waits import BETWEEN_SESSIONS
 
 COLOURS: Final = {
     **dict.fromkeys(("ok", "done", "allow", "approved", "answered"), "green"),
@@ -34,6 +30,7 @@ STAND_INS: Final = {"?": "[no such tool]"}  # A name that the model made up is l
 UNTOLD: Final = ("check", "critic", "rehearse", "step", "service", "summary")  # What comes of them says it all.
 
 Fields = dict[str, Any]
+Text = tuple[tuple[str, str], ...]  # Pieces, each with its style. The first is the headline.
 Told = Iterator[tuple[str, str, Text]]  # Marks, their colours, and texts.
 
 
@@ -43,16 +40,27 @@ class Line(NamedTuple):
     colour: str
     text: Text
 
-    def render(self, wrap: bool) -> RenderableType:
-        """The event's number and mark, with the text hanging beside them."""
-        gutter = styled((f"{self.seq or '':>4} ", "dim"), (f"{self.mark or ' '} ", self.colour))
-        if not wrap:
-            return gutter + Text("\n" + " " * len(gutter)).join(self.text.split("\n"))
-        grid = Table.grid()
-        grid.add_column(no_wrap=True, width=len(gutter))
-        grid.add_column(overflow="fold")
-        grid.add_row(gutter, self.text)
-        return grid
+
+def styled(*pieces: str | tuple[str, str]) -> Text:
+    return tuple((piece, "") if isinstance(piece, str) else piece for piece in pieces)
+
+
+def added(data: Data) -> str:
+    """What an approval adds to a budget."""
+    amounts = data.get("raise", {}).items()
+    return ", ".join(f"${sum:,.8g}" if limit == "usd" else f"{sum:,.12g} {unit(limit)}" for limit, sum in amounts)
+
+
+def unit(limit: str) -> str:
+    return "dollars" if limit == "usd" else f"calls to {limit[6:]}" if limit.startswith("calls.") else limit
+
+
+def unreal(event: Event) -> str:
+    """A word for a result that the tool or the model did not really give here."""
+    if event.type != Type.CALL_FINISHED:
+        return ""
+    is_dry = event.data.get("kind") == "rehearse"
+    return next((word for word in ("rehearsed", "recorded") if word in event.data), "dry run" * is_dry)
 
 
 class Timeline:
@@ -71,7 +79,10 @@ class Timeline:
     def tell(self, event: Event) -> list[Line]:
         teller: Callable[[Data, Fields], Told] | None = {
             Type.SESSION_CREATED: self._created,
+            Type.SESSION_FORKED: self._forked,
+            Type.SESSION_ERASED: self._erased,
             Type.AGENT_SET: self._agent,
+            Type.TURN_RESUMED: self._resumed,
             Type.MESSAGE_RECEIVED: self._message,
             Type.MESSAGE_ADDED: self._note,
             Type.CALL_REQUESTED: self._requested,
@@ -133,6 +144,16 @@ class Timeline:
 
     def _created(self, data: Data, content: Fields) -> Told:
         yield "·", "dim", styled((f"session {self._session}", "dim"))
+
+    def _forked(self, data: Data, content: Fields) -> Told:
+        how = "live" if data["live"] else "a rehearsal: writes are dry runs, or ask first"
+        yield "Y", "blue", styled((f"forked from {data['parent']}", "blue"), (f"  {how}", "dim"))
+
+    def _erased(self, data: Data, content: Fields) -> Told:
+        yield "·", "dim", styled(("content was erased", "dim"))
+
+    def _resumed(self, data: Data, content: Fields) -> Told:
+        yield "·", "dim", styled(("tried again", "dim"))
 
     def _agent(self, data: Data, content: Fields) -> Told:
         route = ", ".join(content.get("settings", {}).get("route", ()))
@@ -200,15 +221,14 @@ class Timeline:
         name = self.calls.pop(data["call"], ROLES.get(kind, "") + data["name"])
         self._counted.discard(data["call"])
         took = [duration(data["seconds"])] if data.get("seconds", 0) >= 0.1 else []
+        took += [word for word in ("rehearsed", "recorded") if word in data]
         if usage:
             self.tokens += usage["input"] + usage["output"]
             self.usd += usage.get("usd") or 0
         if kind in UNTOLD or self._is_quiet(data["call"]):
             return
-        if kind == "model" and usage:
-            about = "~" if usage.get("estimated") else ""
-            cost = [dollars(usage["usd"])] if usage.get("usd") else []
-            facts = [name, f"{about}{usage['input']:,} in, {about}{usage['output']:,} out", *cost, *took]
+        if kind == "model" and (usage or "recorded" in data):
+            facts = [data.get("model", name), *used(usage), *took]
             yield "●", "magenta", styled((" · ".join(facts), "dim"))
             if (text := content.get("text", "").strip()) and (self._answers or content.get("calls")):
                 yield "", "", styled(text if self._answers else self._cut(text, 2000))
@@ -258,6 +278,7 @@ class Timeline:
             return
         outcome, colour = data["outcome"].replace("_", " "), COLOURS.get(data["outcome"], "dim")
         by = (f" by {content['by']}" if "by" in content else "") + ", in its assignee's place" * ("override" in data)
+        by += f", adding {added(data)}" if "raise" in data else ""
         said = "".join(f"  {self._cut(content[key], 400)}" for key in ("value", "note") if key in content)
         yield "◇", colour, styled((f"w{data['wait']} {outcome}{by}", colour), said)
 
@@ -315,6 +336,16 @@ class Timeline:
 
     def _resolved(self, data: Data, content: Fields) -> Told:
         yield "◇", "green", styled(f"of the claims in event {data['conflict']}, the {data['by']} kept: {data['kept']}")
+
+
+def used(usage: Fields | None) -> list[str]:
+    """What one step of a model took."""
+    if not usage:
+        return []
+    about = "~" if usage.get("estimated") else ""
+    cached = f" ({usage['cached']:,} cached)" if usage.get("cached") else ""
+    cost = [dollars(usage["usd"])] if usage.get("usd") else []
+    return [f"{about}{usage['input']:,} in{cached}, {about}{usage['output']:,} out", *cost]
 
 
 def pictured(value: Any) -> Any:
