@@ -62,9 +62,9 @@ POST S/waits/{wait}/answer ? rest key < text > Result
 POST S/waits/{wait}/settle ? rest key < note done not_done > Result
 POST S/forks ? rest key < at session live agent instructions message result > Result
 GET S/forks > origin forks
-GET S/graph ? at around depth limit > objects relations total
+GET S/graph ? at around depth limit offset > objects relations total
 POST S/graph ? key < changes
-POST S/promote < dry_run
+POST S/promote < dry_run expect
 GET S/context ? at > session seq messages tools output exact tokens window pages
 GET S/recall ? query tokens > role parts
 POST S/events/{seq}/{move} > Result

@@ -5,7 +5,7 @@ from typing import Final, cast
 
 from logos.events.data import CallKind, WaitKind
 from logos.events.event import Event, Type
-from logos.kernel.state import EFFECT_KINDS, MODEL_KINDS, Intent, IntentStatus, OpenCall, OpenWait, State, Undo
+from logos.kernel.state import EFFECT_KINDS, MODEL_KINDS, Intent, IntentStatus, OpenCall, OpenWait, Spend, State, Undo
 
 REMEMBERED: Final = 64  # Closed waits.
 GATHERED: Final = ("check", "critic", "rehearse")  # What the gate asks about the world as it is.
@@ -20,6 +20,7 @@ def session_created(state: State, event: Event) -> None:
 def session_forked(state: State, event: Event) -> None:
     """A fork has its parent's past, and none of its attempts, approvals, children or duties."""
     session_imported(state, event)
+    state.inherited = Spend(state.spent.steps, state.spent.tokens, state.spent.usd)
     state.forked, state.rehearsal = event.seq, not event.data["live"]
     state.waits, state.gates, state.closed, state.children = {}, {}, {}, {}
     state.cancel, state.undo, state.parent = 0, None, ""
@@ -166,7 +167,9 @@ def call_finished(state: State, event: Event) -> None:
         state.spent.charge(data["lent"])
         charge_child(state, call.child, data["lent"])
     if call.kind in MODEL_KINDS:
-        state.spent.steps += ("recorded" in data) - (status == "superseded" and call.attempt > 0)
+        steps = ("recorded" in data) - (status == "superseded" and call.attempt > 0)
+        state.spent.steps += steps
+        state.inherited.steps += steps * ("recorded" in data or event.cause == state.forked)
     if call.kind in EFFECT_KINDS:
         if status == "ok" and call.kind == "tool" and "shared" not in data and (call.attempt or "found" not in data):
             state.count(call)

@@ -169,6 +169,7 @@ class State(Struct):
     intents: dict[str, Intent] = {}  # By key.
     revisions: dict[str, int] = {}
     spent: Spend = field(default_factory=Spend)
+    inherited: Spend = field(default_factory=Spend)  # Of that, what a fork has from its parent or its recording.
     periods: dict[str, Period] = field(default_factory=lambda: {p: Period() for p in ("turn", "session", "day")})
     failed_turn: Period | None = None  # What the last turn had, for as long as it can be resumed.
     day: int = 0
@@ -189,6 +190,12 @@ class State(Struct):
     def stop(self) -> int:
         """The request to cancel or to undo that is being carried out, or 0."""
         return self.cancel or (self.undo.requested if self.undo else 0)
+
+    @property
+    def own(self) -> Spend:
+        """What it has cost. A fork's budgets count its parent's past too, but that was paid for there."""
+        spent, had = self.spent, self.inherited
+        return Spend(spent.steps - had.steps, spent.tokens - had.tokens, spent.usd - had.usd)
 
     def key(self, call: OpenCall) -> str:
         return call.key or f"{self.id}-{call.seq}"

@@ -89,8 +89,8 @@ async def answer(
 ) -> Handle:
     """Answer a question: `answer(session, text)`, or `answer(session, wait, text)`."""
     wait, text = (None, wait) if text is None else (wait, text)
-    if text is None:
-        raise UsageError("An answer needs its text.")
+    if text is None or (isinstance(text, str) and not text.strip()):
+        raise UsageError("An answer needs its text. To give none, deny the question.")
     answer = Answer(wait, {"outcome": "answered"}, {"value": text, "by": by}, key, override)
     return await give(sessions, session, answer, agent)
 

@@ -123,8 +123,9 @@ class Attempts:
         if isinstance(frame, Delta):
             attempt.heard = self._clock()
             if frame.text:
-                if not attempt.call.receipt:
-                    attempt.streamed.append(frame.text)
+                attempt.streamed.append(frame.text)
+                if attempt.call.receipt:  # Of a tool's progress, only the latest is of use.
+                    del attempt.streamed[:-20]
                 self._preview(attempt.session, attempt.call, frame.text)
         elif isinstance(frame, CallAborted):
             attempt.lost = frame

@@ -150,10 +150,17 @@ def promoted(sessions: Sessions, name: str) -> tuple[str, list[Change]]:
     return parent, [change for _, change in sorted(changes, key=lambda pair: (not pair[1].remove, pair[0]))]
 
 
-async def promote(sessions: Sessions, session: str, *, dry_run: bool = False) -> list[dict[str, Any]]:
-    """Merge a fork's graph into its parent's, all or nothing. Returns the changes, or raises Conflict."""
+async def promote(
+    sessions: Sessions, session: str, *, dry_run: bool = False, expect: list[dict[str, Any]] | None = None
+) -> list[dict[str, Any]]:
+    """Merge a fork's graph into its parent's, all or nothing. Returns the changes, or raises Conflict.
+
+    With `expect`, which is what a dry run returned, it merges those very changes or none.
+    """
     parent, changes = promoted(sessions, session)
     plain: list[dict[str, Any]] = msgspec.to_builtins(changes)
+    if changes and expect is not None and plain != expect:
+        raise Conflict("Nothing was promoted, since the changes are no longer those of the preview. Look again.")
     if changes and not dry_run:
         args, through = {"changes": inputs.value(plain, "The patch")}, sessions.store.head(session)
         await sessions.own_call(parent, "graph_patch", args, None, promoted=session, through=through)

@@ -16,6 +16,12 @@ PREVIEWS: Final = 4096  # Kept for an observer that has not read them. Older one
 DELTA: Final = "stream.delta"
 
 
+def may_preview(session: Session, call: OpenCall) -> bool:
+    """What a check has yet to pass is not shown."""
+    checks = session.index.answer_checks if call.kind == "model" else session.index.checks_after(call.name)
+    return call.kind in ("model", "tool") and all(check.name == OUTPUT_CHECK for check in checks)
+
+
 class Observer:
     """Someone waiting on one session."""
 
@@ -70,9 +76,7 @@ class Observers:
                 observer.woken.set()
 
     def preview(self, session: Session, call: OpenCall, text: str, now: float) -> None:
-        # What a check has yet to pass is not shown.
-        checks = session.index.answer_checks if call.kind == "model" else session.index.checks_after(call.name)
-        if call.kind not in ("model", "tool") or any(check.name != OUTPUT_CHECK for check in checks):
+        if not may_preview(session, call):
             return
         seq = session.state.seq - len(session.fresh)
         for observer in self._by_session.get(session.name, ()):

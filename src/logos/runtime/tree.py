@@ -46,8 +46,7 @@ class Tree:
     @property
     def spent(self) -> Spend:
         """With what children have spent and their parents have not been charged for, or the other way round."""
-        total = Spend()
-        total.charge(self.root.state.spent.amounts())
+        total = self.root.state.own
         for child in self.sessions[1:]:
             total.charge(child.state.spent.amounts())
             total.charge({name: -amount for name, amount in child.state.lent.items()})

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query
 from msgspec import Struct
 
 from logos.api import Item
-from logos.server.routing import At, Body, Existing, Key, Name, Rt, route
+from logos.server.routing import At, Body, Existing, Key, Name, Rt, Seq, route
 
 router: Final = APIRouter(prefix="/api")
 
@@ -18,6 +18,8 @@ class Patch(Body):
 class Promoting(Body):
     dry_run: bool = False
     """Only list the changes."""
+    expect: list[dict[str, Any]] | None = None
+    """A dry run's answer. If the changes are no longer those, nothing is merged and the status is 409."""
 
 
 class Items(Struct):
@@ -36,12 +38,13 @@ async def get_graph(
     around: Annotated[str | None, Query(description="Only what is within `depth` relations of this object.")] = None,
     depth: Annotated[int, Query(ge=0, le=10)] = 1,
     limit: Annotated[int, Query(ge=1, le=100_000, description="Of objects. The last to change are kept.")] = 1000,
+    offset: Seq = 0,
 ) -> Items:
     """A session's graph."""
     graph = await rt.graph(session, at)
     graph = graph if around is None else graph.around(around, depth)
     objects = graph.objects()
-    kept = {item.id for item in sorted(objects, key=lambda item: item.seq)[-limit:]}
+    kept = {item.id for item in sorted(objects, key=lambda item: -item.seq)[offset : offset + limit]}
     relations = [item for item in graph.relations() if item.source in kept and item.target in kept]
     return Items([item for item in objects if item.id in kept], relations, len(objects))
 
@@ -55,4 +58,5 @@ async def patch_graph(rt: Rt, session: Name, body: Patch, key: Key = None) -> di
 @route(router, "POST /sessions/{session}/promote", "admin")
 async def promote(rt: Rt, session: Existing, body: Promoting | None = None) -> list[dict[str, Any]]:
     """Merge a fork's graph into its parent's, all or nothing. A repeat finds nothing more to merge."""
-    return await rt.promote(session, dry_run=bool(body and body.dry_run))
+    body = body or Promoting()
+    return await rt.promote(session, dry_run=body.dry_run, expect=body.expect)
