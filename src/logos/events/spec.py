@@ -103,6 +103,7 @@ class Manifest(Record):
     files: list[str] = []  # Its code. A change to one of them replaces the plugin.
     skipped: dict[str, str] = {}  # Tools that cannot be used, and why.
     instructions: str = ""  # How to use its tools, for the model.
+    warnings: list[str] = []  # For `logos doctor`.
 
 
 class PluginConfig(Record):

@@ -70,7 +70,8 @@ async def examine(scratch: Sessions, config: AgentConfig, changes: Changes) -> l
             f"{name} loads and lacks no key. It was not called." if area == "model" else f"{name} offers {offered}."
         )
         skipped = [f"The tool {tool} of {name} is set aside: {why}" for tool, why in manifest.skipped.items()]
-        return [Finding(area, "ok", detail), *(Finding(area, "warning", why) for why in skipped)]
+        warnings = [*skipped, *(f"{name}: {warning}" for warning in manifest.warnings)]
+        return [Finding(area, "ok", detail), *(Finding(area, "warning", why) for why in warnings)]
 
     try:
         secrets = secret_values(settings.secrets)

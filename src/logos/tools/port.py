@@ -37,7 +37,7 @@ class Port(Protocol):
     """A folder, which may not exist yet, for what can be made again from the log. An erasure deletes it."""
 
     def declare(self, **fields: Any) -> None:
-        """Add to the manifest before the functions are returned: `files`, `skipped`, `requires`, `sensor`."""
+        """Add to the manifest before returning the functions: `files`, `skipped`, `warnings`, `requires`, `sensor`."""
 
     def offer(self, functions: Iterable[Function]) -> None:
         """Replace the plugin's functions. Models see the change at their next step."""
