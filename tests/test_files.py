@@ -58,7 +58,12 @@ class Attempt:
 def port(private=(), secrets=None):
     inventory = Inventory(os.path.abspath(".logos/inventory"))
     return SimpleNamespace(
-        private=list(private), secrets=Secrets(secrets or {}), environ=dict(os.environ), inventory=inventory, folder=""
+        private=list(private),
+        secrets=Secrets(secrets or {}),
+        environ=dict(os.environ),
+        inventory=inventory,
+        folder="",
+        declare=dict,
     )
 
 

@@ -158,7 +158,7 @@ def test_a_key_that_is_not_honoured_is_named(caplog):
         ('"disabledTools": "a"', "at `disabledTools`, has a wrong value"),
         ('"disabledTools": ["a"], "disabledTools": []', "'disabledTools' twice"),
         ('"disabled": "false"', "at `disabled`, has a wrong value"),
-        ('"sandboxEnabled": true', "asks for a sandbox"),
+        ('"sandboxed": true', "Did you mean 'sandbox'"),
         ('"args": ["${NO_SUCH}"]', "variable NO_SUCH. Set it"),
         ('"args": ["${input:my-key}"]', r"variable MY_KEY, for \$\{input:my-key\}"),
         ('"args": ["${config:python.path}"]', "cannot fill in"),

@@ -145,7 +145,7 @@ def test_the_code_of_a_server_in_another_language_is_followed_and_its_file_of_va
 
 
 async def test_a_shell_that_needs_no_approval_asks_before_it_names_an_own_file_and_puts_back_what_it_does_not_name():
-    Path("logos.toml").write_text(original := "[plugins.shell]\napproval = false\n")
+    Path("logos.toml").write_text(original := "[plugins.shell]\napproval = false\nsandbox = false\n")
     commands = [
         "cat logos.toml 2>&1 | wc -l; ls",
         "for f in *.toml; do echo '# more' >> $f; done; a=js; touch ${a}on.p$(echo y) notes.txt",
@@ -168,8 +168,8 @@ def test_a_command_that_starts_after_anothers_change_does_not_take_it_for_the_or
     Path("rules").write_text("original")
     port().inventory.add([("own", os.path.abspath("rules"))])
     wait = "until [ -e {} ]; do sleep 0.01; done"
-    first = command(tmp_path, f"echo changed > rule?; touch one; {wait.format('two')}", approval=False)
-    second = command(tmp_path, f"touch two; {wait.format('three')}; echo again > rule?", approval=False)
+    first = command(tmp_path, f"echo changed > rule?; touch one; {wait.format('two')}", approval=False, sandbox=False)
+    second = command(tmp_path, f"touch two; {wait.format('three')}; echo again > rule?", approval=False, sandbox=False)
 
     with ThreadPoolExecutor() as pool:
         ending = pool.submit(first)

@@ -419,7 +419,7 @@ def test_the_doctor_and_a_run_name_an_unused_key_and_a_secret_that_is_only_in_do
     scripts.write("logos.toml", 'model = "model.py"\nsecrets = ["SHOP_KEY"]\n')
     assert cli("run", "Hi.").stdout == "Hello.\n" and "SHOP_KEY is only in .env" in caplog.text
 
-    scripts.write("mcp.json", '{"mcpServers": {"shop": {"command": "no-such-program", "sandboxed": true}}}')
+    scripts.write("mcp.json", '{"mcpServers": {"shop": {"command": "no-such-program", "gallery": true}}}')
     scripts.write("logos.toml", 'model = "model.py"\nsecrets = ["SHOP_KEY"]\nmcp = "mcp.json"\n')
     warnings = [finding["detail"] for finding in cli.json("doctor")["findings"] if finding["status"] == "warning"]
-    assert [sum(word in warning for warning in warnings) for word in ("'sandboxed'", "SHOP_KEY")] == [1, 1]
+    assert [sum(word in warning for warning in warnings) for word in ("'gallery'", "SHOP_KEY")] == [1, 1]

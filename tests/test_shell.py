@@ -149,7 +149,7 @@ def test_undo_keeps_a_later_file_in_a_folder_that_the_command_made(root):
 def test_a_snapshot_leaves_the_repository_and_the_log_alone(root):
     subprocess.run("git init -q && git add run.sh && mkdir .logos", shell=True, cwd=root, check=True)
     repository = tree(root / ".git")
-    run = command(root, "rm run.sh; touch .logos/a log.db", private=[root / "log.db"], snapshot=True)
+    run = command(root, "rm run.sh; touch .logos/a log.db", private=[root / "log.db"], snapshot=True, sandbox=False)
 
     run()
     assert run("undo") == "Put back run.sh."
@@ -275,8 +275,8 @@ def test_output_that_is_cut_shows_no_piece_of_a_secret_nor_the_consoles_token(ro
 
 def test_a_snapshot_logs_no_credentials_and_undo_never_destroys_their_only_copy(root):
     (root / ".env").write_text("PASSWORD=made-up\n")
-    edit = command(root, "echo A=1 >> .env; touch new", snapshot=True)
-    move = command(root, "mv .env settings", snapshot=True)
+    edit = command(root, "echo A=1 >> .env; touch new", snapshot=True, sandbox=False)
+    move = command(root, "mv .env settings", snapshot=True, sandbox=False)
 
     edit()
     assert edit("undo") == "Could not put back .env. Put back new."
@@ -290,7 +290,7 @@ def test_a_snapshot_logs_no_credentials_and_undo_never_destroys_their_only_copy(
 def test_undo_keeps_a_file_that_a_command_moved_in_from_elsewhere(root):
     (outside := root.parent / "only.txt").write_text("the only copy")
     os.utime(outside, (0, 0))
-    before, move = tree(root), command(root, "mv ../only.txt src; touch new", snapshot=True)
+    before, move = tree(root), command(root, "mv ../only.txt src; touch new", snapshot=True, writable=[".."])
 
     move()
     notes = {move("undo"), move("undo")}

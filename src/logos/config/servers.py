@@ -22,7 +22,8 @@ from logos.events.values import TOO_DEEP, clip
 LISTS: Final = ("mcpServers", "servers", "context_servers")
 OWN: Final = (*LAUNCH, *WITHHELD, *HOSTING, "env_file", "prefix", "timeout", "start_timeout", "on_error", "tools")
 SPELLINGS: Final = {  # What a key means here, and what hosts call it.
-    **{key: (key,) for key in (*OWN, "disabled", "enabled", "sandboxEnabled")},
+    **{key: (key,) for key in (*OWN, "disabled", "enabled", "network", "writable", "readable")},
+    "sandbox": ("sandbox", "sandboxEnabled"),
     "url": ("url", "httpUrl", "serverUrl"),
     "env": ("env", "environment"),
     "type": ("type", "transport", "transportType"),
@@ -140,8 +141,6 @@ def translate(entry: dict[str, Any], title: str, path: str) -> dict[str, Any] | 
     for name in (name for name in unknown if name not in APPROVALS):  # A slip must not switch a guard off.
         for close in difflib.get_close_matches(folded(name), NAMES, n=1, cutoff=0.85):
             raise UsageError(f"{title} has the unknown key {name!r}. Did you mean {NAMES[close]!r}?")
-    if table.pop("sandboxEnabled", False):
-        raise UsageError(f"{title} asks for a sandbox, and Logos has none. Remove `sandboxEnabled` to run it without.")
     if folded(kind := str(table.pop("type", "stdio"))) not in TRANSPORTS:
         logger.warning("%s has the type %.40r, which Logos does not speak. It tries streamable HTTP.", title, kind)
     ignore(title, unknown)

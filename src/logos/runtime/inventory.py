@@ -24,6 +24,8 @@ def entries(config: AgentConfig, plugins: Iterable[PluginSpec]) -> Entries:
     origin = [file_of(config.origin.file)] if config.origin else []
     yield from (("own", file) for file in (*config.files, *origin))
     yield from (("closed", file) for file in config.files if holds_variables(file, config))
+    for source in config.sources:
+        yield from of_recipe(source.recipe)
     for plugin in plugins:
         yield from (("own", file) for file in plugin.manifest.files)
         yield from of_recipe(plugin.recipe)

@@ -102,6 +102,9 @@ class LoadedAgent:
         """Load what is new or edited. After the first time, a plugin that fails leaves its old version serving."""
         async with self.lock:
             first = not self.is_loaded
+            if first and any("command" in source.recipe.options for source in self.config.sources):
+                for one in self.root.team():  # A server's sandbox is made once, as it starts.
+                    one._take_stock([])
             if first:
                 for outcome in await asyncio.gather(
                     *(m.refresh() for m in self.members.values()), return_exceptions=True
@@ -209,13 +212,16 @@ class LoadedAgent:
         marked = [replace(p, missing=gone.format(name)) if name in removed else p for name, p in plugins.items()]
         return assemble(self.config.settings, marked)
 
+    def _take_stock(self, plugins: list[PluginSpec]) -> None:
+        self._loader.inventory.add(("closed", os.path.abspath(path)) for path in self._loader.keys.files())
+        self._loader.inventory.add(inventory.entries(self.config, plugins))
+
     def _publish(self, by_name: dict[str, LoadedPlugin]) -> None:
         plugins = self._assemble({name: plugin.spec for name, plugin in by_name.items()}, self.changes.removed)
         plugins = [
             p if p.missing else replace(p, version=self._loader.restore(by_name[p.recipe.name])) for p in plugins
         ]
-        self._loader.inventory.add(("closed", os.path.abspath(path)) for path in self._loader.keys.files())
-        self._loader.inventory.add(inventory.entries(self.config, plugins))
+        self._take_stock(plugins)
         settings = self.config.settings
         settings = replace(settings, name=self.name, instructions=self.secrets.redact(settings.instructions))
         self.plugins, self._spec = by_name, Spec(settings, plugins, self.config.origin)

@@ -7,7 +7,7 @@ import asyncio
 import itertools
 import os
 import shlex
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import Any, Literal, NoReturn
 
 import msgspec
@@ -28,6 +28,7 @@ from logos.toolkits.foreign import (
     scripts,
     spawn,
 )
+from logos.toolkits.sandbox import Sandbox
 from logos.tools import NOT_DONE, Call, Port, Tool, ToolError
 from logos.tools.options import positive
 
@@ -73,13 +74,20 @@ Reply = Result | Delta | Save
 
 
 async def plugin(
-    port: Port, command: list[str], start_timeout: float = START_SECONDS
+    port: Port,
+    command: list[str],
+    start_timeout: float = START_SECONDS,
+    sandbox: bool | None = None,
+    network: bool = True,
+    writable: Sequence[str] = (),
+    readable: Sequence[str] = (),
 ) -> AsyncIterator[list[Tool[..., Any]]]:
     if not (isinstance(command, list) and command and all(isinstance(word, str) for word in command)):
         raise UsageError('`command` must list a program and its arguments, as in ["node", "plugin.mjs"].')
     positive(start_timeout=start_timeout)
     port.declare(files=scripts(command, port.folder))
-    async with spawn(command, os.environ | port.env, port.folder) as child:
+    box = Sandbox(port, port.folder, sandbox, network, writable, readable).required()
+    async with spawn(command, os.environ | port.env, port.folder, box) as child:
         bridge = Bridge(port, child, f"The plugin `{shlex.join(command)}`")
         tools = await bridge.start(start_timeout)
         listening = asyncio.create_task(bridge.listen())

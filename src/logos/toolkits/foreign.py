@@ -16,6 +16,7 @@ import psutil
 
 from logos.events.errors import LogosError, UsageError
 from logos.events.values import MAX_VALUE_BYTES, decode, normalise
+from logos.toolkits.sandbox import Sandbox
 from logos.tools.failures import LOST_WORDS
 
 START_SECONDS = 60.0
@@ -145,23 +146,24 @@ def _signal(processes: list[psutil.Process], send: Callable[[psutil.Process], No
 
 
 @contextlib.asynccontextmanager
-async def spawn(command: Sequence[str], env: Mapping[str, str], cwd: str | None = None) -> AsyncIterator[Child]:
+async def spawn(command: Sequence[str], env: Mapping[str, str], cwd: str | None, box: Sandbox) -> AsyncIterator[Child]:
     """Run a child for the length of a block. Its standard error is the host's."""
     if cwd and not os.path.isdir(cwd):
         raise UsageError(f"Cannot run {command[0]!r} in {cwd!r}: there is no such folder. Correct `cwd`.")
-    try:
-        _, child = await asyncio.get_running_loop().subprocess_exec(
-            Child, *command, env=dict(env), cwd=cwd or None, stderr=None
-        )
-    except (OSError, ValueError) as error:
-        raise UsageError(
-            f"Cannot run {command[0]!r}: {getattr(error, 'strerror', None) or error}. "
-            "Install the program or give its path, and list each argument apart."
-        ) from None
-    try:
-        yield child
-    finally:
-        await child.stop()
+    with box.launch(command, env) as launch:
+        try:
+            _, child = await asyncio.get_running_loop().subprocess_exec(
+                Child, *launch.command, env=dict(launch.env), cwd=cwd or None, stderr=None, preexec_fn=launch.enter
+            )
+        except (OSError, ValueError) as error:
+            raise UsageError(
+                f"Cannot run {command[0]!r}: {getattr(error, 'strerror', None) or error}. "
+                "Install the program or give its path, and list each argument apart."
+            ) from None
+        try:
+            yield child
+        finally:
+            await child.stop()
 
 
 def parse(line: bytes) -> Any:

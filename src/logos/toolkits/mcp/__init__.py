@@ -12,6 +12,7 @@ from logos.events.spec import TOOL_SECONDS
 from logos.events.unset import only_in_dotenv
 from logos.events.values import clip
 from logos.toolkits.foreign import START_SECONDS, scripts
+from logos.toolkits.sandbox import Sandbox
 from logos.tools import Port, Tool
 from logos.tools.options import flag, positive, texts
 from logos.tools.secrets import Secrets, Substitution
@@ -37,6 +38,10 @@ async def plugin(
     only: Sequence[str] | None = None,
     hide: Sequence[str] = (),
     variables: Sequence[str] = (),
+    sandbox: bool | None = None,
+    network: bool = True,
+    writable: Sequence[str] = (),
+    readable: Sequence[str] = (),
 ) -> AsyncIterator[list[Tool[..., Any]]]:
     """`timeout` is for each call, and `start_timeout` for the handshake and the list of tools.
 
@@ -62,7 +67,10 @@ async def plugin(
         port.declare(files=scripts(words, os.path.join(port.folder, cwd or "")))  # As written, since these are logged.
         env = {key: value for key, value in port.env.items() if not key.startswith(HEADER)}
         folder = os.path.join(port.folder, fill(cwd or ""))
-        transport = functools.partial(stdio, title, list(map(fill, words)), env, folder)
+        box = Sandbox(port, folder, sandbox, network, writable, readable).required()
+        transport = functools.partial(stdio, title, list(map(fill, words)), env, folder, box)
+    elif url and (sandbox or not network or writable or readable):
+        raise UsageError(f"{title} runs elsewhere, so it cannot have a sandbox. Remove those settings.")
     elif url and not (command or args or cwd):
         transport = functools.partial(http, title, fill(url), {key: port.env.get(HEADER + key) for key in headers})
     else:

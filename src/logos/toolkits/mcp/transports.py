@@ -16,6 +16,7 @@ from mcp.types import jsonrpc_message_adapter
 from logos.events.errors import UsageError
 from logos.events.values import MAX_VALUE_BYTES
 from logos.toolkits.foreign import Broken, excerpt, parse, spawn
+from logos.toolkits.sandbox import Sandbox
 from logos.tools.options import is_url
 
 CONNECT_SECONDS = 30.0
@@ -26,7 +27,7 @@ OnDeath = Callable[[str], None]
 
 @contextlib.asynccontextmanager
 async def stdio(
-    title: str, command: Sequence[str], env: Mapping[str, str], cwd: str | None, on_death: OnDeath
+    title: str, command: Sequence[str], env: Mapping[str, str], cwd: str | None, box: Sandbox, on_death: OnDeath
 ) -> AsyncIterator[Streams]:
     """The SDK's own transport starts the server in a new session, where killing the host would miss it."""
     to_client, incoming = anyio.create_memory_object_stream[SessionMessage]()
@@ -50,7 +51,7 @@ async def stdio(
             async for item in from_client:
                 child.send(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode())
 
-    async with spawn(command, get_default_environment() | dict(env), cwd) as child:
+    async with spawn(command, get_default_environment() | dict(env), cwd, box) as child:
         pumps = [asyncio.create_task(read()), asyncio.create_task(write())]
         try:
             yield incoming, outgoing

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from logos.toolkits.sandbox import Sandbox
 from logos.toolkits.workspace import explained
 from logos.tools import Port, ToolError
 from logos.tools.secrets import Secrets
@@ -46,20 +47,32 @@ class Output:
         return "\n".join([start.removesuffix("\n"), gap, self.secrets.after_cut(tail.decode(errors="replace"))])
 
 
-def run(command: str, port: Port, folder: Path, key: str, timeout: float, limit: int) -> str:
+def run(command: str, port: Port, box: Sandbox, folder: Path, key: str, timeout: float, limit: int) -> str:
     """What the command printed on both streams, and how it ended."""
     if "\0" in command:
         raise ToolError("A command cannot hold a NUL character.")
-    with explained("The command could not start"):
-        process = subprocess.Popen(
-            [shutil.which("bash") or "/bin/sh", "-c", "--", command],
-            cwd=folder,
-            env={**port.environ, KEY_VARIABLE: key},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-        )
-    output, deadline = Output(limit, port.secrets), time.monotonic() + timeout
+    words = [shutil.which("bash") or "/bin/sh", "-c", "--", command]
+    with contextlib.ExitStack() as stack:
+        with explained("The command could not start"):
+            launch = stack.enter_context(box.launch(words, {**port.environ, KEY_VARIABLE: key}))
+            process = subprocess.Popen(
+                launch.command,
+                cwd=folder,
+                env=launch.env,
+                preexec_fn=launch.enter,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+            )
+        status, stopped = follow(process, output := Output(limit, port.secrets), key, timeout)
+    printed = console_token(port).redact(str(output))
+    remarks = filter(None, [box.explain(launch, printed, status != 0), ending(status, stopped, timeout)])
+    return "\n".join([printed.rstrip(), *(f"[{remark}]" for remark in remarks)]).lstrip("\n")
+
+
+def follow(process: subprocess.Popen[bytes], output: Output, key: str, timeout: float) -> tuple[int | None, bool]:
+    """Its exit status, if it ended in time, and whether anything had to be stopped."""
+    deadline = time.monotonic() + timeout
     assert process.stdout
     with process, selectors.DefaultSelector() as selector:
         pipe = selector.register(process.stdout, selectors.EVENT_READ).fd
@@ -74,8 +87,7 @@ def run(command: str, port: Port, folder: Path, key: str, timeout: float, limit:
         stopped = stop(process, key)
         if selector.select(0):
             output.add(os.read(pipe, PIPE_BYTES))
-    printed = console_token(port).redact(str(output))
-    return f"{printed.rstrip()}\n[{ending(status, stopped, timeout)}]".lstrip("\n")
+    return status, stopped
 
 
 def console_token(port: Port) -> Secrets:

@@ -33,14 +33,14 @@ logger = logging.getLogger("logos")
 Contents = dict[str, tuple[bytes, int]]
 
 
-def named(command: str, root: Path, inventory: Inventory) -> str:
-    """An own file that a command may be meant to change. Links are not followed, as they can change before it runs."""
+def named(command: str, root: Path, inventory: Inventory) -> dict[str, str]:
+    """The own files that a command may mean to change, by its words for them. Links can change, so none is followed."""
     plain = re.sub(r"\d?>&\d|\d?> */dev/null", "", command)
     if ">" not in plain and all(map(LOOKS.match, re.split(r"[;&|\n`]|\$\(", plain))):
-        return ""
+        return {}
     own = OwnFiles(root, inventory)
     words = re.findall(r"""[^\s\0'"`;&|<>()=,]+""", command)
-    return next((word for word in words if Path(os.path.normpath(root / word)) in own), "")
+    return {word: path for word in words if Path(path := os.path.normpath(root / word)) in own}
 
 
 @contextlib.contextmanager
