@@ -80,9 +80,8 @@ def follow(process: subprocess.Popen[bytes], output: Output, key: str, timeout: 
         while process.poll() is None and time.monotonic() < deadline:
             if selector.select(POLL_SECONDS):
                 output.add(chunk := os.read(pipe, PIPE_BYTES))
-                if not chunk:
-                    with contextlib.suppress(subprocess.TimeoutExpired):
-                        process.wait(deadline - time.monotonic())
+                if not chunk:  # `wait` doubles its pauses, and so the time that a sandbox takes to be dismantled.
+                    time.sleep(0.001)
         status = process.poll()
         stopped = stop(process, key)
         if selector.select(0):
