@@ -15,6 +15,8 @@ from logos.testing import Script
 
 pytestmark = pytest.mark.anyio
 
+INLINE = {"isolation": "inline"}  # Where the bridge's process is not the point: each would import the SDK again.
+
 
 @pytest.fixture(scope="session")
 def npm():
@@ -87,7 +89,8 @@ def test_a_kill_during_git_commit_leaves_exactly_one_commit(scripts, victims, pr
 async def test_the_filesystem_server_edits_files_and_a_move_is_undone(npm):
     Path("work").mkdir()
     back = {"tool": "move_file", "args": {"source": "{args.destination}", "destination": "{args.source}"}}
-    server = MCP("fs", command=str(npm / "mcp-server-filesystem"), args=["work"], tools={"move_file": {"undo": back}})
+    command = str(npm / "mcp-server-filesystem")
+    server = MCP("fs", command=command, args=["work"], tools={"move_file": {"undo": back}}, **INLINE)
     a, b = str(Path("work/a").resolve()), str(Path("work/b").resolve())
     model = Script(
         ToolCall("write_file", {"path": a, "content": "one\ntwo"}),
@@ -133,7 +136,7 @@ async def test_a_handler_that_charges_and_then_fails_is_not_run_again_without_a_
         return Reply(calls=[ToolCall("charge", {"order": "99" if is_corrected else order, "then": then})])
 
     command, *args = python("sdk_bank.py", level)
-    agent = Agent(model=stubborn, instructions="You bill.", tools=[MCP("bank", command=command, args=args)])
+    agent = Agent(model=stubborn, instructions="You bill.", tools=[MCP("bank", command=command, args=args, **INLINE)])
     async with Runtime() as rt:
         for prompt in ("1 invalid", "2 crash", "3 deliberate", "4 -32602", "5 -32601"):
             result = await rt.run(agent, prompt)
@@ -226,7 +229,8 @@ async def test_a_mute_server_and_one_that_keeps_dying_leave_a_healthy_one_workin
 
 
 async def test_two_servers_may_offer_one_name_and_each_gets_its_own_calls_and_secrets():
-    tools = [raw("first", env={"WHO": "first"}), raw("second", "odd", env={"WHO": "second", "KEY": "canary-7731"})]
+    first = raw("first", env={"WHO": "first"}, **INLINE)
+    tools = [first, raw("second", "odd", env={"WHO": "second", "KEY": "canary-7731"})]
     model = Script([ToolCall("empty", {"folder": "f"}), ToolCall("second_empty", {"folder": "f"})], "Done.")
     agent = Agent(model=model, tools=tools)
     async with Runtime() as rt:

@@ -467,7 +467,7 @@ async def test_a_strict_provider_takes_every_request_and_a_poisoned_result_can_b
     poison = says(ToolCall("read", {"page": 99, "middle": "POISON"}))
     with Provider() as provider:
         provider.script(*steps[:9], overflow, *steps[9:], poison, refuse_poison, refuse_poison)
-        hosted = Plugin(MODELS["anthropic"], **provider.options("anthropic"))
+        hosted = Plugin(MODELS["anthropic"], isolation="inline", **provider.options("anthropic"))
         agent = Agent(model=hosted, tools=[read], context=Paging(tokens=2500, embeddings=False))
         async with Runtime() as rt:
             assert "Bad content" in (await rt.run(agent, RULE, session="s")).error

@@ -1,4 +1,7 @@
-"""Hosted models through the public API. An SDK takes seconds to import, so the tests share one runtime."""
+"""Hosted models through the public API. An SDK takes seconds to import, so the tests share one runtime.
+
+Only the chat format has a process of its own, as a model does by default. The others use this process's SDKs.
+"""
 
 import contextlib
 import json
@@ -43,8 +46,8 @@ DOOMED = """
     async def main(models):
         async with Runtime("log.db") as rt:
             agents = {
-                wire: Agent(wire, model=Plugin(name, **options), instructions="Be brief.", tools=["tools.py"],
-                            limits=Limits(patience=0))
+                wire: Agent(wire, model=Plugin(name, isolation="inline", **options), instructions="Be brief.",
+                            tools=["tools.py"], limits=Limits(patience=0))
                 for wire, (name, options) in models.items()
             }
             for wire, agent in agents.items():
@@ -96,8 +99,12 @@ async def shared(tmp_path_factory):
     scripts.write("tools.py", TOOLS)
     with Provider() as provider:
 
+        def hosted(wire, **options):
+            isolation = "process" if wire == "chat" else "inline"
+            return Plugin(MODELS[wire], isolation=isolation, **provider.options(wire), **options)
+
         def agent(name, *wires, deadlines=None, **options):
-            route = [Plugin(MODELS[wire], **provider.options(wire), **deadlines or {}) for wire in wires]
+            route = [hosted(wire, **deadlines or {}) for wire in wires]
             with contextlib.chdir(scripts.folder):
                 return Agent(name, model=route, instructions="Be brief.", tools=["tools.py"], **options)
 
