@@ -24,6 +24,7 @@ EXPORT = gzip.decompress((RELEASE / "export.jsonl.gz").read_bytes())
 KILLED = {"cut-off", "collected"}  # Their calls were in flight, so they are not in the PostgreSQL dump.
 
 UNRELEASED = {"call.matched", "gate.counted", "session.imported", "session.vars"}  # For the next release's folder.
+UNRELEASED |= {"logos.feedback", "logos.evaluated"}
 
 pytestmark = pytest.mark.anyio
 

@@ -14,7 +14,7 @@ from logos.events.errors import LogosError
 from logos.events.event import OWN, Event, Input, Type, ancestors, is_users
 from logos.events.messages import Message, Request, value_of
 from logos.events.spec import CheckSpec, FlowSpec, ModelSpec, ToolSpec
-from logos.kernel import budget, builtins, calls, commands, effects, forks, signals, undo, waits
+from logos.kernel import budget, builtins, calls, cases, commands, effects, forks, signals, undo, waits
 from logos.kernel.agent_index import with_defaults
 from logos.kernel.commands import Ready
 from logos.kernel.session_log import Others, Reader, SessionLog
@@ -76,6 +76,7 @@ class Session(SessionLog):
         super().__init__(name, reader, others)
         self.talk, self.flows, self.team, self.sync = Conversation(), Flows(), Team(), Sync()
         self._recording: forks.Recording | None = None
+        self._case: cases.CaseRecording | None = None
 
     @classmethod
     def load(
@@ -213,6 +214,8 @@ class Session(SessionLog):
     def serve(self, call: OpenCall, answer: Event | None) -> None:
         tool = None if call.kind == "own" else self.index.tools.get(call.name)
         before = self.state.seq
+        if tool and tool.original == builtins.REMEMBER.name and self.stands_in(call):
+            return
         if handler := handler_of((tool and tool.original) or call.name):
             handler(self, call, answer)
         else:
@@ -229,7 +232,7 @@ class Session(SessionLog):
         elif call.name == builtins.BOARD_OVERWRITE.name and call.args and status != "ok":
             sync.concede(self, call)
         elif "recorded" in data:
-            self.recording.use(data["recorded"])
+            (self.case if self.state.case else self.recording).use(data["recorded"])
             self._rounds = 0
         if call.kind == "tool" and call.caller and status == "ok" and call.name != builtins.GRAPH_PATCH.name:
             data["checked"] = bool(self.index.checks_after(call.name))
@@ -254,7 +257,17 @@ class Session(SessionLog):
         self._recording = self._recording or forks.Recording(self)
         return self._recording
 
+    @property
+    def case(self) -> cases.CaseRecording:
+        self._case = self._case or cases.CaseRecording(self)
+        return self._case
+
+    def stands_in(self, call: OpenCall) -> bool:
+        return bool(self.state.case) and cases.stands_in(self, call, self.case)
+
     def recorded(self, call: OpenCall, model: str = "") -> Event | None:
+        if self.state.case:
+            return self.case.find(call) if call.kind in ("tool", "check") else None
         if not self.state.forked or call.kind not in ("tool", "model") or call.asked:
             return None
         return self.recording.find(self.read(call.seq), model)

@@ -91,6 +91,7 @@ class AgentConfig:
     members: "list[AgentConfig]" = field(default_factory=list)
     is_agent: bool = True  # Else it is only plugins, for other sites' agents.
     files: list[str] = field(default_factory=list)  # What it was read from, as absolute paths. Members have their own.
+    is_muted: bool = False  # It is being evaluated, so its plugins and its members' may publish nothing.
     isolation: Isolation | None = None  # For its plugins and its members', unless they say.
 
     @classmethod

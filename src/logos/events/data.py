@@ -38,6 +38,7 @@ class Created(TypedDict, total=False):
     agent: str
     parent: str
     rehearsal: bool
+    case: str
 
 
 class Proposed(TypedDict, total=False):

@@ -13,6 +13,7 @@ FORMAT: Final = 2
 ERASED: Final = "[erased]"
 KIN: Final = "~"  # Joins a session's name to those of its children and its board.
 OWN: Final = "logos:"  # Begins the names of the sessions that Logos keeps for itself.
+EVALS: Final = "logos:eval:"  # Begins the names of all that evaluations keep.
 CREATED: Final = "created"  # The key of the input that creates a session, so that only the first counts.
 OPENED: Final = "opened"  # The same for its opening prompt.
 
@@ -140,6 +141,8 @@ class Type:
     PLUGIN_RESTARTED: Final = "plugin.restarted"
     PLUGIN_OFFERED: Final = "plugin.offered"
     PLUGIN_WITHDRAWN: Final = "plugin.withdrawn"
+    FEEDBACK: Final = "logos.feedback"
+    EVALUATED: Final = "logos.evaluated"
 
 
 # Users' own event types stay out of these namespaces, and a later release's new types stay within them.

@@ -119,6 +119,7 @@ class PluginConfig(Record):
     script: str = ""
     inline: bool = False
     remote: bool = False  # With a bus, other sites serve it.
+    muted: bool = False  # It serves an evaluation, so what it publishes goes nowhere.
     inherited: bool = False  # An ancestor's plugin, of which only what guards calls applies.
     requires: list[str] = []
     processes: Annotated[int, Meta(ge=1)] | None = None

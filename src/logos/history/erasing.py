@@ -13,7 +13,7 @@ from logos.events.errors import LogosError, UsageError
 from logos.events.event import KIN, Event, Input, Type, is_erased
 from logos.events.paging import SCOPES, Memory
 from logos.events.spec import Spec
-from logos.history import quotes, reading
+from logos.history import evaluations, quotes, reading
 from logos.history.matcher import Matcher, censored
 from logos.kernel.agent_index import AgentIndex
 from logos.kernel.builtins import REMIND
@@ -229,6 +229,21 @@ class Erasure:
         for name, seqs in plan.items():
             self._record(name, seqs, agents.get(name), vars.get(name), by, now)
         self.found.events = {name: len(seqs) for name, seqs in plan.items()}
+        evaluations.remove(store, self._evaluated(plan))
+
+    def _evaluated(self, plan: dict[str, list[int]]) -> list[str]:
+        """What evaluations made of it goes whole, since a model may have said it in other words."""
+        matcher = self._matcher
+
+        def holds(event: Event) -> bool:
+            has_text = matcher and event.content is not None and matcher.is_in_content(event)
+            return bool(has_text) or self._recalls(event)
+
+        sources = {*plan, *(() if matcher else self._scope)}
+        found = evaluations.made_of(self._store, sources, holds if matcher or self._memories else None)
+        for name in dict.fromkeys(map(evaluations.name_of, found)):
+            self._note(f"What the evaluation {name} made of it goes too.")
+        return found
 
     def _record(self, name: str, seqs: list[int], agent: Any, vars: Any, by: str | None, now: float) -> None:
         store = self._store
@@ -271,7 +286,9 @@ class Erasure:
     def report(self) -> Erased:
         found, matcher = self.found, self._matcher
         if found.dry_run:
-            found.events = {name: len(seqs) for name, seqs in self._plan().items()}
+            plan = self._plan()
+            found.events = {name: len(seqs) for name, seqs in plan.items()}
+            self._evaluated(plan)
         found.remaining += self._elsewhere
         if matcher:
             named = (name for name in reading.everything(self._store) if matcher.is_in(name))

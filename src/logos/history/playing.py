@@ -21,10 +21,10 @@ from logos.history.files import Broken
 from logos.history.reading import Nothing
 from logos.kernel import calls
 from logos.kernel.agent_index import AgentIndex
+from logos.kernel.cases import IMPORTED as AGENT
 from logos.kernel.state import OpenCall
 from logos.session import Session
 
-AGENT: Final = "imported"
 NO_RESULT: Final = {"error": "The recording has no result for this call."}
 
 

@@ -5,7 +5,8 @@ from collections import defaultdict
 from msgspec import Struct
 
 from logos.events.event import OWN, root_of
-from logos.history import reading
+from logos.history import evaluations, reading
+from logos.history.reading import updated
 from logos.kernel import effects, relatives
 from logos.session import load
 from logos.store import Store
@@ -41,7 +42,10 @@ def prune(store: Store, before: float, dry_run: bool) -> Pruned:
             found.kept[root] = why
         for name in names:
             needed |= {root_of(parent): f"its fork {root} needs it" for parent in reading.parents(store, name)}
-    if found.removed and not dry_run:
+    evaluated = [*evaluations.made_of(store, found.removed), *evaluations.older(store, before)]
+    if (found.removed or evaluated) and not dry_run:
+        with store.transaction():
+            evaluations.remove(store, evaluated)
         found.remaining = store.scrub()
     return found
 
@@ -68,11 +72,6 @@ def remove(store: Store, names: list[str], before: float) -> str:
         for name in reversed(names):
             store.delete(name)
     return ""
-
-
-def updated(store: Store, name: str) -> float:
-    last = store.head(name)
-    return store.read(name, last, last)[0].time if last else 0.0
 
 
 def use(store: Store, name: str) -> str:

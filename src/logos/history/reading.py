@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Final
 
 from logos.events.errors import NotFound, UsageError
-from logos.events.event import Event, Type
+from logos.events.event import EVALS, Event, Type
 from logos.session import PAGE
 from logos.store import Store
 
@@ -44,8 +44,8 @@ def head(store: Store, name: str, at: int | None = None) -> int:
 
 
 def everything(store: Store) -> list[str]:
-    """Oldest first, so a fork follows its parent."""
-    return [row.name for row in reversed(store.sessions(inner=True))]
+    """Oldest first, so a fork follows its parent. What evaluations keep is no part of it."""
+    return [row.name for row in reversed(store.sessions(inner=True)) if not row.name.startswith(EVALS)]
 
 
 def family(store: Store, name: str) -> list[str]:
@@ -58,6 +58,11 @@ def chosen(store: Store, names: Names) -> list[str]:
         return [name for name in everything(store) if store.head(name) and not name.startswith(PLUGINS)]
     given = [names] if isinstance(names, str) else names
     return list(dict.fromkeys(member for name in given if head(store, name) for member in family(store, name)))
+
+
+def updated(store: Store, name: str) -> float:
+    last = store.head(name)
+    return store.read(name, last, last)[0].time if last else 0.0
 
 
 def inherited(store: Store, name: str) -> int:

@@ -164,6 +164,9 @@ class Rerun(Session):
         return None
 
     def advance(self, event: Event) -> None:
+        if event.type == Type.FEEDBACK:  # Nothing is decided on it, not even that time has passed.
+            self.take()
+            return
         self.now, data = event.time, event.data
         if event.type.startswith("wait.") and event.cause and self._is_about_a_site(event):
             pass

@@ -108,6 +108,7 @@ class Timeline:
             Type.BOARD_SEEN: self._seen,
             Type.BOARD_CONFLICTED: self._conflicted,
             Type.BOARD_RESOLVED: self._resolved,
+            Type.FEEDBACK: self._feedback,
             Type.CONTEXT_PAGED: self._paged,
             Type.CONTEXT_RECALLED: self._recalled,
             Type.CONTEXT_REMEMBERED: self._recalled,
@@ -171,6 +172,14 @@ class Timeline:
 
     def _note(self, data: Data, content: Fields) -> Told:
         yield "»", "dim", styled((f"to the model: {self._cut(content.get('text', ''), 400)}", "dim"))
+
+    def _feedback(self, data: Data, content: Fields) -> Told:
+        said = "[erased]" if "erased" in content else " · ".join(f"{k} {self._cut(v)}" for k, v in content.items())
+        yield (
+            "★",
+            "magenta",
+            styled(("feedback" + (f" on event {data['of']}" if "of" in data else ""), "bold"), " ", said),
+        )
 
     def _paged(self, data: Data, content: Fields) -> Told:
         if "before" in data:

@@ -125,7 +125,8 @@ class Host:
         self._report(Report(manifest, uses_pydantic=parses or "pydantic" in sys.modules))
 
     def publish(self, session: str, type: str, content: Any = None, key: str | None = None) -> None:
-        self.send(pack(Publish(session, type, self.state.secrets.redact(normalise(content)), key)))
+        if not self.spec.recipe.muted:
+            self.send(pack(Publish(session, type, self.state.secrets.redact(normalise(content)), key)))
 
     def die(self, reason: str, code: int = 1) -> NoReturn:
         self._report(Report(error=self.state.secrets.redact(clean(reason))))

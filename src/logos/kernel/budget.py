@@ -14,6 +14,7 @@ CHARS_PER_TOKEN: Final = 4
 FIRST_OUTPUT_TOKENS: Final = 100
 CRITIC_CHARS: Final = 60_000  # The most of a conversation that a critic is shown.
 UNPRICED: Final = "budget:unpriced"
+EVALUATION: Final = "budget:evaluation"  # Its runs share one budget, so each step of theirs waits for its share.
 
 
 def price(model: ModelSpec, input: int, output: int) -> float:
@@ -113,7 +114,10 @@ def shortfall(log: SessionLog, call: OpenCall, reserve: Data) -> tuple[str, Open
 
 def affords(log: SessionLog, call: OpenCall, reserve: Data) -> bool:
     """Whether the call fits every budget. If not, the session waits for a person to raise the limit."""
-    if short := shortfall(log, call, reserve):
+    short = shortfall(log, call, reserve)
+    if reserve and log.state.case and not short and EVALUATION not in log.state.gate(call.seq).approved:
+        short = "The evaluation has yet to allow this step.", {"covers": [EVALUATION], "until": None}
+    if short:
         waits.open_wait(log, "budget", call.seq, short[0], **short[1])
     return short is None and (not log.state.parent or borrow(log, call, reserve))
 

@@ -100,7 +100,7 @@ def gone(call: OpenCall) -> str:
 
 
 def advance_tool(log: SessionLog, call: OpenCall, tool: ToolSpec) -> None:
-    rehearsal = log.state.rehearsal
+    rehearsal = log.state.rehearsal and not log.state.case  # An evaluation's calls pass the gate first: see `start`.
     if rehearsal and (recorded := log.recorded(call)):
         verdicts = gate.rulings(log, tool, log.args(call)).values()
         if all(verdict.action != "deny" for verdict in verdicts):
@@ -111,7 +111,7 @@ def advance_tool(log: SessionLog, call: OpenCall, tool: ToolSpec) -> None:
         log.log(Type.CALL_REDIRECTED, call.seq, {"call": call.seq, "name": tool.name, "effect": tool.effect})
     if not gate.fits(log, call, tool):
         return None
-    is_real = bool(tool.plugin) and tool.effect != "read" and not (rehearsal and tool.rehearse)
+    is_real = bool(tool.plugin) and tool.effect != "read" and not (log.state.case or (rehearsal and tool.rehearse))
     if first := order.ahead(log, call, tool):
         return look_ahead(log, call, tool, first, is_real)
     if is_real and not (call.seen or intents.follow(log, call, tool)):
@@ -143,7 +143,8 @@ def look_ahead(log: SessionLog, call: OpenCall, tool: ToolSpec, first: OpenCall,
 
 def start(log: SessionLog, call: OpenCall) -> None:
     """Whoever commits this assigns the receipt."""
-    log.log(Type.CALL_STARTED, call.lost or call.seq, {"call": call.seq, "receipt": ""})
+    if not log.stands_in(call):
+        log.log(Type.CALL_STARTED, call.lost or call.seq, {"call": call.seq, "receipt": ""})
 
 
 def conclude(log: SessionLog, call: OpenCall, seq: int) -> None:

@@ -14,14 +14,14 @@ GATHERED: Final = ("check", "critic", "rehearse")  # What the gate asks about th
 def session_created(state: State, event: Event) -> None:
     data = event.data
     state.id, state.agent, state.parent = data["id"], data.get("agent", ""), data.get("parent", "")
-    state.rehearsal = "rehearsal" in data
+    state.rehearsal, state.case = "rehearsal" in data, data.get("case", "")
 
 
 def session_forked(state: State, event: Event) -> None:
     """A fork has its parent's past, and none of its attempts, approvals, children or duties."""
     session_imported(state, event)
     state.inherited = Spend(state.spent.steps, state.spent.tokens, state.spent.usd)
-    state.forked, state.rehearsal = event.seq, not event.data["live"]
+    state.forked, state.rehearsal = event.seq, not event.data["live"] or bool(state.case)
     state.waits, state.gates, state.closed, state.children = {}, {}, {}, {}
     state.cancel, state.undo, state.parent = 0, None, ""
     state.version = "" if "renew" in event.data else state.version  # Its agent was erased, and is logged again.

@@ -81,7 +81,7 @@ def count_tree(log: SessionLog, call: OpenCall, policies: list[str]) -> Consulte
 def own_verdicts(log: SessionLog, call: OpenCall, tool: ToolSpec, args: dict[str, Any]) -> dict[str, Verdict]:
     """The verdicts that need no plugin. They are reached afresh each time, right up to dispatch."""
     verdicts = rulings(log, tool, args, call)
-    if log.state.rehearsal and tool.effect != "read" and not tool.rehearse:
+    if log.state.rehearsal and tool.effect != "read" and not (tool.rehearse or log.state.case):
         verdicts["rehearsal"] = Verdict.ask(
             f"This is a rehearsal, and {tool.name} has no dry run: it would really run."
         )

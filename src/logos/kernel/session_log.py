@@ -226,6 +226,10 @@ class SessionLog:
         """In a fork, the parent's result of the same call."""
         raise NotImplementedError
 
+    def stands_in(self, call: OpenCall) -> bool:
+        """Whether this is an evaluation, and it has answered the call in place of its plugin."""
+        raise NotImplementedError
+
     def report(self, kind: CallKind, name: str, of: int, **data: Unpack[Proposed]) -> Event | None:
         """The result of a check, probe or rehearsal of the event `of`. Asks for it the first time."""
         seq = self.state.gate(of).reports.get(f"{kind}:{name}")

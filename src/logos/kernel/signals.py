@@ -24,7 +24,8 @@ def sleep(log: SessionLog, call: OpenCall, answer: Event | None) -> None:
     seconds = log.args(call)["seconds"]
     if answer:
         due = log.read(answer.data["wait"]).data["until"] or log.now
-        log.finish(call, "ok", {"value": f"Slept for {log.now - call.time:.0f} seconds."}, answer.seq, due=due)
+        slept = seconds if log.state.case else log.now - call.time
+        log.finish(call, "ok", {"value": f"Slept for {slept:.0f} seconds."}, answer.seq, due=due)
     else:
         data: Opened = {"serves": True, **deadline(call, seconds)}
         waits.open_wait(log, "timer", call.seq, f"Sleeping for {seconds:g} s.", **data)

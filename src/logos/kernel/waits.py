@@ -77,8 +77,10 @@ def answer(log: SessionLog, data: Data, content: Any) -> None:
     """Log a person's answer, unless the wait is closed already: the first answer wins."""
     elapse(log)
     wait = log.state.waits.get(data["wait"])
-    if wait is None or data["outcome"] not in outcomes(wait.kind) or (wait.is_open and data["outcome"] == "not_done"):
+    if wait is None or (wait.is_open and data["outcome"] == "not_done"):
         return
+    if data["outcome"] not in outcomes(wait.kind) and not (log.state.case and data["outcome"] == "elapsed"):
+        return  # An evaluation does not sit through its waits.
     if data["outcome"] == "approved":  # Repeat what was approved, so that folding needs no other event.
         asked = log.read(wait.seq).data
         data = extended({}, {key: value for key, value in asked.items() if key in ("covers", "per", "raise")}) | data

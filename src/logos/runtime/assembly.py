@@ -36,6 +36,7 @@ def fit(recipe: PluginConfig, manifest: Manifest) -> Manifest:
     }
     requires = sorted({*manifest.requires, *recipe.requires})
     memory_mb = recipe.memory_mb or manifest.memory_mb
+    manifest = replace(manifest, sensor=False) if recipe.muted else manifest
     return replace(manifest, **changes, requires=requires, processes=processes, memory_mb=memory_mb)
 
 

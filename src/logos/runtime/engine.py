@@ -11,7 +11,7 @@ from typing import Any, Final
 
 from logos.config.agent import AgentConfig
 from logos.events.errors import LogosError, UsageError
-from logos.events.event import Event, Type, ancestors, root_of
+from logos.events.event import EVALS, Event, Type, ancestors, root_of
 from logos.events.spec import Manifest, Spec
 from logos.isolation.pools import IsolatedPlugin
 from logos.kernel.agent_index import AgentIndex
@@ -267,6 +267,8 @@ class Engine:
         name = session.name
         self._unbind(name, session.state.agent)
         self.observers.committed(name, released or (bool(session.state.waits) and session.status == "waiting"))
+        if name.startswith(EVALS):  # It is no part of the metrics or the traces.
+            return
         for listener in (*self.listeners, self._spans.committed) if self._spans else self.listeners:
             try:
                 listener(session, events)

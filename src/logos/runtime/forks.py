@@ -12,7 +12,7 @@ from logos.config.agent import AgentConfig, Collector, ModelChoice, config_of, l
 from logos.config.plugins import gather
 from logos.events.data import Data
 from logos.events.errors import UsageError
-from logos.events.event import KIN, Type, root_of
+from logos.events.event import EVALS, KIN, Type, root_of
 from logos.history import forking
 from logos.runtime import inputs
 from logos.runtime.changes import VARIED
@@ -51,6 +51,8 @@ async def fork(
     handle, past = await begin(sessions, name, key), sessions.load(source, at)
     if KIN in source:  # Alone, it would be out from under its ancestors' rules and budgets.
         raise UsageError(f"{source} is part of a team. Fork {root_of(source)} instead.")
+    if source.startswith(EVALS):
+        raise UsageError(f"{source} is part of an evaluation, and none of it happened. Fork its case instead.")
     data: Data = {"live": live}
     last, content = past.state.seq, None
     if result is not UNCHANGED:

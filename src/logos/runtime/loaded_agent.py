@@ -25,6 +25,7 @@ from logos.runtime.inheritance import inherit
 from logos.runtime.loading import (
     BRIDGES,
     FILES,
+    MODELS,
     SHELL,
     STALL_SECONDS,
     LoadedPlugin,
@@ -136,6 +137,9 @@ class LoadedAgent:
         for name, added in self.changes.added.items():
             if name not in own or own[name].recipe != added.recipe:
                 own[name] = PluginSource(added.recipe, logged=added)
+        for name, source in own.items() if self.root.config.is_muted else ():
+            if not (source.functions or source.recipe.module in MODELS):
+                own[name] = dataclasses.replace(source, recipe=replace(source.recipe, muted=True))
         return own
 
     async def _load(self, source: PluginSource, first: bool) -> LoadedPlugin:

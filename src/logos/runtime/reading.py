@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from logos.events.data import Status
 from logos.events.errors import UsageError, suggest
-from logos.events.event import KIN, Event, root_of
+from logos.events.event import EVALS, KIN, Event, root_of
 from logos.kernel.waits import describe
 from logos.runtime import inputs
 from logos.runtime.handles import until_rest
@@ -155,7 +155,9 @@ async def unfinished(sessions: Sessions) -> list[Unfinished]:
     free = {row.name for row in store.due(math.inf, {row.agent for row in running}, len(running))}
     owned, stalled = {row.name for row in running} - free, store.stalled({row.agent for row in (*running, *waiting)})
     rows = {row.name: row for row in [*running, *waiting, *store.unread()]}
-    return [Unfinished(*row, name in owned, name in stalled) for name, row in rows.items()]
+    return [
+        Unfinished(*row, name in owned, name in stalled) for name, row in rows.items() if not name.startswith(EVALS)
+    ]
 
 
 async def waits(

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Final, ParamSpec, Self, Type
 from logos.config.agent import config_of
 from logos.events.errors import UsageError
 from logos.events.event import Event
-from logos.runtime import answers, diagnosis, direct, forks, queries, reading, serving, turns
+from logos.runtime import answers, diagnosis, direct, feedback, forks, queries, reading, serving, turns
 from logos.runtime import context as context_operations
 from logos.runtime import plugins as plugin_operations
 from logos.runtime.changes import Changes
@@ -126,6 +126,7 @@ class Runtime:
     wake = operation(turns.wake)
     cancel = operation(turns.cancel)
     undo = operation(turns.undo)
+    feedback = operation(feedback.give)
 
     approve = operation(answers.approve)
     deny = operation(answers.deny)

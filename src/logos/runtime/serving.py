@@ -6,7 +6,7 @@ import dataclasses
 
 from logos.config.agent import config_of
 from logos.events.errors import LogosError, UsageError
-from logos.events.event import root_of
+from logos.events.event import EVALS, root_of
 from logos.runtime.sessions import Runnable, Sessions
 
 
@@ -17,7 +17,7 @@ async def adopt(sessions: Sessions) -> list[str]:
     for name, agent, _ in [*store.due(now, store.agents_due(now) - engine.served), *store.unread()]:
         root = root_of(name)
         is_ours = agent in engine.served or root in engine.worker.watched
-        if not agent or is_ours or refused.get(root) == store.head(root):
+        if not agent or is_ours or root.startswith(EVALS) or refused.get(root) == store.head(root):
             continue
         try:
             spec = engine.logged(sessions.load(root))

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Collection, Iterator
 from typing import Any, Final, NamedTuple
 
-from logos.events.event import KIN, OWN, Event, Type
+from logos.events.event import EVALS, KIN, OWN, Event, Type
 from logos.events.values import clean, encode
 from logos.kernel.waits import BETWEEN_SESSIONS
 from logos.store.base import EVERY, Filter, Page, Row, StoreError
@@ -145,6 +145,7 @@ class Finding(Writing):
         newer = f"SELECT 1 FROM events e WHERE e.id > (s.id << 32) + indexed AND e.id <= (s.id << 32) + {LAST_SEQ}"
         ids = ",".join(str(id) for id, _ in self._lineage(session)) if session else "s.id"
         behind = self._query(f"SELECT id, name FROM sessions s WHERE id IN ({ids or 0}) AND EXISTS ({newer})")
+        behind = [row for row in behind if not row[1].startswith(EVALS)]
         while behind:
             with self.transaction():  # Short ones, so that running sessions are not held up.
                 self.queue_for("logos:words")

@@ -12,7 +12,7 @@ from logos.events import chain
 from logos.events.event import KIN, OWN, Event, Input, Type, tombstone
 from logos.events.values import decode, encode
 from logos.store import blobs
-from logos.store.base import Row, StoreError
+from logos.store.base import Row, StoreError, Summary
 
 LAST_SEQ: Final = 2**32 - 1
 AMONG: Final = "IN (SELECT value FROM json_each(?))"
@@ -193,6 +193,12 @@ class Reading(ABC):
     def row(self, session: str) -> Row | None:
         rows = self._query("SELECT name, agent, status FROM sessions WHERE name = ?", session)
         return Row(*rows[0]) if rows else None
+
+    def summary(self, session: str) -> Summary:
+        """As its last owner left it."""
+        sql = "SELECT agent, status, wake_at, stalled_at, intents FROM sessions WHERE name = ?"
+        [(agent, status, wake_at, stalled_at, intents)] = self._query(sql, session)
+        return Summary(agent, status, wake_at, stalled_at is not None, None if intents is None else bool(intents))
 
     def unread(self) -> list[Row]:
         """The sessions with inputs in their inbox."""

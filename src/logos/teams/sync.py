@@ -147,7 +147,7 @@ class Sync(Struct, omit_defaults=True):
 
 
 def name_of(log: SessionLog) -> str:
-    board = log.index.settings.board
+    board = None if log.state.case else log.index.settings.board  # An evaluation has a copy of a shared one.
     return (board and board.name) or f"{root_of(log.name)}{KIN}board"
 
 

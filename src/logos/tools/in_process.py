@@ -62,7 +62,8 @@ class InProcessPlugin:
         self.manifest = describe(functions, **self._declared)
 
     def publish(self, session: str, type: str, content: Any = None, key: str | None = None) -> None:
-        self._send(pack(Publish(session, type, normalise(content), key)))
+        if not self.spec.recipe.muted:
+            self._send(pack(Publish(session, type, normalise(content), key)))
 
     def die(self, reason: str) -> NoReturn:
         raise LogosError(reason)
