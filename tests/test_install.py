@@ -27,6 +27,8 @@ USERS = {  # The modules that only an extra reaches, and those extras. The first
     "store/postgres": ["postgres"],
     "cluster/nats": ["nats"],
     "runtime/spans": ["otel"],
+    "evals/instructions": ["evals"],
+    "evals/pydantic_evals": ["evals"],
     "system": ["server"],
 }
 

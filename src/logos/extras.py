@@ -17,7 +17,9 @@ from logos.events.errors import UsageError
 if TYPE_CHECKING:
     from importlib.metadata import Distribution
 
-Extra = Literal["openai", "anthropic", "google", "mcp", "server", "local", "memory", "postgres", "nats", "otel"]
+Extra = Literal[
+    "openai", "anthropic", "google", "mcp", "server", "local", "memory", "postgres", "nats", "otel", "evals"
+]
 
 DISTRIBUTION: Final = "logos-harness"
 NAMES: Final[tuple[Extra, ...]] = get_args(Extra)

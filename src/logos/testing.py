@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from logos.events.event import KIN
 from logos.events.messages import Message, Reply, ToolCall
@@ -17,7 +17,10 @@ from logos.tools.flows import Workflow
 from logos.tools.frames import Frame, Result
 from logos.tools.functions import names
 
-__all__ = ["Script", "TestRuntime", "assert_replays"]
+if TYPE_CHECKING:
+    from logos.evals.report import Evaluation
+
+__all__ = ["Script", "TestRuntime", "assert_passes", "assert_replays"]
 
 
 class Script(Model[[Sequence[Message]], Reply]):
@@ -112,3 +115,20 @@ def assert_replays(export: str | os.PathLike[str], agent: Agent | Workflow[..., 
     with ThreadPoolExecutor(1) as thread:  # The test may have an event loop running.
         if found := thread.submit(asyncio.run, differences()).result():
             raise AssertionError("\n".join(found))
+
+
+def assert_passes(
+    cases: str | os.PathLike[str], agent: Agent | Workflow[..., Any], *, rate: float = 1.0, **options: Any
+) -> "Evaluation":
+    """Fail unless the agent passes this share of the cases in a file. It takes the options of `history.evaluate`."""
+    __tracebackhide__ = True
+
+    async def evaluate() -> "Evaluation":
+        async with TestRuntime() as rt:
+            return await rt.history.evaluate([agent], file=cases, **options)
+
+    with ThreadPoolExecutor(1) as thread:
+        found = thread.submit(asyncio.run, evaluate()).result()
+    if found.stopped or found.candidates[-1].rate < rate:
+        raise AssertionError(str(found))
+    return found

@@ -51,6 +51,11 @@ COMMANDS: Final = {
         "promote": "Merge a fork's graph into its parent's, all or nothing.",
         "undo": "Reverse a session's effects, newest first.",
     },
+    "Evaluate and improve": {
+        "feedback": "Score, label or correct a session, or list what people made of it.",
+        "eval": "Rehearse logged sessions with another agent, and compare what it does.",
+        "improve": "Propose rules and instructions from failures and feedback.",
+    },
     "Maintain the log": {
         "verify": "Find events that were altered, dropped or reordered.",
         "erase": "Erase a session's content, or a text, for good.",

@@ -5,8 +5,10 @@ import os
 import re
 import shlex
 import sys
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Final
 
@@ -40,6 +42,7 @@ else:
     File = str | Path  # It always arrives as text. `Path` is what makes a shell complete it.
 
 MOST_COMPLETED: Final = 1000
+UNITS: Final = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 FREE_TEXT = Parameter(allow_leading_hyphen=True, validator=not_an_option, metavar="TEXT")
 SESSION = Parameter(completer=session_names, metavar="NAME")
 CONFIG = Parameter(name=["--config", "-c"], metavar="FILE")
@@ -197,3 +200,12 @@ def person(by: str | None = None) -> str:
         return by or getpass.getuser()
     except (KeyError, OSError):  # A container may run under a number that has no name.
         return "unknown" if sys.platform == "win32" else f"uid {os.getuid()}"
+
+
+def instant(text: str, flag: str) -> float:
+    if age := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smhdw])", text.strip()):
+        return time.time() - float(age[1]) * UNITS[age[2]]
+    try:
+        return datetime.fromisoformat(text.strip()).timestamp()
+    except (ValueError, OverflowError):
+        raise UsageError(f"{flag} takes a date such as 2026-01-31 or an age such as 30d, not {text!r:.40}.") from None

@@ -5,18 +5,20 @@ import contextlib
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from logos.config.agent import config_of, draw
 from logos.events.errors import UsageError
 from logos.events.event import Event
 from logos.events.spec import Budget, Rule
 from logos.history import backtest, diff, erasing, explain, exports, files, importing, pruning, reading, search, stats
+from logos.history import feedback as opinions
 from logos.history import verify as verifying
 from logos.history.backtest import Backtest
 from logos.history.diff import Diff
 from logos.history.erasing import Erased
 from logos.history.explain import Seen
+from logos.history.feedback import Feedback
 from logos.history.importing import Imported
 from logos.history.matcher import Matcher
 from logos.history.pruning import Pruned
@@ -33,6 +35,12 @@ from logos.runtime.thread import EngineThread
 from logos.runtime.tree import Tree
 from logos.session import load
 from logos.store import Page, Store
+
+if TYPE_CHECKING:
+    from logos.evals.cases import Selection
+    from logos.evals.evaluating import Candidates, Options
+    from logos.evals.improving import Improving
+    from logos.evals.report import Evaluation, Heading, Improvement
 
 T = TypeVar("T")
 
@@ -58,7 +66,7 @@ class History:
     """Where a method takes sessions, it covers their children and boards too, and with none, the whole log."""
 
     def __init__(self, thread: EngineThread[Sessions], now: Callable[[], float]) -> None:
-        self._do, self._now = thread.do, now
+        self._thread, self._do, self._now = thread, thread.do, now
 
     async def _in_thread(self, work: Callable[[Store], T]) -> T:
         return await self._do(lambda sessions: in_thread(sessions.store, work))
@@ -117,6 +125,47 @@ class History:
         own = config_of(agent).settings if agent else given
         rules, budgets = given.policy or own.policy, given.budgets or own.budgets
         return await self._in_thread(lambda store: backtest.backtest(store, rules, budgets, sessions))
+
+    async def feedback(self, sessions: Names = None) -> list[Feedback]:
+        """What people said of these sessions, and what they denied, edited or undid, oldest first."""
+        return await self._in_thread(lambda store: opinions.feedback(store, sessions))
+
+    async def cases(self, sessions: Names = None, **selection: "Unpack[Selection]") -> list[str]:
+        """The sessions in the log that an evaluation would take as its cases. `export` makes a file of them."""
+        from logos.evals.cases import logged
+
+        return await self._in_thread(lambda store: logged(store, sessions, selection))
+
+    async def evaluate(
+        self, candidates: "Candidates", sessions: Names = None, **options: "Unpack[Options]"
+    ) -> "Evaluation":
+        """Rehearse sessions with other agents, and score them. No write runs, and nobody is asked anything.
+
+        One candidate is compared with the record, and several with the first of them.
+        """
+        from logos.evals.evaluating import evaluate
+
+        return await evaluate(self._thread, candidates, sessions, **options)
+
+    async def evaluations(self) -> "list[Heading]":
+        """Those that the log has, newest first."""
+        from logos.evals.report import headings
+
+        return await self._in_thread(headings)
+
+    async def evaluation(self, name: str) -> "Evaluation":
+        """The report of an earlier evaluation, without the cases that have been erased or pruned since."""
+        from logos.evals.report import read
+
+        return await self._in_thread(lambda store: read(store, name))
+
+    async def improve(
+        self, agent: Runnable, /, sessions: Names = None, **options: "Unpack[Improving]"
+    ) -> "Improvement":
+        """Propose rules and instructions from failures and feedback, each tested on other cases. None is applied."""
+        from logos.evals.improving import improve
+
+        return await improve(self._thread, agent, sessions, **options)
 
     async def verify(self, session: str | None = None, *, head: str | Mapping[str, str] | None = None) -> Verified:
         """Find events that were altered, dropped or reordered. `head` is an earlier report's `head` or `heads`."""

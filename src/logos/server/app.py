@@ -15,7 +15,20 @@ from logos.events.errors import Conflict, Forbidden, LogosError, UsageError
 from logos.events.values import TOO_DEEP
 from logos.server import access
 from logos.server.access import MAX_BODY_BYTES, TOO_LARGE, Guard, refusal
-from logos.server.routes import agents, agui, console, context, forks, graph, health, history, metrics, sessions, waits
+from logos.server.routes import (
+    agents,
+    agui,
+    console,
+    context,
+    evals,
+    forks,
+    graph,
+    health,
+    history,
+    metrics,
+    sessions,
+    waits,
+)
 from logos.server.routing import SCHEMAS
 
 
@@ -50,7 +63,7 @@ def http_app(
     )
     app.state.runtime, app.state.streams, app.state.metrics = runtime, Counter[str](), metrics.Metrics()
     runtime.on_commit(app.state.metrics.committed)
-    for module in (sessions, waits, forks, graph, context, history, agui, agents, metrics, health, console):
+    for module in (sessions, waits, forks, graph, context, history, evals, agui, agents, metrics, health, console):
         app.include_router(module.router)
     app.add_middleware(RequestBodyLimitMiddleware, MAX_BODY_BYTES)  # For a body that does not say its length.
     app.add_middleware(Guard, people, list(hosts), origins)
