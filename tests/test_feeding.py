@@ -81,6 +81,7 @@ def test_no_row_is_dropped_and_no_value_changed_on_a_guess(text, rows):
         ("a,b\n1,2\n3,<5\n5,6\n", "--text 'b'", {"text": ("b",)}, [(1, "2"), (3, "<5"), (5, "6")]),
         ("v\n3.10\n3.11\n3.12\n", "--text 'v'", {"text": ("v",)}, [("3.10",), ("3.11",), ("3.12",)]),
         ("v\n2.10\n3.12\n", "--text 'v'", {"text": ("v",)}, [("2.10",), ("3.12",)]),
+        ("v\n20.04\n22.10\n", "--text 'v'", {"text": ("v",)}, [("20.04",), ("22.10",)]),
         ("v\n1.70\n1.81\n", "--text 'v'", {"text": ("v",)}, [("1.70",), ("1.81",)]),
         ("Ann,,\nname,a,b\nBo,1,2\n", "Line 1 .* --header 2", {"header": 2}, [("Bo", 1, 2)]),
         ('a,b\nx,"1,2"\n', "--text", {"text": ("b",)}, [("x", "1,2")]),
@@ -121,6 +122,11 @@ def test_the_flags_reach_the_rows_and_each_choice_that_was_made_is_pointed_out(c
 def test_a_typeset_minus_is_a_minus_and_half_a_surrogate_pair_is_replaced():
     assert read("a.csv", "a;b\n\u22123,75;1\n".encode()) == [{"a": -3.75, "b": 1}]
     assert read("a.jsonl", b'{"a": "\\ud800"}\n') == [{"a": "\ufffd"}]
+
+
+def test_a_title_that_is_left_out_is_quoted():
+    [note] = Rows(io.BytesIO(b"Week 12\n\na,b\n1,2\n"), "a.csv").notes
+    assert note.startswith("Line 1 of a.csv ('Week 12') was taken for a title, and left out")
 
 
 def test_infinity_in_json_is_not_taken_for_a_missing_value():

@@ -6,7 +6,6 @@ import json
 import tomllib
 from pathlib import Path
 
-from logos.cli.commands.emit import keyed
 from logos.cli.rows import Rows
 from logos.config import toml
 
@@ -50,7 +49,7 @@ SERVERS = {
 
 
 def feeding(name):
-    return lambda data: list(keyed(rows := Rows(io.BytesIO(data), name), "reading", rows.is_table))
+    return lambda data: list(Rows(io.BytesIO(data), name).keyed("reading"))
 
 
 @contextlib.contextmanager

@@ -1,15 +1,26 @@
 """The rows of a file as people save it: CSV with a header, JSON Lines, or JSON."""
 
+import contextlib
+import gzip
 import io
 import itertools
 import json
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections import Counter
 from collections.abc import Iterator
-from typing import IO, Any
+from hashlib import blake2b
+from typing import IO, Any, Final, cast
 
 from logos.cli.table import AS_FOUND, CsvOptions, Table
 from logos.events.decoding import BOM, encoding_of, is_unicode
 from logos.events.errors import UsageError
-from logos.events.values import MAX_VALUE_BYTES, TOO_DEEP, normalise
+from logos.events.values import MAX_VALUE_BYTES, TOO_DEEP, canonical, normalise
+
+PLAIN: Final = re.compile(r"true|false|-?(0|[1-9]\d{0,14})(\.\d{0,14}[1-9])?", re.ASCII | re.IGNORECASE)
 
 
 class Rows:
@@ -31,7 +42,6 @@ class Rows:
         if is_json and options != AS_FOUND:
             raise UsageError(f"{name} is JSON. Leave out the flags that describe a CSV file.")
         self._table = Table(self._lines, name, options, self.notes) if first and not is_json else None
-        self.is_table = self._table is not None
         self._by_line = (kind in ("jsonl", "ndjson") and first != "[") or bool(more and not parse(first)[1])
         self.is_one_value = is_json and not self._by_line and first[:1] not in "["
 
@@ -54,6 +64,21 @@ class Rows:
     def __iter__(self) -> Iterator[Any]:
         return iter(self._table) if self._table else self._json_lines() if self._by_line else self._document()
 
+    def keyed(self, source: str) -> Iterator[tuple[Any, str]]:
+        """A row is known by its values and by how many equal rows came before it, wherever it now stands."""
+        seen, prefix = Counter[int](), source.encode(errors="replace") + b"\0"
+        for row in self:
+            plain = {name: self._however_saved(value) for name, value in row.items()} if isinstance(row, dict) else row
+            digest = int.from_bytes(blake2b(prefix + canonical(plain), digest_size=15).digest())
+            seen[digest] += 1
+            yield row, f"row {digest:x} {seen[digest]}"
+
+    def _however_saved(self, value: Any) -> Any:
+        """A spreadsheet saves 21.0 as 21, and a later row, such as 007, can turn a column into text."""
+        if self._table and isinstance(value, str) and PLAIN.fullmatch(value):
+            return json.loads(value.lower())
+        return int(value) if type(value) is float and value.is_integer() else value
+
     def _document(self) -> Iterator[Any]:
         text = io.StringIO()
         for line in self._lines():
@@ -73,6 +98,17 @@ class Rows:
                 raise UsageError(f"Line {at} of {self._name} is not JSON ({fault}). Correct it.")
             else:
                 self.notes[f"Line {at} of {self._name} is unfinished, and was left for the next time."] = None
+
+
+def opened(path: str, stack: contextlib.ExitStack) -> IO[bytes]:
+    file: IO[bytes] = sys.stdin.buffer if path == "-" else stack.enter_context(open(os.path.expanduser(path), "rb"))  # noqa: SIM115
+    if not file.seekable():
+        shutil.copyfileobj(file, copy := stack.enter_context(tempfile.TemporaryFile()))  # noqa: SIM115
+        file = copy
+    file.seek(0)
+    is_packed = file.read(2) == b"\x1f\x8b"
+    file.seek(0)
+    return cast(IO[bytes], gzip.GzipFile(fileobj=file, mode="rb")) if is_packed else file
 
 
 def parse(text: str) -> tuple[Any, str]:

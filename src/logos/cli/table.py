@@ -168,9 +168,11 @@ class Table:
         if not given and (is_a_name or looks_like_data(columns)):
             way = f"Put the columns' names above it, or add --header {line} if it has them."
             self._ask(line, f"looks like the rows below it, so there may be no header. {way}")
-        if not given and (above or not is_proved):
-            left_out = ", and the title above it was left out" if above else ""
-            self._note(line, f"was taken for the header{left_out}. To choose, add --header.")
+        if above:
+            what = f"({above[0][1][0]!r:.40}) was taken for a title, and left out with all that is above line {line}."
+            self._note(above[0][0], f"{what} To choose, add --header.")
+        elif not (given or is_proved):
+            self._note(line, "was taken for the header. To choose, add --header.")
         if body and all(len(cells) == len(names) + 1 and cells[-1] for _, cells in body):
             names = ["", *names] if next(filter(str.strip, self._lines())).startswith('"') else names  # As R writes.
         while not names[-1] and not any(below[len(names) - 1 : len(names)]):
@@ -251,12 +253,16 @@ def marks(cell: str) -> str:
 
 
 def kinds_of(cell: str) -> list[str]:
-    """A number with a mark in it also has, as a kind, the decimal marks that it fits."""
+    """What a cell shows about its column.
+
+    A number with a mark in it has the decimal marks that it fits as a kind. It is `padded` if it would lose a zero, as
+    3.10 would, and has `cents` if few versions end as it does. A `code` is digits that are no number, such as 007.
+    """
     if fits := marks(cell):
         kinds = ["number", fits] if re.search("[.,]", cell) else ["number"]
         if re.fullmatch(r"\d+\.[1-9]\d*0", cell):
             kinds.append("padded")
-        if re.search(r"\.[03-9]", cell):
+        if re.search(r"\.[3-9]", cell):
             kinds.append("cents")
         return kinds
     if re.fullmatch(r"\d+", cell):

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from logos.events.values import as_text, normalise
 from logos.history import items
-from logos.history.files import Broken
+from logos.history.files import BadFile
 
 LISTS: Final = ("messages", "traj", "history")  # Where an object keeps its messages.
 ALIASES: Final = {"developer": "system", "function": "tool"}
@@ -55,11 +55,11 @@ def chats(source: str, group: list[tuple[int, Any]]) -> Iterator[Chat]:
     for number, (line, value) in enumerate(group, 1):
         where = f"{source}, conversation {number}" if group[1:] else source
         if not is_conversation(value):
-            raise Broken(where, line, f"Expected a conversation: a list of messages, or an object with `{LISTS[0]}`.")
+            raise BadFile(where, line, f"Expected a conversation: a list of messages, or an object with `{LISTS[0]}`.")
         outer = unwrapped(value) if isinstance(value, dict) else {LISTS[0]: value}
         listed = next(outer[key] for key in LISTS if isinstance(outer.get(key), list))
         if not listed:
-            raise Broken(where, line, "This conversation has no messages.")
+            raise BadFile(where, line, "This conversation has no messages.")
         system = [{"role": "system", "content": outer["system"]}] if outer.get("system") else []
         said = messages(where, [(line, message) for message in system + listed], 1 - len(system))
         yield Chat(where, line, in_order(said), outer["model"] if isinstance(outer.get("model"), str) else "")
@@ -86,7 +86,7 @@ def messages(source: str, listed: list[tuple[int, Any]], first: int = 1) -> Iter
             yield from read(Said(line, number, ""), message)
         except ValueError as error:
             which = f"Message {number}" if number else "The `system` prompt"
-            raise Broken(source, line, f"{which} {error}.") from None
+            raise BadFile(source, line, f"{which} {error}.") from None
 
 
 def read(said: Said, message: Any) -> Iterator[Said]:

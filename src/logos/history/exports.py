@@ -11,7 +11,7 @@ from logos.events.data import Data
 from logos.events.event import FORMAT, Event, Type, root_of, tombstone
 from logos.events.values import decode, encode
 from logos.history import reading
-from logos.history.files import Broken
+from logos.history.files import BadFile
 from logos.history.verify import PAGE, Chain
 from logos.session import Session
 from logos.store import Sealed, Store, StoreError, Summary
@@ -80,19 +80,21 @@ def copies(source: str, values: list[tuple[int, Any]]) -> Iterator[Copy]:
             checker = None
     if checker:
         cause = f"The file was cut: {checker.name} breaks off at event {checker.links.seq}."
-        raise Broken(source, values[-1][0], cause)
+        raise BadFile(source, values[-1][0], cause)
 
 
 def parsed(source: str, number: int, value: Any) -> ExportLine:
     data = value.get("data") if is_export(value) and value.get("type") == Type.SESSION_CREATED else None
     if isinstance(data, dict) and isinstance(format := data.get("format"), int) and format > FORMAT:
-        raise Broken(source, number, f"This is in format {format}, and this Logos reads up to {FORMAT}. Upgrade Logos.")
+        raise BadFile(
+            source, number, f"This is in format {format}, and this Logos reads up to {FORMAT}. Upgrade Logos."
+        )
     if is_export(value) and "hash" not in value:
-        raise Broken(source, number, "This event has no hash. Make the file with `logos export`, not `show`.")
+        raise BadFile(source, number, "This event has no hash. Make the file with `logos export`, not `show`.")
     try:
         return msgspec.convert(value, ExportLine)
     except msgspec.ValidationError as error:
-        raise Broken(source, number, f"This is not an exported event: {str(error).replace('`$.', '`')}.") from None
+        raise BadFile(source, number, f"This is not an exported event: {str(error).replace('`$.', '`')}.") from None
 
 
 class Checker:
@@ -102,14 +104,14 @@ class Checker:
         self.name, self._source, self._numbers = first.session, source, [number]
         is_name = 0 < len(root_of(self.name)) <= 250 and self.name.isprintable()
         if not is_name or self.name.startswith(reading.PLUGINS):
-            raise Broken(source, number, f"{self.name!r:.60} cannot be the name of an imported session.")
+            raise BadFile(source, number, f"{self.name!r:.60} cannot be the name of an imported session.")
         self.links, self._session = Chain(self.name), Session(self.name, reading.Nothing())
         self._events: list[Sealed] = []
 
     def add(self, number: int, line: ExportLine) -> None:
         self._numbers.append(number)
         if line.session != self.name:
-            raise Broken(self._source, number, f"{self.name} breaks off at event {self.links.seq}.")
+            raise BadFile(self._source, number, f"{self.name} breaks off at event {self.links.seq}.")
         if not all(isinstance(line.data.get(key, ""), str) for key in WORDS):
             raise misshapen(self._source, number, self.name)
         salt = bytes.fromhex(line.salt or line.digest or "") or None
@@ -119,14 +121,14 @@ class Checker:
         try:
             if fault := self.links.add(self._events[-1]):
                 cause = str(fault).replace("was dropped", "is missing, or out of order")
-                raise Broken(self._source, number, f"{cause} An export must stay as it was, to the order of its keys.")
+                raise BadFile(self._source, number, f"{cause} An export must stay as it was, to the order of its keys.")
             self._session.fold(Event(self.name, *header, line.data, tombstone() if line.digest else line.content))
         except MISSHAPEN:
-            raise Broken(self._source, number, f"Event {line.seq} does not follow from those before it.") from None
+            raise BadFile(self._source, number, f"Event {line.seq} does not follow from those before it.") from None
 
     def finish(self) -> Copy:
         if fault := self.links.end():
-            raise Broken(self._source, self._numbers[fault.seq or 0], str(fault))
+            raise BadFile(self._source, self._numbers[fault.seq or 0], str(fault))
         session = self._session
         try:
             # It is never due: importing starts nothing.
@@ -136,5 +138,5 @@ class Checker:
         return Copy(self.name, self._numbers[0], self._events, summary)
 
 
-def misshapen(source: str, line: int, name: str) -> Broken:
-    return Broken(source, line, f"The events of {name} are not as Logos writes them. Export it again.")
+def misshapen(source: str, line: int, name: str) -> BadFile:
+    return BadFile(source, line, f"The events of {name} are not as Logos writes them. Export it again.")

@@ -14,7 +14,7 @@ MAX_BYTES: Final = 2**30
 START: Final = re.compile(r"[^\s\ufeff\x1a]")  # Joined files have a byte order mark in the middle.
 
 
-class Broken(UsageError):
+class BadFile(UsageError):
     def __init__(self, source: str, line: int, cause: str) -> None:
         super().__init__(f"{source}, line {line}: {cause} Nothing was imported.")
 
@@ -46,9 +46,9 @@ def values(raw: bytes, source: str) -> Iterator[tuple[int, Any]]:
             value = normalise(value, depth=-11)  # The file's own structure is on top of a value's.
         except json.JSONDecodeError as error:
             if error.pos >= len(text) or error.msg.startswith("Unterminated"):
-                raise Broken(source, error.lineno, "The file ends in the middle of a value.") from None
+                raise BadFile(source, error.lineno, "The file ends in the middle of a value.") from None
             problem = f"{error.msg.removesuffix(' at')} at column {error.colno}"
-            raise Broken(source, error.lineno, f"This is not JSON: {problem}.") from None
+            raise BadFile(source, error.lineno, f"This is not JSON: {problem}.") from None
         except (ValueError, RecursionError):
-            raise Broken(source, line, "This is nested too deeply, or has an enormous number.") from None
+            raise BadFile(source, line, "This is nested too deeply, or has an enormous number.") from None
         yield line, value

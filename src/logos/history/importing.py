@@ -14,7 +14,7 @@ from logos.events.event import KIN, Event, Type
 from logos.events.values import decode, encode
 from logos.history import chats, diff, erasing, explain, exports, stats
 from logos.history.exports import Copy
-from logos.history.files import Broken, values
+from logos.history.files import BadFile, values
 from logos.history.matcher import Matcher
 from logos.history.playing import Player
 from logos.session import load
@@ -41,7 +41,7 @@ def read(raw: bytes, source: str, session: str | None, now: float, look: Look) -
     """
     groups = list(grouped(values(raw, source)))
     if not groups:
-        raise Broken(source, 1, "There is nothing in it.")
+        raise BadFile(source, 1, "There is nothing in it.")
     if exports.is_export(groups[0][0][1]):
         copies = list(exports.copies(source, [value for group in groups for value in group]))
         try_out(source, copies, look)
@@ -125,7 +125,7 @@ def keep(store: Store, source: str, copies: list[Copy]) -> list[Imported]:
                     store.commit(lease, [], copy.summary, snapshot=snapshot, release=True)
             elif [event.hash for event in store.sealed(copy.name, last.seq, last.seq)] != [last.hash]:
                 problem = f"The log has another session named {copy.name!r}."
-                raise Broken(source, copy.line, f"{problem} Give this one another name, or use another log.")
+                raise BadFile(source, copy.line, f"{problem} Give this one another name, or use another log.")
             found.append(Imported(copy.name, last.seq, is_new))
     return found
 

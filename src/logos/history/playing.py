@@ -17,7 +17,7 @@ from logos.events.spec import (
     ToolSpec,
 )
 from logos.history.chats import Chat, Said
-from logos.history.files import Broken
+from logos.history.files import BadFile
 from logos.history.reading import Nothing
 from logos.kernel import calls
 from logos.kernel.agent_index import AgentIndex
@@ -76,7 +76,7 @@ class Player:
         calls.deliver(session, asking, "ok", {"value": {"text": said.text} | ({"calls": made} if made else {})})
         session.decide()
         if len(session.in_flight) != len(made):
-            raise Broken(self._source, said.line, f"Message {said.number} has more tool calls than Logos allows.")
+            raise BadFile(self._source, said.line, f"Message {said.number} has more tool calls than Logos allows.")
         self._open = list(zip((call.id for call in said.calls), session.in_flight, strict=True))
 
     def _result(self, said: Said, content: dict[str, Any]) -> None:
@@ -84,7 +84,7 @@ class Player:
             if id == said.id or None in (id, said.id):
                 del self._open[at]
                 return calls.deliver(self.session, call, "error" if said.error else "ok", content)
-        raise Broken(self._source, said.line, f"Message {said.number} is the result of no open tool call.")
+        raise BadFile(self._source, said.line, f"Message {said.number} is the result of no open tool call.")
 
     def _give_up(self) -> None:
         for _, call in self._open:

@@ -9,7 +9,7 @@ from typing import Final
 from logos.events.words import PLAIN, cut
 from logos.memory import words
 from logos.memory.index import Gap, Passage
-from logos.memory.ranking import MAX_TERMS, Hit
+from logos.memory.ranking import MAX_TERMS, Ranked
 from logos.tools import Call, query
 
 PAGE_CHARS: Final = 2**22
@@ -33,7 +33,7 @@ async def read(call: Call, gaps: list[Gap], first: int, offset: int, room: int) 
     return found
 
 
-async def search(call: Call, gaps: list[Gap], text: str, indexed: list[Hit]) -> list[Hit]:
+async def search(call: Call, gaps: list[Gap], text: str, indexed: list[Ranked]) -> list[Ranked]:
     """The passages with the rarest words of a question, scored beside the best of those that are indexed."""
     scan = Scan(text)
     for gap in gaps:
@@ -46,7 +46,7 @@ async def search(call: Call, gaps: list[Gap], text: str, indexed: list[Hit]) -> 
     best = max((scan.weight(scan.terms_in(hit.passage.text)) for hit in indexed), default=0.0)
     level = max((hit.score for hit in indexed), default=0.0) - best
     found.sort(key=lambda pair: -pair[0])
-    return [Hit(passage, level + weight - STEP * rank, True, True) for rank, (weight, passage) in enumerate(found)]
+    return [Ranked(passage, level + weight - STEP * rank, True, True) for rank, (weight, passage) in enumerate(found)]
 
 
 class Scan:

@@ -9,7 +9,7 @@ from logos.events.paging import Choice, Outlook
 from logos.memory import gaps, ranking, slices
 from logos.memory.index import Index, Passage
 from logos.memory.library import Library
-from logos.memory.ranking import CHARS_PER_TOKEN, Hit
+from logos.memory.ranking import CHARS_PER_TOKEN, Ranked
 from logos.tools import Call, ToolError
 
 PATIENCE_SECONDS: Final = 5.0  # How long a question waits for embeddings that are behind.
@@ -33,7 +33,7 @@ def is_out(passage: Passage, start: int, limit: int) -> bool:
 
 async def rank(
     library: Library, index: Index, outlook: Outlook, text: str, start: int, patience: float, tokens: int = 0
-) -> tuple[list[Hit], str]:
+) -> tuple[list[Ranked], str]:
     """What is before `start` has to be found by its meaning, so that much is waited for."""
     before = index.rows("SELECT id FROM passages WHERE at < ? ORDER BY id DESC LIMIT 1", start)
     count = before[0][0] if before else 0

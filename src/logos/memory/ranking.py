@@ -51,7 +51,7 @@ WEIGHTS: Final = {
 USE, RECENCY = 0.7, 0.2
 
 
-class Hit(NamedTuple):
+class Ranked(NamedTuple):
     passage: Passage
     score: float
     related: bool  # It, or a neighbour, has something to do with the question.
@@ -186,7 +186,7 @@ def signals(index: Index, question: Question, passages: list[Passage]) -> tuple[
 
 def rank(
     index: Index, text: str, embedder: "Callable[[str], Vectors] | None", tokens: int = 0, without: Ranges = ()
-) -> list[Hit]:
+) -> list[Ranked]:
     """Passages by importance, most first. There are enough of them to fill `tokens`.
 
     The entries in `without` are not there at all, so they lend their neighbours nothing.
@@ -203,11 +203,11 @@ def rank(
         scores = [score + weight * value for score, value in zip(scores, found[name], strict=True)]
     clues = zip(found["near"], found["meaning"], strong, strict=True)
     related = [near > 0 or meaning > 1 or is_strong for near, meaning, is_strong in clues]
-    hits = map(Hit, passages, scores, related, strong)
+    hits = map(Ranked, passages, scores, related, strong)
     return sorted((hit for hit in hits if not hit.passage.copy), key=lambda hit: -hit.score)
 
 
-def pack(hits: Iterable[Hit], tokens: int, label_tokens: int = 0) -> list[Passage]:
+def pack(hits: Iterable[Ranked], tokens: int, label_tokens: int = 0) -> list[Passage]:
     """What is worth most for its size and fits, in that order. Text that is there twice comes once."""
     priced = [(hit, -(-len(hit.passage.text) // CHARS_PER_TOKEN) + label_tokens) for hit in hits]
     taken: dict[str, Passage] = {}

@@ -1,20 +1,12 @@
 import asyncio
 import contextlib
-import gzip
 import itertools
-import json
 import os
-import re
-import shutil
-import sys
-import tempfile
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from hashlib import blake2b
-from typing import IO, Annotated, Any, Final, cast
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, Final
 
-import msgspec
 from cyclopts import Parameter
 
 from logos.api import Agent, Handle, Runtime, check_name
@@ -22,7 +14,7 @@ from logos.cli import report, signals
 from logos.cli.driver import drive, tell
 from logos.cli.options import ACTING, FREE_TEXT, Acting, Common, Config, File, Key, Name, Session, parse_json
 from logos.cli.prompts import text_or_stdin
-from logos.cli.rows import Rows
+from logos.cli.rows import Rows, opened
 from logos.cli.screen import Screen, styled
 from logos.cli.table import AS_FOUND, CsvOptions
 from logos.cli.text import count
@@ -30,7 +22,6 @@ from logos.config import loading, toml
 from logos.events.errors import NotFound, UsageError
 from logos.events.event import Event, Type, users_type
 
-PLAIN: Final = re.compile(r"true|false|-?(0|[1-9]\d{0,14})(\.\d{0,14}[1-9])?", re.ASCII | re.IGNORECASE)
 BATCH: Final = 1000
 FRAME_SECONDS: Final = 0.1
 FRAMES_A_LINE: Final = 50  # Where there is no terminal to redraw.
@@ -84,36 +75,8 @@ async def emit(
         Screen().print(*(styled((note, "dim")) for note in rows.notes))
         if key and rows.is_one_value:  # It is one event, so the key is its own.
             return await one(next(iter(rows)))
-        events = keyed(itertools.islice(rows, total), f"{type} {key or ''}", rows.is_table)
+        events = itertools.islice(rows.keyed(f"{type} {key or ''}"), total)
         return await Feed(session, total).run(common, choices, type, events)
-
-
-def opened(path: str, stack: contextlib.ExitStack) -> IO[bytes]:
-    file: IO[bytes] = sys.stdin.buffer if path == "-" else stack.enter_context(open(os.path.expanduser(path), "rb"))  # noqa: SIM115
-    if not file.seekable():
-        shutil.copyfileobj(file, copy := stack.enter_context(tempfile.TemporaryFile()))  # noqa: SIM115
-        file = copy
-    file.seek(0)
-    is_packed = file.read(2) == b"\x1f\x8b"
-    file.seek(0)
-    return cast(IO[bytes], gzip.GzipFile(fileobj=file, mode="rb")) if is_packed else file
-
-
-def keyed(rows: Iterable[Any], source: str, is_table: bool) -> Iterator[tuple[Any, str]]:
-    """A row is known by its values and by how many equal rows came before it, wherever in the file it now stands."""
-    seen, prefix = Counter[int](), source.encode(errors="replace") + b"\0"
-    for row in rows:
-        plain = {name: canonical(value, is_table) for name, value in row.items()} if isinstance(row, dict) else row
-        digest = int.from_bytes(blake2b(prefix + msgspec.json.encode(plain, order="sorted"), digest_size=15).digest())
-        seen[digest] += 1
-        yield row, f"row {digest:x} {seen[digest]}"
-
-
-def canonical(value: Any, is_table: bool) -> Any:
-    """A spreadsheet saves 21.0 as 21, and a later row, such as 007, can turn a column of a table into text."""
-    if is_table and isinstance(value, str) and PLAIN.fullmatch(value):
-        return json.loads(value.lower())
-    return int(value) if type(value) is float and value.is_integer() else value
 
 
 async def find_agent(rt: Runtime, session: str, type: str, choices: dict[str, Agent]) -> Agent | None:

@@ -43,5 +43,5 @@ def kept_heads(path: str) -> dict[str, str]:
     try:
         [(_, report)] = files.values(files.read(path), path)
         return dict(report["heads"].items())
-    except (files.Broken, ValueError, LookupError, TypeError, AttributeError):
+    except (files.BadFile, ValueError, LookupError, TypeError, AttributeError):
         raise UsageError(f"{path} is not a report. Make one with `logos verify --json`.") from None

@@ -74,13 +74,13 @@ class LocalModel:
         # Both libraries read these as they are imported.
         os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
         from logos.models.local.cache import converted
-        from logos.models.local.engine import Decoder, Engine
+        from logos.models.local.engine import Decoder, LoadedModel
         from logos.models.local.respond import Responder
 
         if not self._decoders:
             folder = converted(self.source, stream)
             try:
-                engine = Engine(folder)
+                engine = LoadedModel(folder)
             except Exception as error:  # onnxruntime's errors share no narrower base.
                 cause = str(error).partition("\n")[0]
                 raise ModelError(f"Could not load {folder}. Delete it to have it made again. {cause}") from None

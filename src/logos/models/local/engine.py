@@ -17,9 +17,7 @@ CHUNK = 128  # Tokens read between two chances to stop.
 GROWTH = 1024  # Tokens. The key/value cache of the default model takes 0.4 MB for each.
 
 
-class Engine:
-    """A loaded model."""
-
+class LoadedModel:
     def __init__(self, folder: Path) -> None:
         self.folder, self.config = folder, read_config(folder)
         self.start, self.end = control_tokens(folder)
@@ -46,7 +44,7 @@ class Engine:
 class Decoder:
     """One line of thought: it remembers the last prompt, and reads only where the next one differs."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: LoadedModel) -> None:
         self.engine = engine
         self._binding = engine.session.io_binding()
         self._binding.bind_output("logits")

@@ -18,10 +18,10 @@ def guard(whole: Workspace, port: Port) -> Function:
         if not system.is_plain_path(path, whole.root):
             return Verdict.allow()  # The tool refuses it.
         real = Path(os.path.realpath(whole.root / path))
-        if not real.is_relative_to(whole.root) and not is_own(whole, port, spelled(whole, path)):
-            return Verdict.allow()  # The tool refuses it.
         if is_own(whole, port, spelled(whole, path)):
             return own.ask(path)
+        if not real.is_relative_to(whole.root):
+            return Verdict.allow()  # The tool refuses it.
         if real != spelled(whole, path) and is_own(whole, port, real):
             port.inventory.add([("asked", call.key)])
             return own.ask(f"{path} leads to {os.path.relpath(real, whole.root)}, which")
