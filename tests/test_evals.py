@@ -4,12 +4,14 @@ import asyncio
 import json
 import math
 import random
+import sys
 from pathlib import Path
 
 import pytest
-from support import events, kill_tree, until
+from support import ROOT, events, kill_tree, until
 
 from logos import (
+    MCP,
     Agent,
     Board,
     Budget,
@@ -30,6 +32,7 @@ from logos import (
     workflow,
 )
 from logos.evals import report, statistics
+from logos.events.event import Delivery, Input
 from logos.testing import Script, TestRuntime, assert_passes
 
 pytestmark = pytest.mark.anyio
@@ -216,12 +219,14 @@ async def test_whatever_a_candidate_does_nothing_happens_and_nobody_hears_of_it(
         ToolCall("shell", {"command": "touch by-shell"}),
         ToolCall("write_file", {"path": "by-tool", "text": "x"}),
         ToolCall("listen"),
+        ToolCall("create", {"folder": "a", "title": "b"}),
         ToolCall("price", {"order": "C3"}),
     ]
     lookup = tool(lambda order: done.append("written"), name="price")
     options = {"context": Paging(memory=True, embeddings=False), "board": Board(name="shared"), "policy": [LARGE]}
     options |= {"on_wait": tell, "on_failure": "undo", "waits": Waits(assignees=["ada"], expire=3600)}
     tools = [price, refund, "sleep", "wait_for", "shell", "files", "radio.py"]
+    tools.append(MCP("raw", command=sys.executable, args=[str(ROOT / "tests/servers/raw_mcp.py")]))
     wild = clerk(*calls, "Unpaid.", tools=tools, agents=[helper], budget=Budget(steps=len(calls) + 3), **options)
 
     async with Runtime() as rt:
@@ -233,8 +238,8 @@ async def test_whatever_a_candidate_does_nothing_happens_and_nobody_hears_of_it(
         found = await rt.history.evaluate(wild)
 
         run = only_run(found)
-        assert done == [] and not list(tmp_path.glob("by-*"))
-        written = ["refund", "refund", "remember", "board_write", "shell", "write_file"]
+        assert done == [] and not [*tmp_path.glob("by-*"), *tmp_path.glob("ledger*")]
+        written = ["refund", "refund", "remember", "board_write", "shell", "write_file", "create"]
         assert [call.tool for call in run.added] == written and "budget" in run.error
         said = dict(await results(rt, run.session))
         assert (said["sleep"], said["helper"], said["listen"]) == ("Slept for 86400 seconds.", "Helped.", "Noise.")
@@ -320,6 +325,26 @@ async def test_workflows_and_behaviors_get_the_records_events_and_timers_without
         assert [one.rate for one in found.candidates] == [1, 0]
         assert not (await rt.history.evaluate(clerk("Hi.", "Yes."), "desk")).regressed
         assert len(done) == 2 and await rt.get("desk") == desk
+
+
+async def test_rules_see_the_records_time_and_an_edited_approval_is_feedback():
+    night = Rule(name="night", when="tool == 'refund' && now.getHours('UTC') >= 17", then="deny")
+    helper = Agent("helper", model=Script(pay(), "Paid."), tools=[refund])
+    agent = clerk(ToolCall("helper", {"task": "Pay."}), "Done.", pay(5), "Closed.", agents=[helper], policy=[night])
+    async with TestRuntime(now=9 * 3600) as rt:
+        await rt.run(agent, "In the morning.", session="s")
+        rt.now = 20 * 3600
+        await (await rt.send("s", "At night.")).result()
+        for rt.now in (86400 + 9 * 3600, 86400 + 20 * 3600):
+            assert not (await rt.history.evaluate(agent)).regressed and done == ["refund A7 1200"]
+
+        [wait] = (await rt.run(clerk(pay(9000), "Done.", policy=[LARGE]), "Refund.", session="e")).waits
+        edit = Input("wait.closed", {"wait": int(wait.id[1:]), "outcome": "approved"}, {"args": pay(4000).args})
+        await rt._do(lambda sessions: sessions.engine.submit("e", [Delivery("e", edit)]))
+        await rt.result("e")
+        [said] = await rt.history.feedback("e")
+        assert (said.kind, said.args["cents"], said.correction["cents"]) == ("edited", 9000, 4000)
+        assert not (await rt.history.evaluate(clerk(pay(9000), "Done.", policy=[LARGE]), "e")).regressed
 
 
 async def test_each_kind_of_scorer_scores_the_record_and_the_runs():
@@ -422,6 +447,7 @@ async def test_erasing_or_pruning_a_case_takes_all_that_evaluations_made_of_it(t
         assert "goes too" in " ".join((await rt.history.erase("ada", dry_run=True)).notes) and b"5181-adA" in stored()
         await rt.history.erase("ada")
         await rt.history.erase(match="Bob-1815")
+        assert "has it too" in (await rt.history.erase("dan", match="5181-dyC")).remaining[0]
         await rt.history.erase(match="5181-dyC")
         for text in ("Ada-1815", "5181-adA", "Ada-note", "Bob-1815", "5181-boB", "5181-dyC"):
             assert text.encode() not in stored()

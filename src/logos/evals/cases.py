@@ -24,6 +24,7 @@ from logos.store import Store
 from logos.store.reading import LAST_SEQ
 
 ELAPSE: Final = Input(Type.WAIT_CLOSED)  # Time went by, until a sleep or a wait for an event was over.
+Script = list[tuple[float, Input]]  # Each with its time.
 RATINGS: Final = ("good", "bad", "any", "none")
 
 
@@ -58,7 +59,7 @@ class Case:
     session: str
     vars: dict[str, Any]
     began: float
-    inputs: list[Input]
+    inputs: Script
     record: Trace
     decisions: list[Decision]
     feedback: list[Feedback]
@@ -196,8 +197,9 @@ def is_needed(event: Event) -> bool:
     return event.type in feedback.OPENINGS or is_users(event.type) or event.data.get("kind") == "tool"
 
 
-def script(session: Session, events: list[Event]) -> tuple[list[Input], int]:
+def script(session: Session, events: list[Event]) -> tuple[Script, int]:
     """What came from outside, and the event at which the case ends: where a person undid it, or cut a turn short."""
+    session.keep(events)
     found: list[tuple[int, Input]] = []
     end, rested = LAST_SEQ, 0
     for event in events:
@@ -214,7 +216,7 @@ def script(session: Session, events: list[Event]) -> tuple[list[Input], int]:
             found.append((event.seq, input))
         if end < LAST_SEQ:
             break
-    return [input for seq, input in found if seq < end], end
+    return [(session.read(seq).time, input) for seq, input in found if seq < end], end
 
 
 def is_mid_turn(found: list[tuple[int, Input]], rested: int) -> bool:

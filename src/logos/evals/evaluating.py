@@ -6,6 +6,7 @@ import dataclasses
 import inspect
 import itertools
 import os
+import re
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from typing import Any, Final, Unpack
 
@@ -14,7 +15,7 @@ import msgspec
 from logos.agent import critic
 from logos.config.agent import AgentConfig, Critic, ModelChoice, config_of, draw, is_agent, listed
 from logos.evals import cases, report, scoring, traces
-from logos.evals.cases import Case, Chosen, Selection, Source
+from logos.evals.cases import Case, Chosen, Script, Selection, Source
 from logos.evals.report import RECORD, CaseResult, Evaluation, Heading, Kept, Scored
 from logos.evals.running import ENDLESS, Player, Purse, Spent
 from logos.evals.scoring import Run, Scorer
@@ -35,10 +36,12 @@ from logos.runtime.sessions import Runnable, Sessions
 from logos.runtime.thread import EngineThread
 from logos.runtime.tree import Tree
 from logos.session import Session, load
+from logos.tools.functions import Function
 
 Candidates = Runnable | Sequence[Runnable] | Mapping[str, Runnable]
 Progress = Callable[[int, int], object]  # Is told how many cases are done, and of how many.
 CONCURRENCY: Final = 8
+ADDRESS: Final = re.compile(r" at 0x\w+")
 
 
 class Options(Selection, total=False):
@@ -50,22 +53,21 @@ class Options(Selection, total=False):
     progress: Progress | None
 
 
-def code_of(things: Iterable[Any], paths: Iterable[str] = ()) -> list[Any]:
+def code_of(things: Iterable[Any]) -> list[Any]:
     """Tells whether functions have changed, as far as their files and the plain values that they close over can."""
-    found: list[Any] = []
-    for thing in things:
+    found, paths = [], set()
+    for given in things:
+        thing = given.main.fn if isinstance(given, Function) else given
+        values = [thing]
         with contextlib.suppress(TypeError, ValueError):
-            paths = [*paths, inspect.getsourcefile(thing if inspect.isroutine(thing) else type(thing)) or ""]
-            cells = inspect.getclosurevars(thing).nonlocals.values() if inspect.isfunction(thing) else [thing]
-            found += [
-                getattr(thing, "__qualname__", ""),
-                *(
-                    text
-                    for text in map(repr, (c for c in cells if not isinstance(c, list | dict | set)))
-                    if " at 0x" not in text
-                ),
-            ]
-    return [found, sorted(read(set(paths)).values())]
+            paths.add(inspect.getsourcefile(thing if inspect.isroutine(thing) else type(thing)) or "")
+            code = inspect.unwrap(thing).__code__ if inspect.isfunction(thing) else None
+            values += [code.co_code, *code.co_consts, *inspect.getclosurevars(thing).nonlocals.values()] if code else []
+        plain = (
+            one for one in values if isinstance(one, str | bytes | int | float | tuple) or dataclasses.is_dataclass(one)
+        )
+        found.append([ADDRESS.sub("", repr(one)) for one in plain])
+    return [found, sorted(read(paths).values())]
 
 
 class Evaluator:
@@ -112,7 +114,7 @@ class Evaluator:
         try:
             agents = [await self.load(str(at), config) for at, config in enumerate(configs)]
             whole = [member for config in configs for member in config.team()]
-            code = code_of(f.main.fn for one in whole for source in one.sources for f in source.functions)
+            code = code_of(f for one in whole for source in one.sources for f in source.functions)
             plugins = [p for agent in agents for one in agent.team() for p in one.index.spec.plugins]
             described = [[one.settings for one in whole], [(p.recipe, p.manifest) for p in plugins], code]
             paths = sorted(read({file for plugin in plugins for file in plugin.manifest.files}).values())
@@ -157,7 +159,7 @@ class Evaluator:
     async def case(self, source: Source) -> Case:
         return await self._do(lambda sessions: cases.read(sessions.store, source, self.tools))
 
-    async def play(self, case: Case, part: str, agent: LoadedAgent, inputs: list[Input]) -> Trace:
+    async def play(self, case: Case, part: str, agent: LoadedAgent, inputs: Script) -> Trace:
         name = evaluations.part(self.name, case.name, part)
 
         async def work(sessions: Sessions) -> Trace:
@@ -195,7 +197,7 @@ class Evaluator:
             route = config.settings.route
         config.settings = msgspec.structs.replace(settings, route=route)
         key = digest(config.settings, [source.recipe for source in config.sources])
-        said = [Input(Type.MESSAGE_RECEIVED, {}, {"text": prompt})]
+        said = [(case.began, Input(Type.MESSAGE_RECEIVED, {}, {"text": prompt}))]
         agent = await self.load(key, config)
         for attempt in itertools.count():  # One that failed in an earlier process gets another chance.
             part = f"ask-{digest(key, self._scoring, prompt, about, attempt)}"
@@ -239,7 +241,7 @@ class Evaluator:
             raise
         except Exception as error:  # To count it as a failure would make a fault in the scorer look like a result.
             cause = str(error) if isinstance(error, LogosError) else f"{type(error).__name__}: {error}"
-            way = "Mend that and evaluate again: no run is paid for twice."
+            way = "Mend that, and evaluate again."
             raise LogosError(f"The scorer {scorer.name} failed on {run.case}: {cause.rstrip('.')}. {way}") from error
 
     async def attempt(self, case: Case, key: str, repeat: int = 0) -> tuple[Run, Scored]:

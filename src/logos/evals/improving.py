@@ -7,7 +7,7 @@ from logos import extras
 from logos.config.agent import AgentConfig, ModelChoice, config_of
 from logos.evals import cases, rules, scoring
 from logos.evals.cases import Case, Selection
-from logos.evals.evaluating import Evaluator, Options
+from logos.evals.evaluating import Evaluator, Options, code_of
 from logos.evals.report import Improvement, Proposal
 from logos.evals.running import Spent
 from logos.events.errors import UsageError
@@ -60,7 +60,7 @@ async def improve(
             raise
         found.notes.append(str(error))
         return found
-    async with evaluator.opened([config], names, SEARCH, model if isinstance(model, str) else None):
+    async with evaluator.opened([config], names, SEARCH, code_of([model])):
         usable = [await evaluator.case(source) for source in evaluator.chosen.sources]
         if vague := [] if is_scored else [case.name for case in usable if is_vague(case)]:
             found.notes.append(

@@ -7,7 +7,7 @@ import os
 from collections import Counter
 from typing import Any, Final
 
-from logos.evals.cases import ELAPSE, Case
+from logos.evals.cases import ELAPSE, Case, Script
 from logos.events.data import Data
 from logos.events.errors import LogosError, UsageError
 from logos.events.event import KIN, Delivery, Input, Type, creating
@@ -46,6 +46,8 @@ class Purse:
     def __init__(self, given: Budget | None) -> None:
         if not isinstance(given, Budget | None):
             raise UsageError("An evaluation's budget is one Budget, such as Budget(usd=5).")
+        if given and not all(isinstance(size, int | float) and size >= 0 for size in limits(given).values()):
+            raise UsageError("The limits of a budget are numbers from 0.")
         self._limits, self._is_given = limits(given or DEFAULT_BUDGET), given is not None
         if self._limits.keys() - {"steps", "tokens", "usd"}:
             raise UsageError("An evaluation's budget limits steps, tokens or usd. Give a candidate any other limit.")
@@ -87,7 +89,7 @@ class Player:
         self._purse, self._case, self._name, self._agent = purse, case, name, agent
         self._pauses, self.is_endless = 0, False
 
-    async def play(self, inputs: list[Input]) -> Session:
+    async def play(self, inputs: Script) -> Session:
         engine, name, store = self._engine, self._name, self._store
         given = [at for at in range(len(inputs)) if store.has_key(name, f"input:{at}")] if store.exists(name) else []
         self._left = list(enumerate(inputs))[max(given, default=-1) + 1 :]
@@ -115,6 +117,7 @@ class Player:
                 self._engine.worker.want(row.name)
         content = {"vars": case.vars} if case.vars else None
         about: dict[str, Any] = {"agent": self._agent.name, "rehearsal": True, "case": case.session}
+        about["lag"] = self._engine.clock() - case.began
         await self._engine.submit(name, [creating(name, os.urandom(12).hex(), content, **about)])
 
     def _tree(self) -> Tree:
@@ -162,14 +165,15 @@ class Player:
     def _next(self, root: Session, waits: list[tuple[Session, OpenWait]]) -> list[Delivery]:
         """At rest: the record's next input, unless time has to pass first."""
         timed = sorted(((s, w) for s, w in waits if w.until is not None), key=lambda pair: pair[1].until or 0)
-        while self._left and not (waits and self._left[0][1].type in OPENINGS) and all(s is root for s, _ in waits):
-            at, input = self._left.pop(0)
+        while self._left and not (waits and self._left[0][1][1].type in OPENINGS) and all(s is root for s, _ in waits):
+            at, (then, input) = self._left.pop(0)
             if input is ELAPSE and timed:
                 input = closed(timed[0][1], "elapsed")
-            elif input.type == Type.FLOW_REQUESTED:
-                input = Input(
-                    input.type, {"name": self._agent.index.settings.workflow or input.data["name"]}, input.content
-                )
+            elif input.type in OPENINGS:
+                data = input.data | {"lag": self._engine.clock() - then}
+                if input.type == Type.FLOW_REQUESTED and (workflow := self._agent.index.settings.workflow):
+                    data["name"] = workflow
+                input = Input(input.type, data, input.content)
             elif input is ELAPSE or (input.type == Type.TIMER_FIRED and not is_set(root, input.data["name"])):
                 continue
             return [Delivery(root.name, input, f"input:{at}")]

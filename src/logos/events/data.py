@@ -39,6 +39,7 @@ class Created(TypedDict, total=False):
     parent: str
     rehearsal: bool
     case: str
+    lag: float
 
 
 class Proposed(TypedDict, total=False):

@@ -80,11 +80,12 @@ class Erasure:
         self._scope: set[str] = set()
         self._quotes: set[str] = set()
         self._elsewhere: dict[str, None] = {}
+        self._is_everywhere = False
 
     def look(self, name: str | None) -> None:
         store = self._store
         names = reading.everything(store)
-        scope = self._scope
+        scope, self._is_everywhere = self._scope, name is None
         scope |= set(names if name is None else relatives(store, name))
         # Boards and memories have no agent, and hold what members and turns gave them.
         shared = {row.name for row in store.sessions(inner=True) if not row.agent}
@@ -233,14 +234,16 @@ class Erasure:
 
     def _evaluated(self, plan: dict[str, list[int]]) -> list[str]:
         """What evaluations made of it goes whole, since a model may have said it in other words."""
-        matcher = self._matcher
-
-        def holds(event: Event) -> bool:
-            has_text = matcher and event.content is not None and matcher.is_in_content(event)
-            return bool(has_text) or self._recalls(event)
-
-        sources = {*plan, *(() if matcher else self._scope)}
-        found = evaluations.made_of(self._store, sources, holds if matcher or self._memories else None)
+        store, matcher = self._store, self._matcher
+        found = evaluations.made_of(
+            store, {*plan, *(() if matcher else self._scope)}, self._recalls if self._memories else None
+        )
+        if matcher:
+            holding = evaluations.made_of(store, (), lambda e: e.content is not None and matcher.is_in_content(e))
+            ours = {*found, *(holding if self._is_everywhere else evaluations.made_of(store, self._scope))}
+            found += [name for name in holding if name in ours]
+            for name in (name for name in holding if name not in ours):
+                self._remains(f"The evaluation {evaluations.name_of(name)} has it too. Erase it everywhere.")
         for name in dict.fromkeys(map(evaluations.name_of, found)):
             self._note(f"What the evaluation {name} made of it goes too.")
         return found

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from msgspec import Struct
 
-from logos.events.event import OWN, root_of
+from logos.events.event import EVALS, OWN, root_of
 from logos.history import evaluations, reading
 from logos.history.reading import updated
 from logos.kernel import effects, relatives
@@ -42,8 +42,10 @@ def prune(store: Store, before: float, dry_run: bool) -> Pruned:
             found.kept[root] = why
         for name in names:
             needed |= {root_of(parent): f"its fork {root} needs it" for parent in reading.parents(store, name)}
-    evaluated = [*evaluations.made_of(store, found.removed), *evaluations.older(store, before)]
-    if (found.removed or evaluated) and not dry_run:
+    old = evaluations.older(store, before)
+    evaluated = [*evaluations.made_of(store, found.removed), *old]
+    found.removed += dict.fromkeys(EVALS + evaluations.name_of(name) for name in old)
+    if found.removed and not dry_run:
         with store.transaction():
             evaluations.remove(store, evaluated)
         found.remaining = store.scrub()

@@ -14,7 +14,7 @@ GATHERED: Final = ("check", "critic", "rehearse")  # What the gate asks about th
 def session_created(state: State, event: Event) -> None:
     data = event.data
     state.id, state.agent, state.parent = data["id"], data.get("agent", ""), data.get("parent", "")
-    state.rehearsal, state.case = "rehearsal" in data, data.get("case", "")
+    state.rehearsal, state.case, state.lag = "rehearsal" in data, data.get("case", ""), data.get("lag", 0.0)
 
 
 def session_forked(state: State, event: Event) -> None:
@@ -314,7 +314,7 @@ def turn_ended(state: State, event: Event) -> None:
 
 
 def turn_begun(state: State, event: Event) -> None:
-    state.failed_turn = None
+    state.failed_turn, state.lag = None, event.data.get("lag", state.lag)
 
 
 def turn_resumed(state: State, event: Event) -> None:

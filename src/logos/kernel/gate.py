@@ -38,7 +38,8 @@ def examine(log: SessionLog, call: OpenCall, tool: ToolSpec) -> Verdict | None:
     """The verdict on a call as things stand, or None while a check or a person has yet to answer."""
     if log.index.policies and (log.state.parent or log.state.children or call.counts):
         known = facts(log, tool, log.args(call))
-        if counting := [by for by, policy in log.index.policies.items() if policy.needs_calls(known, log.now)]:
+        now = log.now - log.state.lag
+        if counting := [by for by, policy in log.index.policies.items() if policy.needs_calls(known, now)]:
             log.consult(Type.GATE_COUNTED, call.seq, lambda: count_tree(log, call, counting))
     verdicts = own_verdicts(log, call, tool, log.args(call))
     checks = log.index.checks_before(tool.name) if log.index.checks else []
@@ -56,7 +57,7 @@ def rulings(log: SessionLog, tool: ToolSpec, args: dict[str, Any], call: OpenCal
         counts = index.uncounted | counted.get(by, log.state.spent.calls)
         if call and call.counted == tool.name:  # A call never counts itself.
             counts[tool.name] -= 1
-        if match := policy.judge(known | {"calls": counts}, log.now):
+        if match := policy.judge(known | {"calls": counts}, log.now - log.state.lag):
             verdicts[f"{by}:{match[0]}"] = match[1]
     return verdicts
 

@@ -181,7 +181,8 @@ class State(Struct):
     forked: int = 0
     own_after: int = 0  # Effects before this fork, or this import beside its original, are another session's.
     rehearsal: bool = False
-    case: str = ""  # In an evaluation, the session that this one rehearses.
+    case: str = ""  # In an evaluation, the session that this one rehearses, and
+    lag: float = 0.0  # how long ago that was where this one has got to. Rules see that time.
     parent: str = ""
     lent: Amounts = {}  # What its parent has been charged for it.
     children: dict[str, bool] = {}  # Those at work, and whether each has been told to stop.

@@ -91,9 +91,15 @@ def tell(found: Evaluation, common: Common) -> None:
         output(*[styled()] * any(one.worse or one.better for one in found.candidates))
         titles = "CANDIDATE", "PASSED", "DIFFERENCE", ">BETTER", ">WORSE", ">STEPS", ">TOKENS", ">COST"
         table(titles, list(map(row, found.candidates)), cut=False)
-    for one in found.candidates[1:]:
+    for one in (one for one in found.candidates if one.errors or found.claim(one)):
         failed = f" A turn failed in {count(one.errors, 'run')}." * bool(one.errors)
-        output(styled((f"{one.name}: ", "bold"), (found.claim(one), VERDICTS.get(one.verdict, "")), (failed, "yellow")))
+        output(
+            styled(
+                (f"{one.name}:", "bold"),
+                (f" {found.claim(one)}".rstrip(), VERDICTS.get(one.verdict, "")),
+                (failed, "yellow"),
+            )
+        )
     spent = spending(int(found.spent["steps"]), int(found.spent["tokens"]), found.spent["usd"])
     scored = f"{count(len(found.cases), 'case')} scored by {', '.join(found.scorers)}"
     output(styled((f"Evaluation {found.name}: {scored}, at {found.confidence * 100:g}% confidence · {spent}", "dim")))
