@@ -383,6 +383,8 @@ async def test_each_kind_of_scorer_scores_the_record_and_the_runs():
         for broken in (lambda run: 1 / 0, lambda run: "good", lambda run: 7):
             with pytest.raises(LogosError, match="The scorer <lambda> failed on s"):
                 await rt.history.evaluate(counted, scorers=[broken])
+        with pytest.raises(LogosError, match="'Hmm', which is not a verdict"):
+            await rt.history.evaluate(counted, scorers=[Critic(model=Script("Hmm"), instructions="Be good.")])
         await rt.history.evaluate(counted, scorers=[lambda run: True])
         assert len(asked) == 1
 

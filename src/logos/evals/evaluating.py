@@ -23,6 +23,7 @@ from logos.evals.traces import Trace
 from logos.events.errors import LogosError, UsageError
 from logos.events.event import EVALS, KIN, Input, Type
 from logos.events.spec import Budget, Settings, ToolSpec
+from logos.events.values import clip
 from logos.history import evaluations, feedback, files, importing
 from logos.history.evaluations import digest
 from logos.history.reading import Names
@@ -41,6 +42,7 @@ from logos.tools.functions import Function
 Candidates = Runnable | Sequence[Runnable] | Mapping[str, Runnable]
 Progress = Callable[[int, int], object]  # Is told how many cases are done, and of how many.
 CONCURRENCY: Final = 8
+TRIES: Final = 2  # For a usable reply from a critic, or from the model that reflects.
 ADDRESS: Final = re.compile(r" at 0x\w+")
 
 
@@ -199,14 +201,16 @@ class Evaluator:
         key = digest(config.settings, [source.recipe for source in config.sources])
         said = [(case.began, Input(Type.MESSAGE_RECEIVED, {}, {"text": prompt}))]
         agent = await self.load(key, config)
-        for attempt in itertools.count():  # One that failed in an earlier process gets another chance.
+        tries = 0
+        for attempt in itertools.count():  # What went wrong in an earlier process does not count against this one.
             part = f"ask-{digest(key, self._scoring, prompt, about, attempt)}"
-            is_old = await self._do(lambda s: s.store.exists(evaluations.part(self.name, case.name, part)))  # noqa: B023
+            tries += not await self._do(lambda s: s.store.exists(evaluations.part(self.name, case.name, part)))  # noqa: B023
             found = await self.play(case, part, agent, said)
-            if not (found.error and is_old):
+            if not found.error and (not settings.output or scoring.verdict(found.answer)):
                 break
-        if found.error:
-            raise LogosError(f"The {settings.name}'s model failed. {found.error}")
+            if tries == TRIES:
+                fault = found.error or f"It replied {clip(str(found.answer), 200)!r}, which is not a verdict."
+                raise LogosError(f"The model of the {settings.name} failed. {fault}")
         return str(found.answer)
 
     async def scored(self, case: Case, did: Trace) -> tuple[Run, Scored]:

@@ -175,8 +175,11 @@ async def judged(judge: Critic, run: Run, ask: Ask) -> list[Score]:
     reply = await ask(
         judge, "\n".join(["Conversation:", said, *(["", "People said:", *remarks(run)] if run.feedback else [])])
     )
+    return [scored(judge.name, verdict(reply))]
+
+
+def verdict(reply: str) -> Verdict | None:
     try:
-        verdict = msgspec.json.decode(reply[reply.find("{") : reply.rfind("}") + 1], type=Verdict)
+        return msgspec.json.decode(reply[reply.find("{") : reply.rfind("}") + 1], type=Verdict)
     except msgspec.DecodeError:
-        verdict = Verdict.deny(f"It replied {clip(reply, 200)!r}, which is not a verdict.")
-    return [scored(judge.name, verdict)]
+        return None

@@ -26,8 +26,7 @@ async def eval(
     """
     Args:
         sessions: The cases, by name or by a pattern such as 'ticket-*'. By default, all.
-        config: A candidate: a TOML file, or FILE.py[:NAME]. By default logos.toml.
-            One is compared with the record, and several with the first.
+        config: A candidate, by default logos.toml. One is compared with the record, and several with the first.
         cases: Take the cases from this file, and not from the log.
         save: Only save the cases to this file, as JSON Lines.
     """
