@@ -23,8 +23,10 @@ EXPECTED = json.loads((RELEASE / "expected.json").read_text())
 EXPORT = gzip.decompress((RELEASE / "export.jsonl.gz").read_bytes())
 KILLED = {"cut-off", "collected"}  # Their calls were in flight, so they are not in the PostgreSQL dump.
 
-UNRELEASED = {"call.matched", "gate.counted", "session.imported", "session.vars"}  # For the next release's folder.
-UNRELEASED |= {"logos.feedback", "logos.evaluated"}
+UNRELEASED = {  # For the next release's folder.
+    "call.matched", "gate.counted", "session.imported", "session.vars",
+    "call.abandoned", "call.resumed", "turn.started", "turn.suspended", "logos.feedback", "logos.evaluated",
+}  # fmt: skip
 
 pytestmark = pytest.mark.anyio
 

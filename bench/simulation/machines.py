@@ -92,8 +92,8 @@ class Host:
             self.world.seen[self.request.session, self.request.hash] = list(arguments["messages"])
         self.world.bank.host, self.acted = self, True
         try:
-            with self.invocation.watching(target.fn):
-                return target.fn(**arguments), None
+            with self.invocation.watching(target):
+                return target(**arguments), None
         except Exception as error:
             return None, error
 
@@ -166,6 +166,9 @@ class Node:
 
     def index(self, session, agent):
         return self.world.indexes.get(agent or "agent")
+
+    def can_supply(self, session, call):
+        return True
 
     def asked(self, session):
         raise AssertionError(f"{session} has an agent that the simulation lacks")

@@ -10,44 +10,54 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from logos.config.agent import Critic
     from logos.config.plugins import MCP, Plugin
-    from logos.events.errors import LogosError, NotFound, UsageError
+    from logos.events.errors import LogosError, Mismatch, NotFound, UsageError
     from logos.events.event import Event
     from logos.events.messages import Image, Message, Reply, Request, Text, ToolCall, ToolResult, Usage, Verdict
     from logos.events.spec import Board, Budget, Limits, Paging, Rule, Waits
     from logos.runtime.agent import Agent
+    from logos.runtime.entry import entry
     from logos.runtime.handles import Handle
     from logos.runtime.results import Result, Wait
-    from logos.runtime.runtime import Runtime
+    from logos.runtime.runtime import Runtime, open_session
+    from logos.runtime.session_api import BlockingSession, Session, current_session
     from logos.server.app import http_app
     from logos.tools import NOT_DONE, Call, CallError, ModelError, ToolError, check, model, resource, tool
+    from logos.tools.bodies import external
+    from logos.tools.call import Suspended, current_call
     from logos.tools.context import Context
     from logos.tools.flows import behavior, workflow
     from logos.workflows.items import Conflict, Item
     from logos.workflows.view import Graph
 
 __all__ = [
-    "MCP", "NOT_DONE", "Agent", "Board", "Budget", "Call", "CallError", "Conflict", "Context", "Critic", "Event",
-    "Graph", "Handle", "Image", "Item", "Limits", "LogosError", "Message", "ModelError", "NotFound", "Paging",
-    "Plugin", "Reply", "Request", "Result", "Rule", "Runtime", "Text", "ToolCall", "ToolError", "ToolResult", "Usage",
-    "UsageError", "Verdict", "Wait", "Waits", "behavior", "check", "http_app", "model", "resource", "tool", "workflow",
+    "MCP", "NOT_DONE", "Agent", "BlockingSession", "Board", "Budget", "Call", "CallError", "Conflict", "Context",
+    "Critic", "Event", "Graph", "Handle", "Image", "Item", "Limits", "LogosError", "Message", "Mismatch", "ModelError",
+    "NotFound", "Paging", "Plugin", "Reply", "Request", "Result", "Rule", "Runtime", "Session", "Suspended", "Text",
+    "ToolCall", "ToolError", "ToolResult", "Usage", "UsageError", "Verdict", "Wait", "Waits", "behavior", "check",
+    "current_call", "current_session", "entry", "external", "http_app", "model", "open_session", "resource", "tool",
+    "workflow",
 ]  # fmt: skip
 
 _HOMES = {  # Lightest first.
-    "events.errors": ("LogosError", "NotFound", "UsageError"),
+    "events.errors": ("LogosError", "Mismatch", "NotFound", "UsageError"),
     "events.event": ("Event",),
     "events.messages": ("Image", "Message", "Reply", "Request", "Text", "ToolCall", "ToolResult", "Usage", "Verdict"),
     "events.spec": ("Board", "Budget", "Limits", "Paging", "Rule", "Waits"),
     "workflows.items": ("Conflict", "Item"),
     "workflows.view": ("Graph",),
     "tools": ("NOT_DONE", "Call", "CallError", "ModelError", "ToolError", "check", "model", "resource", "tool"),
+    "tools.call": ("Suspended", "current_call"),
+    "tools.bodies": ("external",),
     "tools.context": ("Context",),
     "tools.flows": ("behavior", "workflow"),
     "config.plugins": ("MCP", "Plugin"),
     "config.agent": ("Critic",),
     "runtime.results": ("Result", "Wait"),
     "runtime.handles": ("Handle",),
-    "runtime.runtime": ("Runtime",),
+    "runtime.session_api": ("BlockingSession", "Session", "current_session"),
+    "runtime.runtime": ("Runtime", "open_session"),
     "runtime.agent": ("Agent",),
+    "runtime.entry": ("entry",),
     "server.app": ("http_app",),
 }
 

@@ -8,6 +8,7 @@ import msgspec
 
 from logos.agent import critic, transcript
 from logos.agent.conversation import WHOLE, Conversation
+from logos.agent.driven import Driven
 from logos.agent.transcript import Lens
 from logos.events.data import CallStatus, Data, Finished, Proposed, Status, extended
 from logos.events.errors import LogosError
@@ -18,7 +19,7 @@ from logos.kernel import budget, builtins, calls, cases, commands, effects, fork
 from logos.kernel.agent_index import with_defaults
 from logos.kernel.commands import Ready
 from logos.kernel.session_log import Others, Reader, SessionLog
-from logos.kernel.state import MODEL_KINDS, OpenCall, State
+from logos.kernel.state import MODEL_KINDS, UNRECEIPTED, OpenCall, State
 from logos.teams import board, sync, team
 from logos.teams.sync import Sync
 from logos.teams.team import Team
@@ -31,6 +32,7 @@ MAX_ROUNDS: Final = 20_000  # Of deciding, with no news from outside.
 SPINNING: Final = (
     "{} kept deciding without getting anywhere, last on {}. That is a fault in Logos, and nothing was kept."
 )
+PROPOSED: Final = Proposed.__optional_keys__
 SITE_DEAD: Final = "The site that had the call was declared dead."
 COPIED: Final = "The session was exported during the call."
 INTERRUPTED: Final = "The call was not made, because an urgent message came first."
@@ -75,6 +77,7 @@ class Session(SessionLog):
     def __init__(self, name: str, reader: Reader, others: Others | None = None) -> None:
         super().__init__(name, reader, others)
         self.talk, self.flows, self.team, self.sync = Conversation(), Flows(), Team(), Sync()
+        self.driven = Driven()
         self._recording: forks.Recording | None = None
         self._case: cases.CaseRecording | None = None
 
@@ -91,9 +94,9 @@ class Session(SessionLog):
         session = cls(name, reader, others)
         if snapshot and snapshot[0] == FOLD_VERSION:
             try:
-                parts = msgspec.msgpack.decode(snapshot[1:], type=tuple[State, Conversation, Flows, Team, Sync])
+                parts = msgspec.msgpack.decode(snapshot[1:], type=tuple[State, Conversation, Flows, Team, Sync, Driven])
                 if last is None or parts[0].seq <= last:
-                    session.state, session.talk, session.flows, session.team, session.sync = parts
+                    session.state, session.talk, session.flows, session.team, session.sync, session.driven = parts
             except msgspec.DecodeError:
                 pass  # A snapshot is only a cache.
         while True:
@@ -106,7 +109,8 @@ class Session(SessionLog):
             session.committed()
 
     def snapshot(self) -> bytes:
-        return bytes([FOLD_VERSION]) + msgspec.msgpack.encode((self.state, self.talk, self.flows, self.team, self.sync))
+        parts = self.state, self.talk, self.flows, self.team, self.sync, self.driven
+        return bytes([FOLD_VERSION]) + msgspec.msgpack.encode(parts)
 
     def fold(self, event: Event) -> None:
         super().fold(event)
@@ -115,6 +119,7 @@ class Session(SessionLog):
             self.flows.fold(event)
             self.team.fold(event)
             self.sync.fold(event)
+            self.driven.fold(event)
 
     def accept(self, input: Input) -> None:
         """Log an input, unless it has lost its meaning while it was in the inbox."""
@@ -139,12 +144,14 @@ class Session(SessionLog):
             case Type.TURN_RESUMED:
                 if self.status == "failed" and self.flows.failed:
                     return self.flows.resume(self, self.flows.failed)
-                wanted = self.status == "failed" and self.read(talk.ended).type == Type.TURN_ENDED
+                has_failed = self.status == "failed" and self.read(talk.ended).type == Type.TURN_ENDED
+                wanted = has_failed or "turn" in input.data
+            case Type.CALL_RESUMED | Type.CALL_ABANDONED:
+                wanted = bool(state.driver) and input.data["call"] in state.calls
             case Type.AGENT_SET:
                 wanted = input.data["version"] != state.version
             case Type.CALL_REQUESTED if input.data["kind"] == "tool":
-                asked: Proposed = {"caller": input.data["caller"]}
-                asked |= {"rewords": input.data["rewords"]} if "rewords" in input.data else {}
+                asked = cast(Proposed, {key: value for key, value in input.data.items() if key in PROPOSED})
                 return self.propose(input.data["name"], None, input.content, **asked)
             case _:
                 wanted = True
@@ -204,6 +211,8 @@ class Session(SessionLog):
             self.team.advance(self, is_idle=not (talk.turn or talk.unread))
         if state.undo:
             undo.advance(self)
+        if self.driven.is_busy:
+            self.driven.advance(self)
         talk.advance(self)
         for call in list(state.calls.values()) if talk.urgent else ():
             if call.kind == "tool" and not (call.caller or call.attempt or call.served):
@@ -277,7 +286,8 @@ class Session(SessionLog):
     @property
     def is_busy(self) -> bool:
         state, talk = self.state, self.talk
-        return bool(talk.turn or talk.unread or state.calls or state.undo or state.children or self.flows.is_busy)
+        has_turn = talk.turn or talk.unread or self.driven.is_busy
+        return bool(has_turn or state.calls or state.undo or state.children or self.flows.is_busy)
 
     @property
     def awaits_others(self) -> bool:
@@ -288,12 +298,22 @@ class Session(SessionLog):
         return [call for call in self.state.calls.values() if call.started]
 
     @property
+    def is_moving(self) -> bool:
+        """Whether any call but the driver will end with no news from outside."""
+        state = self.state
+        held_up = {wait.of for wait in state.waits.values() if wait.is_open} | {state.driver}
+        held_up |= {call.within for call in state.calls.values() if not call.is_idle}
+        is_under_way = any(
+            call.seq not in held_up and (call.again or call.seq) not in held_up for call in self.in_flight
+        )
+        return is_under_way or any(wait.brief for wait in state.waits.values())
+
+    @property
     def status(self) -> Status:
         state, talk = self.state, self.talk
         if state.waits or state.children:
-            cut_off = {wait.of for wait in state.waits.values() if wait.is_open}
-            moving = any(c.seq not in cut_off for c in self.in_flight) or any(w.brief for w in state.waits.values())
-            return "running" if moving else "waiting"
+            is_driving = state.driver and state.calls[state.driver].started and not self.driven.blocks
+            return "running" if is_driving or self.is_moving else "waiting"
         if self.is_busy:
             return "running"
         if self.flows.failure > talk.ended:
@@ -308,7 +328,7 @@ class Session(SessionLog):
         """The answer that ended the last turn, or what its workflow returned."""
         seq = self.talk.ended and self.read(self.talk.ended).data.get("answer")
         answer = self.read(seq) if seq else None
-        return answer and (answer.content or {}).get("text" if answer.type == Type.CALL_FINISHED else "value")
+        return answer and (answer.content or {}).get("text" if answer.data.get("kind") == "model" else "value")
 
     @property
     def wake_at(self) -> float | None:
@@ -332,6 +352,8 @@ class Session(SessionLog):
     def function(self, call: OpenCall) -> ToolSpec | CheckSpec | ModelSpec | FlowSpec | None:
         """What serves a call, if the agent has it on offer."""
         index = self.index
+        if call.kind in UNRECEIPTED and call.caller:
+            return self.model_of(call)
         if call.kind in MODEL_KINDS:
             return index.models.get(call.model) or next(map(index.models.get, index.settings.route), None)
         if call.kind == "check":
@@ -344,6 +366,8 @@ class Session(SessionLog):
         """For a call to a tool or a check: its arguments, and what else it may take."""
         if call.kind in ("tool", "service"):
             return self.args(call), {}
+        if call.kind in UNRECEIPTED:
+            return None, {}
         if call.kind == "step":
             return steps.order(self, call.seq), {}
         if call.kind == "notify":
@@ -390,6 +414,8 @@ class Session(SessionLog):
         if asked.data["kind"] == "critic":  # It is shown what is paged out too, but no notes about that.
             lens = Lens(hidden, frozenset(self.talk.window.excluded), evicted=seq)
             return critic.REQUEST, critic.prompt(self, seq, lens, index)
+        if "caller" in asked.data:
+            return index.request, transcript.of_driver(self, seq - 1, Lens(hidden), asked.data.get("within", 0))
         if asked.data["kind"] == "model" and "window" not in asked.data:
             return index.request, transcript.opening(index) + transcript.messages(self, 1, seq - 1, Lens(hidden))
         from logos.agent import layout, summary

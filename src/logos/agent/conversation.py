@@ -48,6 +48,8 @@ class Conversation(Struct, omit_defaults=True):
         if "caller" in data:
             if "checked" in data:
                 self.unreleased.append(event.seq)
+            elif type == Type.MESSAGE_RECEIVED:
+                self.first = self.first or event.seq
             return
         self.window.fold(event)
         if type == Type.CALL_REQUESTED:

@@ -39,7 +39,10 @@ def prompt(log: SessionLog, seq: int, lens: transcript.Lens, index: AgentIndex) 
     window = index.models[check.critic or ""].window
     room = min(CRITIC_CHARS, 2 * window) if window else CRITIC_CHARS
     item = describe(log.subject(asked["of"]), index, room // 2)
-    history = transcript.opening(index) + transcript.messages(log, 1, seq, lens)
+    if index.settings.driven:
+        history = transcript.of_driver(log, seq, lens)
+    else:
+        history = transcript.opening(index) + transcript.messages(log, 1, seq, lens)
     lines = {at: line(message, message.text) for at, message in enumerate(history) if message.role in ALWAYS_SHOWN}
     room -= len(item) + sum(map(len, lines.values()))
     for at in reversed(range(len(history))):

@@ -81,6 +81,28 @@ def messages(log: SessionLog, first: int, last: int, lens: Lens) -> list[Message
     return found
 
 
+def of_driver(log: SessionLog, last: int, lens: Lens, within: int = 0) -> list[Message]:
+    """What a driver has told and asked, as a conversation. What its model was really sent is the driver's affair."""
+    found: list[Message] = []
+    for event in log.between(1, last, TYPES):
+        data, content = event.data, event.content
+        if data.get("within", 0) != within or lens.hides(event.seq) or event.seq in lens.excluded:
+            continue
+        if event.type == Type.MESSAGE_ADDED and "caller" in data:
+            found = [Message("system", (Text(content["text"]),)), *(m for m in found if m.role != "system")]
+        elif event.type in SAID:
+            found.append(spoken(event, lens))
+        elif event.type == Type.CALL_FINISHED and data["kind"] == "model" and data["status"] == "ok":
+            calls = [ToolCall(one["name"], one.get("args", {}), one.get("id", "")) for one in content.get("calls", ())]
+            found.append(Message("assistant", (*([Text(content["text"])] if content["text"] else ()), *calls)))
+        elif event.type == Type.CALL_FINISHED and data["kind"] == "tool":
+            review = log.latest(index_key("review", event.seq)) if "checked" in data else None
+            text, failed, shown = outcome(event, review)
+            result = ToolResult(log.read(data["call"]).content.get("key", ""), data["name"], text, failed)
+            found.append(Message("tool", (result, *images(shown))))
+    return found
+
+
 def groups(log: SessionLog, first: int, last: int, lens: Lens) -> list[Group]:
     """The same without notes, in the order of their places."""
     found = []

@@ -14,6 +14,7 @@ from logos.config.plugins import Plugin, PluginSource, gather
 from logos.config.reading import read_text
 from logos.events.errors import UsageError, suggest
 from logos.events.spec import (
+    DRIVER,
     INHERITED,
     Board,
     Budget,
@@ -30,8 +31,9 @@ from logos.events.spec import (
 )
 from logos.kernel import builtins
 from logos.kernel.policy import Policy
+from logos.tools.bodies import External
 from logos.tools.flows import Flow, Workflow, schemas_of
-from logos.tools.functions import Function, Model, as_function, isolation_of, names
+from logos.tools.functions import Function, Model, Tool, as_function, isolation_of, names
 from logos.tools.options import checked
 from logos.tools.output import output_check
 from logos.tools.signature import Signature
@@ -92,6 +94,7 @@ class AgentConfig:
     is_agent: bool = True  # Else it is only plugins, for other sites' agents.
     files: list[str] = field(default_factory=list)  # What it was read from, as absolute paths. Members have their own.
     is_muted: bool = False  # It is being evaluated, so its plugins and its members' may publish nothing.
+    entry: Signature | None = None  # The function that drives its turns, where this process has it.
     isolation: Isolation | None = None  # For its plugins and its members', unless they say.
 
     @classmethod
@@ -102,6 +105,12 @@ class AgentConfig:
         settings = replace(spec.settings, name=spec.settings.name.rpartition("/")[2], critics=critics, on_wait=on_wait)
         sources = [PluginSource(plugin.recipe, logged=plugin) for plugin in spec.plugins if not plugin.recipe.inherited]
         return cls(settings, sources, spec.origin, members=[cls.from_log(member) for member in spec.members])
+
+    @property
+    def supplied(self) -> list[Tool[..., Any]]:
+        """The tools of a driver's that are known before it runs."""
+        own = (one for source in self.sources if source.recipe.name == DRIVER for one in source.functions)
+        return [one for one in own if isinstance(one, Tool)]
 
     def team(self) -> "list[AgentConfig]":
         return [self, *(one for member in self.members for one in member.team())]
@@ -154,6 +163,8 @@ class Collector:
             self.member(config_of(part))
         elif isinstance(part, str | os.PathLike | Plugin):
             self.claim((part if isinstance(part, Plugin) else Plugin(part))._source(self.cwd))
+        elif isinstance(part, External):
+            raise UsageError(f"{part.name} only describes another framework's tool. List it in a session or an entry.")
         elif callable(part):
             self.functions.append(as_function(part))
             for used in part.uses() if isinstance(part, Flow) else ():

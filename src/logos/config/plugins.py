@@ -218,11 +218,14 @@ def gather(functions: Iterable[Function], cwd: str, script_name: str) -> list[Pl
 
 def importable(function: Function) -> tuple[str, str, str] | None:
     """How another process can import a function: its module, the folder to search, and its attribute."""
-    name = function.__module__
+    name, parts = function.__module__, (function.main, *function.roles.values())
+    is_scattered = any(getattr(part.fn, "__module__", None) != name for part in parts)
+    return None if name == "__main__" or is_scattered else place_of(name, function)
+
+
+def place_of(name: str, function: object) -> tuple[str, str, str] | None:
     module = sys.modules.get(name)
-    file = getattr(module, "__file__", None)
-    parts = (function.main, *function.roles.values())
-    if name == "__main__" or not file or any(getattr(part.fn, "__module__", None) != name for part in parts):
+    if not (file := getattr(module, "__file__", None)):
         return None
     attribute = next((key for key, value in vars(module).items() if value is function), None)
     if attribute is None or not os.path.isfile(file := os.path.realpath(file)) or not file.endswith(".py"):

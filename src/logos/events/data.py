@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, cast
 
 CallKind = Literal[
     "model", "critic", "summary", "tool", "check", "probe", "settle", "rehearse", "undo",
-    "notify", "service", "step", "own"
+    "notify", "service", "step", "own", "driver", "value"
 ]  # fmt: skip
 WaitKind = Literal[
     "approval", "question", "doubt", "budget", "capability", "timer", "event", "site", "child", "reply", "loan"
@@ -50,10 +50,15 @@ class Proposed(TypedDict, total=False):
     since: Any
     early: bool
     rewords: list[int]  # Calls whose outside caller gave up waiting for them.
+    follows: int  # What a driver had last been given when it asked.
+    within: int  # The call whose function asked.
+    again: int  # The first call that this one takes the place of.
 
 
 class Requested(Proposed, Sent, total=False):
     effect: Effect
+    model: str
+    said: int  # The message that a driver's model call answers.
     of: int
     key: str
     wait: int
@@ -140,6 +145,9 @@ class SessionData(Created, total=False):
     priority: int
     answer: int
     unasked: bool
+    entry: bool
+    turn: Any
+    blocks: bool
 
 
 class CallData(Requested, Finished, total=False):

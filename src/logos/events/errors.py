@@ -19,6 +19,14 @@ class Contradiction(Conflict, UsageError):
     """A key or a wait has been used for something else."""
 
 
+class Mismatch(Conflict):
+    """Code that is run again has asked for something else than it did at the event `seq`, or for more `at_end`."""
+
+    def __init__(self, message: str, seq: int = 0, at_end: bool = False) -> None:
+        super().__init__(message)
+        self.seq, self.at_end = seq, at_end
+
+
 class Forbidden(UsageError):
     """It is for someone else to do."""
 

@@ -31,7 +31,7 @@ def _item(seq: int, data: Data) -> Sequence[str]:
 
 def _requested(seq: int, data: Data) -> Sequence[str]:
     caller = data.get("caller")
-    if caller is None:
+    if caller is None or "follows" in data:
         return ()
     return [index_key("caller", caller) if isinstance(caller, str) else index_key("flow", caller, seq)]
 
@@ -45,6 +45,7 @@ def _finished(seq: int, data: Data) -> Sequence[str]:
 _KEYS: Final[dict[str, Callable[[int, Data], Sequence[str]]]] = {
     Type.AGENT_SET: lambda seq, data: ["agent"],
     Type.SESSION_ERASED: lambda seq, data: ["erased"],
+    Type.TURN_STARTED: lambda seq, data: [index_key("turn", data["turn"])],
     Type.CALL_REQUESTED: _requested,
     Type.CALL_FINISHED: _finished,
     Type.GATE_REVIEWED: lambda seq, data: [index_key("review", data["of"])],

@@ -14,6 +14,7 @@ TOOL_SECONDS = 600.0
 CHECK_SECONDS = 30.0
 SETTLE_SECONDS = 30.0
 EVERY_TOOL = "*"
+DRIVER = "logos:driver"  # The plugin whose functions come from the code that drives a session.
 INHERITED = "../"  # Begins the name of what a sub-agent has from its parent.
 
 
@@ -45,6 +46,7 @@ class ToolSpec(FunctionSpec, kw_only=True):
     identity: list[str] | None = None  # The arguments that make two calls the same. By default, all of them.
     parallel: bool = False  # Its calls neither wait for the others of a reply, nor hold them up.
     settle: Annotated[float, Meta(ge=0)] = SETTLE_SECONDS  # How long a request may take to land, once cut off.
+    source: list[str] = []  # Of a driver's tool: the module, folder and attribute from which it can be imported.
 
 
 class FlowSpec(FunctionSpec, kw_only=True):
@@ -217,6 +219,10 @@ class Settings(Record, kw_only=True):
     secrets: list[str] = []
     natives: list[ToolSpec] = []  # Tools that the core itself serves.
     workflow: str = ""  # What `run` starts, in place of a conversation.
+    driven: bool = False  # Its turns are run by code of the user's, and not by a model of its own.
+    entry: FlowSpec | None = None  # That code, where Logos calls it, and
+    source: list[str] = []  # the module, folder and attribute from which it can be imported.
+    prices: dict[str, Price] = {}  # Of the models that it calls, by name or "*".
     schemas: dict[str, dict[str, Any]] = {}  # By the type of object or relation.
     board: Board | None = None
     inherited: list[list[Rule]] = []  # Each ancestor's policy.

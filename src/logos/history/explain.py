@@ -52,6 +52,8 @@ def cause_of(event: Event) -> tuple[str, int] | None:
     data, (parent, _, call) = event.data, event.session.rpartition(KIN)
     if event.cause:
         return event.session, event.cause
+    if "follows" in data:
+        return event.session, data["follows"]
     if event.type == Type.WAIT_CLOSED:
         return event.session, data["wait"]
     if event.type == Type.CALL_REQUESTED and "from" in data:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from logos.events.data import Data
 from logos.events.event import Event, Input, Type, is_erased, is_users
-from logos.events.spec import Spec
+from logos.events.spec import DRIVER, Spec
 from logos.events.values import decode, encode
 from logos.history import reading, wording
 from logos.kernel import waits
@@ -39,7 +39,8 @@ class Difference(Struct):
 class Replay(Struct):
     """`events` came out as recorded, in the session and its team. Those before an erasure are `skipped`.
 
-    `agent` is `logged` or `today`. Of the flows' steps, `rerun` ran today's code and `trusted` had none to run.
+    `agent` is `logged` or `today`. Of the flows' steps and an entry's turns,
+    `rerun` ran today's code and `trusted` had none to run.
     """
 
     session: str
@@ -78,21 +79,27 @@ class Record:
 
     def __init__(self, store: Store, name: str, today: AgentIndex | None) -> None:
         self._store, self._name, self._today = store, name, today
-        self._last = essence(load(store, name).index.spec) if today else None
-        self._is_changed = bool(today and essence(today.spec) != self._last)
+        last = load(store, name).index if today else None
+        self._last = essence(last.spec, DRIVER) if last else None
+        self._is_changed = bool(last and essence(self._today_for(last).spec) != essence(last.spec))
         self._is_current: dict[str, bool] = {}
+
+    def _today_for(self, logged: AgentIndex) -> AgentIndex:
+        assert self._today
+        return self._today.declaring(logged.declared) if self._today.settings.driven else self._today
 
     def is_current(self, event: Event) -> bool:
         """Whether this is the agent that today's has taken the place of. Earlier ones were changed knowingly."""
         if (version := event.data["version"]) not in self._is_current:
             is_known = self._today is not None and not is_erased(event)
-            self._is_current[version] = is_known and essence(msgspec.convert(event.content, Spec)) == self._last
-            self._is_current |= {self._today.version: True} if self._today and self._is_changed else {}
+            self._is_current[version] = is_known and essence(msgspec.convert(event.content, Spec), DRIVER) == self._last
         return self._is_current[version]
 
     def revised(self, event: Event) -> Event:
-        if self._today and self._is_changed and event.type == Type.AGENT_SET and self.is_current(event):
-            return replace(event, data=self._today.data | {"name": event.data["name"]}, content=self._today.content)
+        if self._is_changed and event.type == Type.AGENT_SET and self.is_current(event):
+            today = self._today_for(AgentIndex(msgspec.convert(event.content, Spec)))
+            self._is_current[today.version] = True
+            return replace(event, data=today.data | {"name": event.data["name"]}, content=today.content)
         return event
 
     def read(
@@ -112,9 +119,11 @@ class Record:
         return self._store.keys(self._name, prefix, at)
 
 
-def essence(spec: Spec) -> object:
+def essence(spec: Spec, without: str = "") -> object:
     """What decisions depend on. Where the code is, and its version, are not part of that."""
-    plugins = {p.recipe.name: (replace(p.manifest, files=[]), p.missing) for p in spec.plugins}
+    plugins = {
+        p.recipe.name: (replace(p.manifest, files=[]), p.missing) for p in spec.plugins if p.recipe.name != without
+    }
     return decode(encode((spec.settings, plugins, [member.settings.name for member in spec.members])))
 
 

@@ -27,7 +27,15 @@ ROLES: Final = {
 }
 MOVES: Final = (Type.CONTEXT_PINNED, Type.CONTEXT_EXCLUDED, Type.CONTEXT_RESTORED)
 STAND_INS: Final = {"?": "[no such tool]"}  # A name that the model made up is logged only as content.
-UNTOLD: Final = ("check", "critic", "rehearse", "step", "service", "summary")  # What comes of them says it all.
+UNTOLD: Final = (
+    "check",
+    "critic",
+    "rehearse",
+    "step",
+    "service",
+    "summary",
+    "driver",
+)  # What comes of them says it all.
 
 Fields = dict[str, Any]
 Text = tuple[tuple[str, str], ...]  # Pieces, each with its style. The first is the headline.
@@ -154,7 +162,7 @@ class Timeline:
         yield "·", "dim", styled(("content was erased", "dim"))
 
     def _resumed(self, data: Data, content: Fields) -> Told:
-        yield "·", "dim", styled(("tried again", "dim"))
+        yield "·", "dim", styled(("run again" if "turn" in data else "tried again", "dim"))
 
     def _agent(self, data: Data, content: Fields) -> Told:
         route = ", ".join(content.get("settings", {}).get("route", ()))
@@ -196,6 +204,8 @@ class Timeline:
 
     def _requested(self, data: Data, content: Fields) -> Told:
         kind, name = data["kind"], str(STAND_INS.get(data["name"], data["name"]))
+        if kind == "driver":
+            return
         if kind == "own" and not isinstance(data.get("caller"), int):
             self._quiet.add(self._seq)
             return
@@ -222,7 +232,9 @@ class Timeline:
         self.calls[data["call"]] = data["name"]
 
     def _lost(self, data: Data, content: Fields) -> Told:
-        what = f"{self._name(data['call'])} {LOSSES.get(data['outcome'], 'failed')}"
+        if data["call"] not in self.calls and data.get("reason") != "interrupted":  # A driver's wait says the same.
+            return
+        what = f"{self.calls.get(data['call'], 'The work')} {LOSSES.get(data['outcome'], 'failed')}"
         yield "!", "yellow", styled((what, "yellow"), f"  {self._cut(content.get('error', ''), 400)}".rstrip())
 
     def _finished(self, data: Data, content: Fields) -> Told:

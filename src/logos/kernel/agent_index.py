@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from logos.events.data import Data
 from logos.events.event import Type
 from logos.events.messages import Offer, Request
-from logos.events.spec import EVERY_TOOL, Budget, CheckSpec, FlowSpec, ModelSpec, PluginSpec, Spec, ToolSpec
+from logos.events.spec import DRIVER, EVERY_TOOL, Budget, CheckSpec, FlowSpec, ModelSpec, PluginSpec, Spec, ToolSpec
 from logos.events.values import clip, encode
 from logos.kernel.builtins import CHOOSE, GRAPH_PATCH, LOAD_TOOLS, PAGER, RECALL, REMEMBER, REMIND
 from logos.kernel.conditions import fields
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 OWN_STEPS: Final = Budget(steps=100, soft=1.0)  # Unless a budget limits steps. Children's do not count.
 OUTPUT_CHECK: Final = "output"
+TOOLSETS: Final = 256  # Remembered for one agent.
 
 
 def limits(budget: Budget) -> dict[str, float]:
@@ -66,11 +67,34 @@ class AgentIndex:
         if spec.settings.context.memory:
             self._add(REMEMBER)
         self.budgets = list(spec.settings.budgets)
-        if all(budget.steps is None for budget in self.budgets):
+        if all(budget.steps is None for budget in self.budgets) and not spec.settings.driven:
             self.budgets.append(OWN_STEPS)
         self.counts_dollars = "usd" in spec.settings.borrows or any(b.usd is not None for b in self.budgets)
         self.answer_checks = [check for check in self.checks.values() if check.answer]
         self._validators: dict[int, Validator] = {}
+        self._declaring: dict[bytes, AgentIndex] = {}
+
+    @cached_property
+    def declared(self) -> bytes:
+        """The tools that a driver has brought, in a form that is quick to compare."""
+        return encode(self.plugins[DRIVER].manifest.tools if DRIVER in self.plugins else [])
+
+    def declaring(self, declared: bytes) -> "AgentIndex":
+        """This agent with the tools that a session's driver has brought too. Of two with one name, its own stands."""
+        if declared not in self._declaring:
+            plugin = self.plugins[DRIVER]
+            tools = {tool.name: tool for tool in msgspec.json.decode(declared, type=list[ToolSpec])}
+            for own in plugin.manifest.tools:
+                brought = tools.get(own.name, own)
+                tools[own.name] = replace(own, description=brought.description, schema=brought.schema)
+            listed = [
+                tools[name] for name in sorted(tools) if name not in self.tools or self.tools[name].plugin == DRIVER
+            ]
+            plugin = replace(plugin, manifest=replace(plugin.manifest, tools=listed))
+            plugins = [plugin if other.recipe.name == DRIVER else other for other in self.spec.plugins]
+            self._declaring = self._declaring if len(self._declaring) < TOOLSETS else {}
+            self._declaring[declared] = AgentIndex(replace(self.spec, plugins=plugins))
+        return self._declaring[declared]
 
     def _add(self, tool: ToolSpec) -> ToolSpec:
         """One of the pager's tools. It gives way to a tool of the agent's that has its name."""
@@ -119,6 +143,7 @@ class AgentIndex:
         on |= {Type.GRAPH_CHANGED for flow in self.flows.values() if flow.shape or flow.relation}
         on |= {Type.TIMER_FIRED for flow in self.flows.values() if flow.timer or flow.cron}
         data: Data = {"name": self.settings.name, "version": self.version}
+        data |= {"entry": True} if self.settings.entry else {}
         return data | ({"on": sorted(on)} if on else {}) | ({} if self.settings.route else {"mute": True})
 
     @cached_property
@@ -130,7 +155,8 @@ class AgentIndex:
     @cached_property
     def uncounted(self) -> dict[str, int]:
         """No calls yet: of each tool, its sub-agents' too, and of those that an ancestor's rules count."""
-        named = (name for rules in self.settings.inherited for rule in rules for name in fields(rule.when, "calls"))
+        layers = [*self.settings.inherited, *[self.settings.policy] * self.settings.driven]  # A driver may bring them.
+        named = (name for rules in layers for rule in rules for name in fields(rule.when, "calls"))
         below = (name for member in self.spec.members for name in AgentIndex(member).uncounted)
         return dict.fromkeys([*named, *below, *self.tools], 0)
 

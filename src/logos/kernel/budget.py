@@ -8,9 +8,9 @@ from logos.events.spec import Budget, ModelSpec
 from logos.kernel import waits
 from logos.kernel.agent_index import OWN_STEPS, limits
 from logos.kernel.session_log import SessionLog
+from logos.kernel.state import CHARS_PER_TOKEN as CHARS_PER_TOKEN
 from logos.kernel.state import DAY_SECONDS, MODEL_KINDS, OpenCall, Period
 
-CHARS_PER_TOKEN: Final = 4
 FIRST_OUTPUT_TOKENS: Final = 100
 CRITIC_CHARS: Final = 60_000  # The most of a conversation that a critic is shown.
 UNPRICED: Final = "budget:unpriced"
@@ -25,6 +25,10 @@ def estimate(log: SessionLog, call: OpenCall, model: ModelSpec) -> Data:
     """What to reserve for a model call: its request, and a reply as long as the last one."""
     input, output = input_tokens(log, call), log.state.output_tokens or FIRST_OUTPUT_TOKENS
     reserve: Data = {"model": model.name, "tokens": input + output}
+    if (
+        call.caller and not model.price
+    ):  # A driver's request is out of sight, and is taken to cost what its last one did.
+        return reserve if log.state.step_usd is None else reserve | {"usd": log.state.step_usd}
     return reserve | {"usd": price(model, input, output)} if model.price else reserve
 
 
@@ -40,10 +44,10 @@ def measure(log: SessionLog, call: OpenCall, reported: dict[str, Any] | None, re
     usage |= {key: 0 for key in ("input", "output", "usd") if (usage.get(key) or 0) < 0}  # Nothing earns budget.
     if not usage["input"] and not usage["output"]:
         usage |= {"input": expected, "output": reply_chars // CHARS_PER_TOKEN + 1, "estimated": True}
-    elif call.kind == "model" and expected > 2000 and usage["input"] < expected // 3:
+    elif call.kind == "model" and not call.caller and expected > 2000 and usage["input"] < expected // 3:
         usage["expected"] = expected  # The provider has probably cut the request short.
-    model = log.index.models.get(call.model)
-    if usage.get("usd") is None and model and model.price:
+    model = log.model_of(call) if call.caller else log.index.models.get(call.model)
+    if model and model.price and (call.caller or usage.get("usd") is None):
         usage["usd"] = price(model, usage["input"], usage["output"])
     return usage
 
@@ -97,7 +101,8 @@ def shortfall(log: SessionLog, call: OpenCall, reserve: Data) -> tuple[str, Open
     index = log.index
     if reserve and "usd" not in reserve and index.counts_dollars and UNPRICED not in log.state.gate(call.seq).approved:
         why = f"The price of {reserve['model']} is unknown, so it cannot be held to a dollar budget."
-        way = "Give it a price (`price = [IN, OUT]` in its options) and resume, or approve this one call."
+        where = "`price=(IN, OUT)` on the session" if call.caller else "`price = [IN, OUT]` in its options"
+        way = f"Give it a price ({where}) and resume, or approve this one call."
         return f"{why} {way}", {"covers": [UNPRICED]}
     for budget in index.budgets:
         for name, size, allowed, total in demands(log, call, budget, reserve):

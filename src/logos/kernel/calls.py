@@ -4,11 +4,11 @@ from typing import Any, Final, Unpack, assert_never, cast
 
 from logos.events.data import CallStatus, Ended, Loss, extended
 from logos.events.event import Event, Type, is_erased
-from logos.events.spec import ModelSpec, ToolSpec
+from logos.events.spec import DRIVER, ModelSpec, ToolSpec
 from logos.events.values import encode
 from logos.kernel import budget, gate, intents, matching, order, recovery, waits
 from logos.kernel.session_log import UNKNOWN, SessionLog
-from logos.kernel.state import MODEL_KINDS, GateState, OpenCall
+from logos.kernel.state import MODEL_KINDS, UNRECEIPTED, GateState, OpenCall
 
 BACKOFF_SECONDS: Final = 0.5
 UNSTOPPED: Final = ("board.read", "board.write", "board.sync", "graph_patch", "receive")  # Others' business.
@@ -42,13 +42,22 @@ def advance(log: SessionLog, call: OpenCall) -> None:
         return None
     if gathered and gathered.closed:
         return conclude(log, call, gathered.closed)
+    if call.is_idle and not (stopping or (gathered and gathered.escalations)) and needs_driver(log, call):
+        return None
     if (call.lost or stopping) and not recover(log, call, stopping):
         return None
     return dispatch(log, call)
 
 
+def needs_driver(log: SessionLog, call: OpenCall) -> bool:
+    """Whether its function is one that the driver supplies when it asks."""
+    return call.kind in UNRECEIPTED or spec_of(log, call).plugin == DRIVER
+
+
 def dispatch(log: SessionLog, call: OpenCall) -> None:
     match call.kind:
+        case "driver" | "value":
+            log.log(Type.CALL_STARTED, call.lost or call.seq, {"call": call.seq})
         case "model" | "critic" | "summary":
             start_model(log, call)
         case "own":
@@ -122,6 +131,8 @@ def advance_tool(log: SessionLog, call: OpenCall, tool: ToolSpec) -> None:
         return None
     if not tool.plugin:
         return log.serve(call, None)
+    if call.is_idle and tool.plugin == DRIVER:
+        return None
     if tool.effect != "read":
         if not (call.caller or (holds := log.confirm(call.seq))):
             return None if holds is None else log.refuse(call, "stale", STALE)
@@ -204,6 +215,8 @@ def handle_unavailable(log: SessionLog, call: OpenCall, why: str) -> None:
 def route(log: SessionLog, call: OpenCall) -> list[ModelSpec]:
     """The models that may serve a call, from the one that it has reached."""
     index = log.index
+    if call.caller:
+        return [log.model_of(call)]
     names, cheaper = index.settings.route, index.settings.cheaper
     if (check := index.checks.get(call.name)) and check.critic and call.kind == "critic":
         names = [check.critic]
@@ -216,10 +229,12 @@ def route(log: SessionLog, call: OpenCall) -> list[ModelSpec]:
 
 def start_model(log: SessionLog, call: OpenCall) -> None:
     models, limits = route(log, call), log.index.settings.limits
+    if call.is_idle:
+        return None
     if log.state.rehearsal and (recorded := log.recorded(call, models[0].name)):
         return log.finish(call, "ok", recorded.content, recorded=recorded.seq, model=models[0].name)
     lost = log.read(call.lost) if call.lost else None
-    if lost and lost.data.get("reason") != "interrupted" and call.model == models[0].name:
+    if lost and not call.caller and lost.data.get("reason") != "interrupted" and call.model == models[0].name:
         after, error = lost.data.get("after"), lost.content["error"]
         delay = min(BACKOFF_SECONDS * 2 ** min(call.failures - 1, 16), limits.patience) if after is None else after
         spent = lost.data["outcome"] == "refused" or call.failures > limits.retries

@@ -5,7 +5,18 @@ from typing import Final, cast
 
 from logos.events.data import CallKind, WaitKind
 from logos.events.event import Event, Type
-from logos.kernel.state import EFFECT_KINDS, MODEL_KINDS, Intent, IntentStatus, OpenCall, OpenWait, Spend, State, Undo
+from logos.kernel.state import (
+    CHARS_PER_TOKEN,
+    EFFECT_KINDS,
+    MODEL_KINDS,
+    Intent,
+    IntentStatus,
+    OpenCall,
+    OpenWait,
+    Spend,
+    State,
+    Undo,
+)
 
 REMEMBERED: Final = 64  # Closed waits.
 GATHERED: Final = ("check", "critic", "rehearse")  # What the gate asks about the world as it is.
@@ -53,7 +64,8 @@ def call_requested(state: State, event: Event) -> None:
     call.caller, call.child = data.get("caller", 0), data.get("from", "")
     state.calls[event.seq] = call
     state.chars = data.get("chars", state.chars)
-    call.is_moot = "early" in data
+    call.is_moot, call.within, call.again = "early" in data, data.get("within", 0), data.get("again", 0)
+    state.driver = event.seq if kind == "driver" else state.driver
     if call.kind == "settle":
         call.key = data["key"]
         if state.undo and event.cause == state.undo.requested:
@@ -146,10 +158,39 @@ def call_lost(state: State, event: Event) -> None:
     if call.kind == "tool" and (intent := learn(state, call, event, "unknown" if call.unsure else "not_done")) and ran:
         intent.ended, intent.saved = event.time, call.saved
         intent.lost |= data.get("reason") != "error"
+    if call.kind == "driver":
+        leave_idle(state, call)
+    elif data.get("reason") == "suspended":
+        call.is_idle = True
     if data.get("reason") == "interrupted":
         call.interruptions += ran
-    elif outcome not in ("never_ran", "unavailable"):
+    elif outcome not in ("never_ran", "unavailable") and data.get("reason") != "suspended":
         call.failures += 1
+
+
+def leave_idle(state: State, driver: OpenCall) -> None:
+    for call in state.calls.values():
+        call.is_idle |= call.caller == driver.caller and call is not driver
+
+
+def call_abandoned(state: State, event: Event) -> None:
+    state.calls[event.data["call"]].is_idle = True
+
+
+def call_resumed(state: State, event: Event) -> None:
+    state.calls[event.data["call"]].is_idle = state.calls[state.driver].is_idle = False
+    if gathered := state.gates.get(event.data["call"]):
+        gathered.forget(*GATHERED)
+
+
+def turn_suspended(state: State, event: Event) -> None:
+    leave_idle(state, driver := state.calls[state.driver])
+    driver.is_idle = True
+
+
+def wake_driver(state: State) -> None:
+    if state.driver:
+        state.calls[state.driver].is_idle = False
 
 
 def call_finished(state: State, event: Event) -> None:
@@ -162,6 +203,14 @@ def call_finished(state: State, event: Event) -> None:
         state.spent.tokens += usage["input"] + usage["output"]
         state.spent.usd += usage.get("usd", 0.0)
         state.output_tokens = usage["output"]
+        if call.caller:
+            state.chars, state.step_usd = CHARS_PER_TOKEN * usage["input"], usage.get("usd")
+    if call.kind == "driver":
+        leave_idle(state, call)
+        state.driver = 0
+        state.ending |= {} if status == "superseded" else {int(call.caller): event.seq}
+    elif state.driver:
+        state.calls[state.driver].interruptions = 0  # Only runs that get nowhere count.
     if "lent" in data:
         state.date(event.time)
         state.spent.charge(data["lent"])
@@ -274,6 +323,8 @@ def wait_closed(state: State, event: Event) -> None:
         del state.closed[next(iter(state.closed))]
     gathered, call = state.gate(wait.of), state.calls.get(wait.of)
     gathered.wait = 0
+    if outcome != "escalated":
+        wake_driver(state)
     gathered.forget(*GATHERED, "own", *["probe"] * wait.settling)
     if call and call.kind in ("check", "critic") and call.of in state.gates:
         state.gates[call.of].forget("check")  # The other checks have waited as long as this one.
@@ -307,6 +358,7 @@ def cancel_requested(state: State, event: Event) -> None:
 
 def turn_ended(state: State, event: Event) -> None:
     state.cancel, state.revisions = 0, {}
+    state.ending.pop(event.data.get("turn", 0), None)
     is_open = {*state.calls, *(call.of for call in state.calls.values()), *(wait.of for wait in state.waits.values())}
     state.gates = {of: gathered for of, gathered in state.gates.items() if of in is_open}
     state.failed_turn = state.periods["turn"] if event.data.get("status") == "failed" else None
@@ -320,6 +372,7 @@ def turn_begun(state: State, event: Event) -> None:
 def turn_resumed(state: State, event: Event) -> None:
     """It is the same turn, with what it has spent and what people have added."""
     state.periods["turn"], state.failed_turn = state.failed_turn or state.periods["turn"], None
+    wake_driver(state)
 
 
 def session_vars(state: State, event: Event) -> None:
@@ -376,6 +429,8 @@ FOLDS: Final[dict[str, Callable[[State, Event], None]]] = {
     Type.CALL_REDIRECTED: call_redirected,
     Type.CALL_MATCHED: call_matched,
     Type.CALL_STARTED: call_started,
+    Type.CALL_ABANDONED: call_abandoned,
+    Type.CALL_RESUMED: call_resumed,
     Type.CALL_LOST: call_lost,
     Type.CALL_FINISHED: call_finished,
     Type.GATE_COUNTED: gate_counted,
@@ -387,6 +442,8 @@ FOLDS: Final[dict[str, Callable[[State, Event], None]]] = {
     Type.TURN_ENDED: turn_ended,
     Type.MESSAGE_RECEIVED: turn_begun,
     Type.FLOW_REQUESTED: turn_begun,
+    Type.TURN_STARTED: turn_begun,
+    Type.TURN_SUSPENDED: turn_suspended,
     Type.TURN_RESUMED: turn_resumed,
     Type.FLOW_RESUMED: turn_resumed,
     Type.SESSION_VARS: session_vars,

@@ -71,7 +71,7 @@ def probe(log: SessionLog, call: OpenCall, tool: ToolSpec | None, stopping: bool
 def verdicts(log: SessionLog, call: OpenCall) -> dict[str, Verdict]:
     """What the gate has to ask about the call's precedents. An approval covers only those that it was shown."""
     found = {}
-    for seq in log.read(call.seq).data.get("rewords", ()) if isinstance(call.caller, str) else ():
+    for seq in log.read(call.seq).data.get("rewords", ()) if call.caller else ():
         earlier = f"{call.name}({matching.quoted(log.read(seq).content['args'])}), c{seq}"
         found[f"abandoned:{seq}"] = Verdict.ask(
             f"Its caller gave up waiting for an earlier call: {earlier}. {matching.TWICE}"

@@ -142,7 +142,8 @@ def may_be_reworded(log: SessionLog, call: OpenCall, tool: ToolSpec, known: Know
 
 def decided_at(log: SessionLog, call: OpenCall) -> float:
     """When whoever asked for the call last heard anything."""
-    reply = log.read(log.read(call.seq).cause or call.seq)
+    asked = log.read(call.seq)
+    reply = log.read(asked.cause or asked.data.get("follows", call.seq))
     return log.read(reply.data["call"]).time if reply.type == Type.CALL_FINISHED else call.time
 
 

@@ -1,5 +1,6 @@
 """A session's log as the rules see it: read the past, append to the future."""
 
+import math
 from collections.abc import Callable, Collection
 from typing import Any, Final, Protocol, Unpack, cast
 
@@ -11,7 +12,7 @@ from logos.events.errors import suggest
 from logos.events.event import ERASED, Delivery, Event, Input, Type, is_erased
 from logos.events.index_keys import index_keys
 from logos.events.messages import Message
-from logos.events.spec import Spec
+from logos.events.spec import DRIVER, ModelSpec, Spec
 from logos.events.values import clip
 from logos.kernel.agent_index import AgentIndex
 from logos.kernel.folds import FOLDS
@@ -168,8 +169,10 @@ class SessionLog:
             event = self.read(self.reader.latest(self.name, "agent", 2**31))
         return AgentIndex(msgspec.convert(event.content, Spec))
 
-    def adopt(self, index: AgentIndex) -> bool:
-        """Go on with this agent, logging it if it is not the one that the session has."""
+    def adopt(self, index: AgentIndex, declared: bytes = b"") -> bool:
+        """Go on with this agent, logging it if it is not the one that the session has. A driver's tools stay."""
+        if index.settings.driven:
+            index = index.declaring(declared or (self.index.declared if self.state.spec else b"[]"))
         if changed := index.version != self.state.version:
             self.log(Type.AGENT_SET, None, index.data, index.content)
         self._index, self._index_at = index, self.state.spec
@@ -205,6 +208,11 @@ class SessionLog:
 
     def args(self, call: OpenCall) -> Any:
         return self.read(call.args or call.seq).content["args"]
+
+    def model_of(self, call: OpenCall) -> ModelSpec:
+        """What stands for a driver, or for one of its steps. Its own client has the timeouts and the retries."""
+        name, prices = self.read(call.seq).data.get("model", call.name), self.index.settings.prices
+        return ModelSpec(name=name, plugin=DRIVER, timeout=math.inf, price=prices.get(name) or prices.get("*"))
 
     def serve(self, call: OpenCall, answer: Event | None) -> None:
         """Do the work of a call that has no plugin. If that took a wait, `answer` is the event that closed it."""
@@ -243,6 +251,8 @@ class SessionLog:
         data = extended({"call": call.seq, "kind": call.kind, "name": call.name, "status": status}, more)
         if call.caller:
             data["caller"] = call.caller
+        if call.within:
+            data["within"] = call.within
         if call.key and call.key != f"{self.state.id}-{call.seq}":
             data["key"] = call.key
         if "found" in data and (given := self.state.intents[call.key].args) != call.seq:
@@ -277,6 +287,8 @@ class SessionLog:
     def subject(self, of: int, abridged: bool = False) -> dict[str, Any]:
         """What a call, a result or an answer is about: `tool` and `args`, `result` and `saved`, or `answer`."""
         event = self.skim(of) if abridged else self.read(of)
+        if event.data["kind"] in ("driver", "value"):
+            return {}
         if event.data["kind"] in ("model", "step"):
             return {"answer": event.content["text"]} if event.type == Type.CALL_FINISHED else {}
         if event.type == Type.CALL_FINISHED:

@@ -9,10 +9,12 @@ from logos.events.data import Amounts, CallKind, Effect, WaitKind
 from logos.events.event import Event
 
 MODEL_KINDS: Final = ("model", "critic", "summary")
+UNRECEIPTED: Final = (*MODEL_KINDS, "driver", "value")  # They have no effect, and when in doubt are made again.
 EFFECT_KINDS: Final = ("tool", "settle")  # The calls whose results can stand for an effect.
 IntentStatus = Literal["running", "unknown", "not_done", "settled", "done", "closed"]
 STATUSES: Final = get_args(IntentStatus)
 DAY_SECONDS: Final = 86400
+CHARS_PER_TOKEN: Final = 4
 
 
 class OpenCall(Struct, omit_defaults=True):
@@ -23,6 +25,9 @@ class OpenCall(Struct, omit_defaults=True):
     effect: Effect = "read"
     of: int = 0  # The event that this call is about.
     caller: int | str = 0  # The flow that made it or an outside caller's token, where the model did not.
+    within: int = 0  # The call whose function made it.
+    again: int = 0  # The first call that it takes the place of, whose own calls it inherits.
+    is_idle: bool = False  # The driver that made it is not waiting for it.
     child: str = ""  # The session that asked for it, where another did.
     args: int = 0  # The event that holds its arguments, where a redirection has changed them.
     served: bool = False  # Its wait is its work, and the answer to that is its result.
@@ -175,6 +180,8 @@ class State(Struct):
     day: int = 0
     chars: int = 0  # The size of the last model request.
     output_tokens: int = 0
+    step_usd: float | None = 0.0  # What a driver's last model call cost, if that is known.
+    driver: int = 0  # The open call whose attempts are the runs of the turn's code.
     cancel: int = 0  # The request, until its turn has ended.
     undo: Undo | None = None
     ending: dict[int, int] = {}  # Flows that are over, each with the event before which its calls are given up.

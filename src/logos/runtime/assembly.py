@@ -20,7 +20,8 @@ from logos.events.spec import (
     ToolSpec,
 )
 from logos.kernel.agent_index import AgentIndex
-from logos.runtime.spelling import unknown_names
+from logos.kernel.conditions import tool_names
+from logos.runtime.spelling import near_miss, unknown_names
 from logos.workflows import timers
 from logos.workflows.triggers import OBSERVABLE
 
@@ -86,23 +87,41 @@ def aliased(plugin: str, tool: ToolSpec) -> ToolSpec:
 def verify(index: AgentIndex) -> list[str]:
     """Refuse a setting that names no tool, since a typo would switch a guard off in silence. Returns any warnings."""
     verify_flows(index)
+    if index.settings.driven:
+        refuse_near_misses(index)
+        return []
     if any((plugin.missing or plugin.recipe.remote) and not plugin.manifest.tools for plugin in index.spec.plugins):
         return []  # It may be one that we cannot see.
+    known = known_tools(index)
+    for user, name in uses(index):
+        if name not in known:
+            raise UsageError(f"{user} names the tool {name!r}, which the agent does not have. {suggest(name, known)}")
+    return list(unknown_names(index.settings.policy, [*index.tools.values(), *tools_below(index.spec)], known))
+
+
+def refuse_near_misses(index: AgentIndex) -> None:
+    """A driver brings its tools as it goes, so any other name may yet be one."""
+    known, way = known_tools(index), "If both are tools, list them in tools=."
+    named = [(f"The rule {rule.name!r}", name) for rule in index.settings.policy for name in tool_names(rule.when)]
+    offered = [offer.name for offer in index.request.tools]
+    for user, name in (*uses(index), *named):
+        if name not in known and (meant := near_miss(name, set(offered) - {name for _, name in named})):
+            raise UsageError(f"{user} names the tool {name!r}, which the session lacks. Did you mean {meant!r}? {way}")
+
+
+def known_tools(index: AgentIndex) -> set[str]:
+    required = (name for plugin in index.spec.plugins for name in plugin.manifest.requires)
+    return {*index.tools, *(tool.name for tool in tools_below(index.spec)), *required}
+
+
+def uses(index: AgentIndex) -> list[tuple[str, str]]:
+    """The tools that its settings name, each after what names it."""
     settings = index.settings
     checks = [check for check in index.checks.values() if not check.name.startswith(INHERITED)]
-    known = {
-        *index.tools,
-        *(tool.name for tool in tools_below(index.spec)),
-        *(name for plugin in index.spec.plugins for name in plugin.manifest.requires),
-    }
-    uses = [(f"The check {c.name}", name) for c in checks for name in (*c.before, *c.after)]
-    uses += [("The budget", name) for budget in settings.budgets for name in budget.calls]
-    uses += [(f"The fallback of {tool.name}", tool.fallback) for tool in index.tools.values() if tool.fallback]
-    uses += [("on_wait", settings.on_wait)] if settings.on_wait else []
-    for user, name in uses:
-        if name not in known and name != EVERY_TOOL:
-            raise UsageError(f"{user} names the tool {name!r}, which the agent does not have. {suggest(name, known)}")
-    return list(unknown_names(settings.policy, [*index.tools.values(), *tools_below(index.spec)], known))
+    found = [(f"The check {c.name}", name) for c in checks for name in (*c.before, *c.after) if name != EVERY_TOOL]
+    found += [("The budget", name) for budget in settings.budgets for name in budget.calls]
+    found += [(f"The fallback of {tool.name}", tool.fallback) for tool in index.tools.values() if tool.fallback]
+    return found + ([("on_wait", settings.on_wait)] if settings.on_wait else [])
 
 
 def tools_below(spec: Spec) -> Iterator[ToolSpec]:
@@ -118,5 +137,10 @@ def verify_flows(index: AgentIndex) -> None:
         for type in (type for type in flow.on if not (is_users(type) or type in OBSERVABLE)):
             problem = f"The behavior {flow.name} cannot react to {type}."
             raise UsageError(f"{problem} Use a type of your own, or one of: {', '.join(OBSERVABLE)}.")
-    if not (index.settings.route or index.flows or any(plugin.missing for plugin in index.spec.plugins)):
+    if not (
+        index.settings.route
+        or index.settings.driven
+        or index.flows
+        or any(plugin.missing for plugin in index.spec.plugins)
+    ):
         raise UsageError(f"The agent {index.settings.name} has no model and no behavior. Give it one or the other.")

@@ -64,8 +64,8 @@ class Attempts:
             self._send(attempt, whole=False)
 
     def _forget(self, attempt: Attempt) -> None:
-        del self.open[attempt.id]
         self._executors.forget(attempt.id, attempt.receipt)
+        del self.open[attempt.id]
         for admitted in self._turns.leave(attempt):
             admitted.sent, admitted.look_at = self._clock(), 0.0
             try:
@@ -79,7 +79,7 @@ class Attempts:
         name = function.original or function.name
         key, time, number = session.identify(call)
         request = CallRequest(attempt.id, call.kind, name, key, session.name, time, number, vars=session.vars)
-        if call.kind in MODEL_KINDS:
+        if call.kind in MODEL_KINDS and not call.caller:
             warm = self._executors.is_warm(plugin, function) and not whole
             request.hash = session.read(call.seq).content["hash"] if call.kind == "model" else ""
             if warm and (extension := session.additions(call.seq)):
@@ -107,6 +107,10 @@ class Attempts:
         if attempt and not attempt.stopping:
             attempt.stopping = "cancelled"
             self._look(attempt)
+
+    def interrupt(self, session: Session, call: OpenCall) -> None:
+        """Ask an attempt to stop, and leave its call open."""
+        self._executors.cancel(f"{session.state.id}-{call.started}")
 
     def drop(self, session: Session) -> None:
         """Stop watching a session that is no longer ours. Its next owner closes its receipts."""
@@ -230,7 +234,9 @@ class Attempts:
         self._end(attempt, "in_doubt", {**content, "error": error}, **data)
 
     def _result(self, attempt: Attempt, result: Result) -> None:
-        if result.status == "in_doubt":
+        if result.status == "in_doubt" and result.reason and not attempt.stopping:
+            self._end(attempt, "in_doubt", result.content, reason=result.reason)
+        elif result.status == "in_doubt":
             if result.content.get("error"):
                 attempt.lost = CallAborted(attempt.id, crash=result.content["error"])
             self._cut_off(attempt, result.content)

@@ -13,11 +13,13 @@ from logos.config.agent import AgentConfig
 from logos.events.errors import LogosError, UsageError
 from logos.events.event import EVALS, Event, Type, ancestors, root_of
 from logos.events.spec import Manifest, Spec
+from logos.events.values import encode
 from logos.isolation.pools import IsolatedPlugin
 from logos.kernel.agent_index import AgentIndex
 from logos.kernel.builtins import PAGER
 from logos.kernel.state import OpenCall
 from logos.runtime import inputs, tracing
+from logos.runtime.drivers import Drivers
 from logos.runtime.executors import Executors
 from logos.runtime.loaded_agent import LoadedAgent
 from logos.runtime.loading import Loader
@@ -56,10 +58,12 @@ class Engine:
         self.executors = Executors(store, bus, caller, self._on_frame, self._on_manifest)
         self._polled, self._arrivals, self._outage = 0.0, 0, False
         self.worker = Worker(store, self.executors, self, clock)
+        self.drivers = self.executors.drivers = Drivers(self.worker, self.executors, self.find)
         self.loader = Loader(self.executors, store, bus, inline)
         self._loop = asyncio.get_running_loop()
         self._loaded: dict[AgentConfig, LoadedAgent] = {}
         self._logged: dict[str, AgentConfig] = {}  # Rebuilt from a log, by the version that it had there.
+        self._driven: dict[bytes, list[AgentConfig]] = {}  # By their settings.
         self.known: dict[str, LoadedAgent] = {}  # Those that it was opened with, by name.
         self.bound: dict[str, LoadedAgent] = {}  # Sessions that were handed one of their own.
         self.served: set[str] = set()
@@ -89,6 +93,13 @@ class Engine:
             self.loading -= 1
         self._agents.update(member.name for member in loaded.team())
         return loaded
+
+    def alike(self, config: AgentConfig) -> AgentConfig:
+        """A block draws up its agent each time that it is entered. Those that come out the same are one."""
+        same = self._driven.setdefault(encode(config.settings), [])
+        found = next((one for one in same if (one.sources, one.members) == (config.sources, config.members)), None)
+        same += [] if found else [config]
+        return found or config
 
     def forget(self, config: AgentConfig) -> None:
         """Let the plugins go of an agent that drives no session."""
@@ -255,6 +266,9 @@ class Engine:
     def soon(self, action: Callable[[], None]) -> None:
         self._loop.call_soon(lambda: None if self._closed else action())
 
+    def can_supply(self, session: Session, call: OpenCall) -> bool:
+        return self.drivers.can_supply(session, call)
+
     def asked(self, session: str) -> None:
         async def bind_agent() -> None:
             await self.agent_for(load(self.store, root_of(session)))
@@ -266,6 +280,7 @@ class Engine:
     def committed(self, session: Session, events: list[Event], released: bool) -> None:
         name = session.name
         self._unbind(name, session.state.agent)
+        self.drivers.committed(name, events)
         self.observers.committed(name, released or (bool(session.state.waits) and session.status == "waiting"))
         if name.startswith(EVALS):  # It is no part of the metrics or the traces.
             return
@@ -285,6 +300,7 @@ class Engine:
         self.observers.preview(session, call, text, self.clock())
 
     def failed(self, session: str, error: Exception) -> None:
+        self.drivers.failed(session, error)
         if not self.observers.wake(session, *ancestors(session), error=error):
             complain(error, f"The session {session} is held up: ")
 

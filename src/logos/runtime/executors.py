@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
-from logos.events.spec import FunctionSpec, Manifest, PluginSpec
+from logos.events.spec import DRIVER, FunctionSpec, Manifest, PluginSpec
 from logos.isolation.executor import ProcessExecutor
 from logos.isolation.pools import IsolatedPlugin
 from logos.store import Store
@@ -33,6 +33,7 @@ class Executors:
         self.in_process = InProcessExecutor(self.receipts.folder, caller, self._hear)
         self.processes = ProcessExecutor(store.folder, self.receipts.folder, self._hear, amend)
         self.cluster: ClusterExecutor | None = None
+        self.drivers: Executor | None = None  # It finds a driver's functions, and has `in_process` run them.
         if store.is_shared or bus:
             from logos.cluster import executor
 
@@ -46,6 +47,8 @@ class Executors:
             self.report(frame)
 
     def _executor(self, plugin: PluginSpec, function: FunctionSpec) -> Executor:
+        if self.drivers and function.plugin == DRIVER:
+            return self.drivers
         if self.in_process.has(plugin, function):
             return self.in_process
         return self.cluster if self.cluster and self.cluster.has(plugin) else self.processes
@@ -117,7 +120,7 @@ class Executors:
         self._is_stopped = True
         if self.cluster:
             self.cluster.leave()
-        executors: list[Executor | None] = [self.in_process, self.processes, self.cluster]
+        executors: list[Executor | None] = [self.drivers, self.in_process, self.processes, self.cluster]
         for executor in filter(None, executors):
             await executor.stop()
         self.receipts.close()

@@ -97,6 +97,8 @@ def varied(base: AgentConfig, model: ModelChoice | None, instructions: str | Non
     """Under another name, so that no runtime takes it for the original and changes it back."""
     if model is None and instructions is None:
         return base
+    if base.settings.driven:
+        raise UsageError(f"{base.settings.name} has its model and instructions in its own code. Change them there.")
     name = base.settings.name.removesuffix(VARIED) + VARIED
     settings, sources = replace(base.settings, name=name), list(base.sources)
     if instructions is not None:

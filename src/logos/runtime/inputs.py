@@ -1,19 +1,20 @@
 """What callers may put in an inbox, checked and normalised on entry."""
 
+import contextlib
 import os
 import re
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from typing import Any, Final
 
-from logos.config import loading
-from logos.config.agent import AgentConfig
+from logos.config import driven, loading
+from logos.config.agent import AgentConfig, config_of
 from logos.events.data import Created, Data
 from logos.events.errors import UsageError
 from logos.events.event import KIN, OWN, Input, Type, creating, users_type
 from logos.events.messages import Image
-from logos.events.spec import Spec
-from logos.events.values import MAX_VALUE_BYTES, canonical, decode, encode, normalise, whole_numbers
+from logos.events.spec import FlowSpec, Spec
+from logos.events.values import MAX_VALUE_BYTES, as_text, canonical, decode, encode, normalise, whole_numbers
 from logos.kernel.agent_index import AgentIndex
 from logos.store import Delivery
 
@@ -95,6 +96,11 @@ def message(prompt: Prompt) -> dict[str, Any]:
 def opening(index: AgentIndex, prompt: Prompt | Mapping[str, Any]) -> tuple[str, Data, dict[str, Any]]:
     """The type, data and content of the input that begins a turn: a message, or a workflow's arguments."""
     flow = index.flows.get(index.settings.workflow)
+    if entry := index.settings.entry:
+        content = message(prompt) if not isinstance(prompt, Mapping) else {"args": value(prompt, "The arguments")}
+        if misfit := index.misfit(entry.schema or {}, entry_arguments(entry, content)):
+            raise UsageError(f"{entry.name} was given wrong arguments. {misfit}")
+        return Type.MESSAGE_RECEIVED, {}, {"text": as_text(content.get("args"))} | content
     if flow is None:
         if not index.settings.route and Type.MESSAGE_RECEIVED not in index.data.get("on", ()):
             raise UsageError(f"{index.settings.name} has no model to answer a prompt. Use `emit`, or give it one.")
@@ -103,6 +109,16 @@ def opening(index: AgentIndex, prompt: Prompt | Mapping[str, Any]) -> tuple[str,
     if misfit := index.misfit(flow.schema or {}, args):
         raise UsageError(f"The workflow {flow.name} was given wrong arguments. {misfit}")
     return Type.FLOW_REQUESTED, {"name": flow.name}, {"args": args}
+
+
+def entry_arguments(entry: FlowSpec, message: dict[str, Any]) -> Any:
+    """A message is the one text that an entry function needs, if it needs any."""
+    schema = entry.schema or {}
+    required = schema.get("required") or list(schema["properties"])[:1]
+    if "args" in message or not required:
+        return message.get("args", {})
+    is_text = len(required) == 1 and schema["properties"][required[0]].get("type", "string") == "string"
+    return {required[0]: message["text"]} if is_text else arguments(schema, message["text"])
 
 
 def arguments(schema: dict[str, Any], prompt: Prompt | Mapping[str, Any]) -> Any:
@@ -126,4 +142,7 @@ def rebuild(spec: Spec) -> AgentConfig:
     """A logged agent, from today's version of its file where it had one."""
     if spec.origin and os.path.exists(loading.file_of(spec.origin.file)):
         return loading.load(spec.origin.file, **spec.origin.overrides)
+    with contextlib.suppress(UsageError):  # Its turn then waits, and says why.
+        if spec.settings.source:
+            return config_of(driven.imported(spec.settings.source))
     return AgentConfig.from_log(spec)

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from logos import system
 from logos.config.plugins import COMMAND_BRIDGE, MCP_BRIDGE, MODEL_FILE, PluginSource
 from logos.events.errors import UsageError
-from logos.events.spec import Isolation, Manifest, PluginConfig, PluginSpec
+from logos.events.spec import DRIVER, Isolation, Manifest, PluginConfig, PluginSpec
 from logos.events.values import encode
 from logos.isolation import logs
 from logos.isolation.pools import IsolatedPlugin
@@ -162,7 +162,7 @@ class Loader:
         spec, in_process = self._process_spec(source, secrets), None
         isolated, elsewhere = IsolatedPlugin(replace(spec)), [f for f in source.functions if f.isolation not in takes]
         code: Any
-        if recipe.script:
+        if recipe.script or recipe.name == DRIVER:
             manifest = describe(source.functions)
             isolated.process_spec.pickled = pickled(elsewhere) if elsewhere else b""
             code = isolated.process_spec.pickled or manifest

@@ -6,21 +6,23 @@ from typing import Any
 
 from logos.config.agent import AgentConfig
 from logos.config.plugins import PluginSource
-from logos.events.errors import LogosError, UsageError
-from logos.events.event import root_of
+from logos.events.errors import LogosError, Mismatch, UsageError
+from logos.events.event import Type, root_of
 from logos.events.spec import Manifest, ModelSpec, PluginConfig, PluginSpec, Spec
-from logos.history import reading
+from logos.history import reading, wording
 from logos.history import replay as replaying
-from logos.history.replay import Replay
+from logos.history.replay import Difference, Replay
 from logos.kernel.agent_index import AgentIndex
-from logos.runtime import inputs
+from logos.runtime import inputs, session_api
 from logos.runtime.assembly import fit
 from logos.runtime.attempts import QUEUE_SECONDS
+from logos.runtime.driver import Driver
 from logos.runtime.engine import Engine
 from logos.runtime.loaded_agent import LoadedAgent
 from logos.runtime.loading import BRIDGES
 from logos.runtime.sessions import Sessions
 from logos.session import Session
+from logos.tools.failures import explain
 from logos.tools.frames import CallAborted, CallRequest, Result
 from logos.tools.functions import describe
 
@@ -44,10 +46,41 @@ async def replay(sessions: Sessions, name: str, given: AgentConfig | None, logge
         for member in names:
             if found.identical:
                 await replaying.replay(store, member, CurrentAgent.of(engine, loaded, sessions.load(member)), found)
+        if found.identical and root.driven.has_entry and name == root.name:
+            await run_turns(engine, loaded, root, found)
         return found
     finally:
         if config:
             engine.forget(config)
+
+
+async def run_turns(engine: Engine, loaded: LoadedAgent | None, session: Session, found: Replay) -> None:
+    """Put each turn's record before today's entry function, and compare what that asks for and returns."""
+    erased = session.latest("erased")
+    asked = reading.walk(engine.store, session.name, types={Type.CALL_REQUESTED})
+    for turn in dict.fromkeys(event.data["caller"] for event in asked if event.data["kind"] == "driver"):
+        if not (loaded and loaded.config.entry and loaded.index.settings.entry) or (erased and turn < erased.seq):
+            found.trusted += 1
+            continue
+        driver = Driver(engine.worker, loaded, session, turn)
+        run = session_api.run_entry(driver, loaded.config.entry, loaded.index.settings.entry)
+        found.rerun, (error, output) = found.rerun + 1, await engine.executors.in_process.on_caller(run)
+        outcome, missing, seq = driver.record.outcome, driver.record.missing(0), 0
+        status = outcome.data["status"] if outcome else ""
+        if isinstance(error, Mismatch) and (status in ("ok", "error") or not error.at_end):
+            seq, changes = error.seq or session.state.seq, [str(error)]
+        elif missing and not isinstance(error, Mismatch):
+            ending = f"fails first: {explain(error)}" if error else "ends without that"
+            seq, changes = missing.request.seq, [f"{driver.record.recount(missing)}, and today's code {ending}"]
+        elif outcome and status in ("ok", "error"):
+            then = {"value": outcome.content["value"]} if status == "ok" else {"fails": True}
+            changes = list(
+                wording.values("", then, {"fails": True} if error else {"value": loaded.secrets.redact(output)})
+            )
+            seq = outcome.seq * bool(changes)
+        if seq:
+            found.identical, found.difference = False, Difference(session.name, seq, session.read(seq), None, changes)
+            return
 
 
 def own(engine: Engine, root: Session) -> AgentConfig | None:

@@ -72,7 +72,7 @@ def result(tree: Tree, output: Any = None) -> Result:
     if not state.seq:  # No worker has taken it yet.
         return Result(session.name, "running")
     found.updated, found.vars = session.read(state.seq).time, copy.deepcopy(session.vars)
-    found.waits = [replace(Wait(**waits.describe(owner, wait.seq)), id=id) for id, owner, wait in tree.waits()]
+    found.waits = visible_waits(tree)
     found.unsettled = [unsettled(session, known) for known in intents.unsettled(session)]
     if found.status == "failed" and session.flows.failure > session.talk.ended:
         found.error = session.read(session.flows.failure).content["error"]
@@ -91,6 +91,10 @@ def result(tree: Tree, output: Any = None) -> Result:
     elif ended.content:
         found.error = ended.content["error"]
     return found
+
+
+def visible_waits(tree: Tree) -> list[Wait]:
+    return [replace(Wait(**waits.describe(owner, wait.seq)), id=id) for id, owner, wait in tree.waits()]
 
 
 def unsettled(root: Session, known: Known) -> Wait:

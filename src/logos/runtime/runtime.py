@@ -7,15 +7,17 @@ import inspect
 import itertools
 import os
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Concatenate, Final, ParamSpec, Self, TypeVar, get_args
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Concatenate, Final, ParamSpec, Self, TypeVar, Unpack, get_args
 
 from logos.config.agent import config_of
+from logos.config.driven import DriverOptions, draw_driven
 from logos.events.errors import UsageError
 from logos.events.event import Event
-from logos.runtime import answers, diagnosis, direct, feedback, forks, queries, reading, serving, turns
+from logos.runtime import answers, diagnosis, direct, feedback, forks, inputs, queries, reading, serving, thread, turns
 from logos.runtime import context as context_operations
 from logos.runtime import plugins as plugin_operations
+from logos.runtime.blocks import Block, Turn
 from logos.runtime.changes import Changes
 from logos.runtime.engine import Engine, Listener
 from logos.runtime.handles import Subscription, Until, each_event
@@ -84,6 +86,13 @@ class Runtime:
 
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
+
+    def __enter__(self) -> Self:
+        """For `with rt.session(...)` in code that is not async. The other methods are still awaited, on any loop."""
+        return thread.wait(self.__aenter__())
+
+    def __exit__(self, *_: object) -> None:
+        thread.wait(self.__aexit__())
 
     def _now(self) -> float:
         return time.time()
@@ -166,6 +175,25 @@ class Runtime:
 
     # What follows has work to do on the caller's side.
 
+    def session(
+        self,
+        name: str,
+        *,
+        turn: str | int | None = None,
+        vars: Mapping[str, Any] | None = None,
+        wait: bool = False,
+        agent: str = "external",
+        **options: Unpack[DriverOptions],
+    ) -> Block:
+        """Drive a turn from a `with` or `async with` block. Run again, it gets its recorded results and goes on.
+
+        Name a new `turn` to add one to a session. With `wait`, a wait blocks and does not raise `Suspended`.
+        `agent` is the name under which it is listed.
+        """
+        config = draw_driven(inputs.name(agent, "An agent's name"), **options)
+        key = "" if turn is None else inputs.name(str(turn), "A turn's name")
+        return Block(self._thread, config, Turn(name, key, vars, wait))
+
     async def emit_all(
         self,
         session: str,
@@ -246,3 +274,20 @@ class Runtime:
         from logos.runtime.memories import Memories
 
         return Memories(self._thread)
+
+
+def open_session(
+    name: str,
+    *,
+    log: str | os.PathLike[str] | None = None,
+    turn: str | int | None = None,
+    vars: Mapping[str, Any] | None = None,
+    wait: bool = False,
+    agent: str = "external",
+    **options: Unpack[DriverOptions],
+) -> Block:
+    """`Runtime(log).session(...)` in one step, for a script. An application keeps one `Runtime` open."""
+    runtime = Runtime(log)
+    block = runtime.session(name, turn=turn, vars=vars, wait=wait, agent=agent, **options)
+    block.runtime = runtime
+    return block

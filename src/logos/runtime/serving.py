@@ -51,6 +51,6 @@ async def drain(sessions: Sessions, timeout: float) -> int:
         async with asyncio.timeout(timeout):
             if offers:
                 await offers.drain()
-            while any(held.session.in_flight or held.session.fresh for held in worker.held.values()):
+            while worker.drain() or any(held.session.fresh for held in worker.held.values()):
                 await asyncio.sleep(0.01)
     return worker.drain() + (len(offers.callers) if offers else 0)

@@ -126,7 +126,11 @@ class Sessions:
     def turn_of(self, name: str, seq: int) -> Result | None:
         session = self.load(name)
         end = end_of(session, seq)
-        return self.describe(self.load(name, end)) if end and (session.is_busy or end != session.talk.ended) else None
+        if not (end and (session.is_busy or end != session.talk.ended)):
+            return None
+        past = self.load(name, end)
+        past.talk.unread, past.driven.queue = 0, []  # Those are for later turns.
+        return self.describe(past)
 
     async def publish(self, frame: Publish) -> None:
         """Store a plugin's event: in order, and not before the agent of a sensor that starts early is known."""
@@ -221,7 +225,7 @@ def end_of(session: Session, seq: int) -> int:
             elif end:
                 return end
             elif event.type == Type.CALL_REQUESTED:
-                is_heard |= event.data["kind"] == "model"
-            else:
+                is_heard |= event.data["kind"] in ("model", "driver") and event.data.get("caller", seq) == seq
+            elif event.data.get("turn", seq) == seq:
                 end = event.seq if is_heard or event.data.get("status") != "done" else 0
     return end

@@ -31,7 +31,7 @@ CAPTURE: Final = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 MAX_CONTENT_CHARS: Final = 16_000
 ENDINGS: Final = (Type.TURN_ENDED, Type.UNDO_FINISHED)
 OPENINGS: Final = (Type.MESSAGE_RECEIVED, Type.TURN_RESUMED, Type.FLOW_REQUESTED)
-UNTRACED: Final = ("step", "own")  # The turn or the behavior stands for these.
+UNTRACED: Final = ("step", "own", "driver")  # The turn or the behavior stands for these.
 FAILURES: Final = ("error", "unknown", "failed", "denied", "expired")
 PROVIDERS: Final = {"openai-chat": "openai", "google": "gcp.gemini"}
 SCOPE: Final = InstrumentationScope("logos")
@@ -95,7 +95,9 @@ class Spans:
             return None
         if began.type == Type.FLOW_STARTED and "workflow" not in data:
             return None
-        if data.get("caller") and "workflow" not in self._read(session, data["caller"]).data:
+        if "within" in data:
+            return Place(session, data["within"])
+        if data.get("caller") and "follows" not in data and "workflow" not in self._read(session, data["caller"]).data:
             return Place(session, data["caller"])
         if began.type == Type.CALL_REQUESTED and data["kind"] == "undo":
             return Place(session, self._read(session, began.cause or 0).cause or 0)

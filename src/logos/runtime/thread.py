@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import functools
+import os
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any, Generic, TypeVar, overload
@@ -11,6 +13,29 @@ from logos.events.errors import UsageError
 
 S = TypeVar("S")
 T = TypeVar("T")
+
+_starting = threading.Lock()
+
+
+def background() -> asyncio.AbstractEventLoop:
+    """The event loop of callers who block, and so have none."""
+    with _starting:
+        return _background(os.getpid())
+
+
+@functools.cache
+def _background(pid: int) -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="logos-caller", daemon=True).start()
+    return loop
+
+
+def wait(work: Coroutine[Any, Any, T]) -> T:
+    future = asyncio.run_coroutine_threadsafe(work, background())
+    try:
+        return future.result()
+    finally:
+        future.cancel()
 
 
 class EngineThread(Generic[S]):

@@ -37,11 +37,14 @@ class Tree:
     @property
     def status(self) -> str:
         status = self.root.status
-        if status != "waiting":
-            return status
+        return "running" if status == "waiting" and not self.is_held else status
+
+    @property
+    def is_held(self) -> bool:
+        """Whether it has a wait that a person can see, and no child is at work."""
         # A child that has ended, or that has yet to begin, means that a delivery is on its way.
         moving = any(child.status != "waiting" or self._store.inbox(child.name) for child in self.sessions[1:])
-        return "running" if moving or next(self.waits(), None) is None else "waiting"
+        return not moving and next(self.waits(), None) is not None
 
     @property
     def spent(self) -> Spend:

@@ -67,7 +67,7 @@ async def open_turn(
 ) -> None:
     """With `once`, doing so again only resumes the session. Without, it adds a turn."""
     engine, store, config, given = sessions.engine, sessions.store, config_of(agent), inputs.variables(vars)
-    if not config.settings.workflow:
+    if not (config.settings.workflow or config.settings.entry):
         inputs.message(prompt)  # type: ignore[arg-type]  # A wrong one is refused before any plugin starts.
     loaded = await engine.load(config)
     kind, data, content = inputs.opening(loaded.index, prompt)
@@ -113,6 +113,10 @@ async def send(
     """Add a turn. If one is in progress, the model sees the message at its next step."""
     handle, content = await begin(sessions, session, key), inputs.message(prompt)
     loaded = await sessions.bind_agent(session, agent)
+    if loaded.index.settings.driven:
+        if not loaded.index.settings.entry:
+            raise UsageError(f"{session} is driven by its own code, so only that can add a turn. Make it an @entry.")
+        content = inputs.opening(loaded.index, prompt)[2]
     said = inputs.delivery(session, Type.MESSAGE_RECEIVED, {}, loaded.secrets.redact(content), key)
     if not (sessions.store.repeats([said]) and sessions.answered(session, key)):
         await sessions.engine.submit(session, [said])

@@ -12,10 +12,11 @@ from typing import Final, NamedTuple, Protocol
 
 from logos.events.errors import Contradiction, LogosError
 from logos.events.event import KIN, Event, Input, Type, root_of
+from logos.events.spec import DRIVER
 from logos.kernel import commands, waits
 from logos.kernel.agent_index import AgentIndex
 from logos.kernel.commands import Ready, Start, Stop
-from logos.kernel.state import MODEL_KINDS, OpenCall
+from logos.kernel.state import UNRECEIPTED, OpenCall
 from logos.runtime.attempts import Attempts
 from logos.runtime.executors import Executors
 from logos.session import Session, load, new, take_up_import
@@ -37,6 +38,9 @@ class Owner(Protocol):
 
     def asked(self, session: str) -> None:
         """A session whose agent this runtime lacks has been asked for something from here."""
+
+    def can_supply(self, session: Session, call: OpenCall) -> bool:
+        """Whether the code that drives a session, or this function of that code, is here."""
 
     def soon(self, action: Callable[[], None]) -> None: ...
 
@@ -84,6 +88,7 @@ class Worker:
         self.lingering: dict[str, Held] = {}  # Let go in the last two ticks. Their next input often follows at once.
         self._submitted: list[Submission] = []
         self._wanted: dict[str, None] = {}
+        self._actions: dict[str, list[Callable[[Session], None]]] = {}
         self._dirty: dict[str, Held] = {}
         self._stretched = 0.0
         self._resting: dict[str, float] = {}
@@ -95,6 +100,11 @@ class Worker:
         key = os.urandom(8).hex() if self.store.is_shared and deliveries else ""
         self._submitted.append(Submission(name, deliveries, done, self._clock(), key))
         self.watched.add(root_of(name))
+        self.want(name)
+
+    def apply(self, name: str, action: Callable[[Session], None]) -> None:
+        """Give a session inputs that mean something only while this worker owns it. If another does, they are lost."""
+        self._actions.setdefault(name, []).append(action)
         self.want(name)
 
     def want(self, name: str) -> None:
@@ -151,7 +161,7 @@ class Worker:
     def drain(self) -> int:
         """Start nothing more, and let each session go once its calls have ended. Returns how many are open."""
         self._draining = True
-        return len(self.attempts.open)
+        return sum(attempt.call.kind != "driver" for attempt in self.attempts.open.values())
 
     def revive(self, agents: Collection[str]) -> None:
         """Try the sessions that wait for a capability, in case it is here."""
@@ -241,14 +251,15 @@ class Worker:
     def drop(self, name: str, error: Exception | None = None) -> None:
         """Forget a session whose memory may be ahead of its log. Taking it again folds what was committed."""
         self._dirty.pop(name, None)
-        if held := self.held.pop(name, None):
-            self.attempts.drop(held.session)
+        held = self.held.pop(name, None)
         if error and not isinstance(error, Transient):
             self._resting[name] = self._clock() + RETRY_SECONDS
             self._owner.failed(name, error)
+        if held:
+            self.attempts.drop(held.session)
 
     def _take(self, name: str) -> None:
-        held = self.held.get(name)
+        held, actions = self.held.get(name), self._actions.pop(name, ())
         if is_new := held is None:
             if (lease := self.store.claim(name)) is None:
                 return
@@ -276,6 +287,8 @@ class Worker:
             self.attempts.review(session)
         for call in session.in_flight if is_new else ():
             self.attempts.adopt(session, call)
+        for action in actions:
+            action(session)
         if session.state.waits:
             stalled = [wait for wait in session.state.waits.values() if wait.kind == "capability"]
             for wait in (wait for wait in stalled if self._can_run(session, session.state.calls[wait.of])):
@@ -291,6 +304,8 @@ class Worker:
     def _can_run(self, session: Session, call: OpenCall) -> bool:
         function = session.function(call)
         plugin = session.index.plugins.get(function.plugin) if function else None
+        if function and function.plugin == DRIVER:
+            return self._owner.can_supply(session, call)
         return bool(function and plugin and not self._executors.obstacle(plugin, function))
 
     def _decide(self, name: str) -> None:
@@ -303,7 +318,7 @@ class Worker:
         self._adopt(session)
         held.ready = session.decide()
         for command in held.ready.commands:
-            if isinstance(command, Start) and command.call.kind not in MODEL_KINDS:
+            if isinstance(command, Start) and command.call.kind not in UNRECEIPTED:
                 function = session.function(command.call)
                 plugin = session.index.plugins.get(function.plugin) if function else None
                 session.assign(command.call, self._executors.issue(plugin))

@@ -1,10 +1,12 @@
 """What a plugin's function is handed, and what it raises."""
 
 import enum
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Final, TypeVar
 
+from logos.events.errors import UsageError
 from logos.events.event import has_erased
 from logos.tools.resources import Resource, Resources, Uses
 
@@ -40,11 +42,24 @@ class ModelError(Exception):
 
 
 class CallError(Exception):
-    """A call that a workflow or a behavior made did not succeed. `status` says how: error, denied, unknown, ..."""
+    """A call that your own code made through Logos did not succeed. `status` says how: error, denied, unknown, ..."""
 
     def __init__(self, message: str, status: str = "error") -> None:
         super().__init__(message)
         self.status = status
+
+
+class Suspended(Exception):
+    """The session has to wait, as for an approval. Run the same code again once one of its `waits` is closed."""
+
+    def __init__(self, session: str, waits: Sequence[Any]) -> None:
+        super().__init__(session, waits)
+        self.session, self.waits = session, waits
+
+    def __str__(self) -> str:
+        return " ".join(
+            [f"{self.session} is waiting.", *(f"{wait.id} ({wait.kind}): {wait.why}" for wait in self.waits)]
+        )
 
 
 if TYPE_CHECKING:
@@ -125,6 +140,17 @@ class Call:
         """The value of a `@resource`. Await it if the resource is an async generator."""
         value: T = self._uses.use(resource)
         return value
+
+
+serving: ContextVar[Call] = ContextVar("logos.call")
+
+
+def current_call() -> Call:
+    """The call that this code is serving, for a tool that cannot take `call` as a parameter."""
+    try:
+        return serving.get()
+    except LookupError:
+        raise UsageError("current_call() works only inside a tool that Logos is running.") from None
 
 
 def ask(call: Call, what: str, /, **args: Any) -> "Future[Any]":

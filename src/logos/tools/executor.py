@@ -4,7 +4,6 @@ from typing import Protocol
 
 from logos.events.spec import FunctionSpec, PluginSpec
 from logos.tools.frames import Answer, CallRequest
-from logos.tools.receipts import ReceiptStatus
 
 
 class Executor(Protocol):
@@ -17,9 +16,6 @@ class Executor(Protocol):
 
     def cancel(self, id: str) -> None:
         """Ask an attempt to stop."""
-
-    def inspect(self, receipt: str, *, void: bool, doom: bool) -> ReceiptStatus:
-        """What has become of an attempt. See `receipts.close`."""
 
     def answer(self, answer: Answer) -> None:
         """Reply to a question that a running attempt has asked about the log."""

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from subprocess import CalledProcessError
 from typing import Final
 
+from logos.events.values import clean
+
 # Libraries have exceptions of their own, and agree on little but the words in their names.
 LOST: Final = re.compile(
     r"Time[dD]?[oO]ut|Connection|Disconnect|^(Connect|Network|Transport|Socket|SSL|EOF|Rpc|Cancelled)Error$"
@@ -49,6 +51,14 @@ def was_never_sent(error: BaseException) -> bool:
         one for one in (error.__cause__, getattr(error, "reason", None), *error.args) if isinstance(one, BaseException)
     ]
     return any(map(was_never_sent, wrapped)) if wrapped else bool(NEVER_SENT_WORDS.search(words(error)))
+
+
+def explain(error: BaseException) -> str:
+    """An exception in a line. Our own say it all, and another's has its type."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    is_ours = type(error).__module__.startswith("logos.")
+    return clean(str(error) if is_ours else f"{type(error).__name__}: {error}")
 
 
 def words(error: BaseException) -> str:

@@ -190,13 +190,16 @@ class Tool(Function, Generic[P, R]):
         return self._add("undo", fn, "result", "saved")
 
     def _add(self, role: str, fn: F, *extras: str) -> F:
-        signature = self.roles[role] = Signature(fn)
+        self._must_be_given(role, signature := Signature(fn), extras)
+        self.roles[role] = signature
+        return fn
+
+    def _must_be_given(self, role: str, signature: Signature, extras: tuple[str, ...]) -> None:
         known = {*self.main.defaults, "call", "args", *extras, *(("self", "cls") if self.main.is_unbound else ())}
         for name, default in signature.defaults.items():
             if name not in known and default is EMPTY and name != signature.call_name:
                 problem = f"{signature.name} takes {name!r}, which the {role} of {self.name} is not given."
                 raise UsageError(f"{problem} {suggest(name, known)}")
-        return fn
 
     def spec(self) -> ToolSpec:
         if "schema" in self.options:

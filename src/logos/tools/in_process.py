@@ -3,16 +3,18 @@
 import asyncio
 import contextlib
 import contextvars
+import functools
 import os
 import sys
 from collections.abc import Callable, Collection, Coroutine, Iterable
-from typing import Any, Final, NoReturn
+from typing import Any, Final, NoReturn, TypeVar
 
 from logos.events.errors import LogosError, UsageError
 from logos.events.event import root_of
-from logos.events.spec import FunctionSpec, Isolation, Manifest, PluginSpec
+from logos.events.spec import DRIVER, FunctionSpec, Isolation, Manifest, PluginSpec
 from logos.events.values import normalise
-from logos.tools import loader, receipts
+from logos.tools import loader
+from logos.tools.bodies import Body, Supplied
 from logos.tools.frames import Answer, CallRequest, Cancel, Frame, Publish, pack, unpack
 from logos.tools.functions import Function, describe
 from logos.tools.inventory import Inventory
@@ -22,6 +24,8 @@ from logos.tools.runner import Runner
 from logos.tools.secrets import Secrets
 
 CLOSE_SECONDS: Final = 6.0
+
+T = TypeVar("T")
 
 
 class InProcessPlugin:
@@ -44,7 +48,8 @@ class InProcessPlugin:
         config = self.spec.recipe
         sys.path += [folder for folder in config.path if folder not in sys.path and not self.functions]
         try:
-            self.offer(await loader.enter(self.functions or loader.load(self.spec, self), self._state.set_up))
+            made = self.functions if self.functions or config.name == DRIVER else loader.load(self.spec, self)
+            self.offer(await loader.enter(made, self._state.set_up))
         except Exception as error:
             kind = UsageError if isinstance(error, UsageError) else StartFailed
             raise kind(f"The plugin {config.name} failed to load. {loader.explain(error)}") from None
@@ -73,7 +78,7 @@ class InProcessExecutor:
     """Made and driven from the worker's thread. Frames cross as bytes, so a tool can change nothing in the log."""
 
     def __init__(self, folder: str, caller: asyncio.AbstractEventLoop, report: Callable[[Frame], None]) -> None:
-        self._folder, self._caller, self._report = folder, caller, report
+        self._folder, self.caller, self._report = folder, caller, report
         self._worker = asyncio.get_running_loop()
         self.context = contextvars.copy_context()  # That in which the runtime was opened.
         self.contexts: dict[str, contextvars.Context] = {}  # Of the request that drives each tree of sessions.
@@ -83,16 +88,16 @@ class InProcessExecutor:
 
     async def load(self, spec: ProcessSpec, functions: list[Function], takes: set[Isolation | None]) -> InProcessPlugin:
         """Agents that have the very same functions share one plugin, and so its resources."""
-        for plugin in self.plugins.values() if functions else ():
+        for plugin in self.plugins.values() if functions or spec.recipe.name == DRIVER else ():
             if (plugin.functions, plugin.takes, plugin.spec) == (functions, takes, spec):
                 return plugin
         plugin = InProcessPlugin(spec, functions, self._send)
         plugin.takes = takes
-        await self._on_caller(plugin.load())
+        await self.on_caller(plugin.load())
         return plugin
 
-    def _on_caller(self, work: Coroutine[Any, Any, None]) -> asyncio.Future[None]:
-        return asyncio.wrap_future(self.context.copy().run(asyncio.run_coroutine_threadsafe, work, self._caller))
+    def on_caller(self, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
+        return asyncio.wrap_future(self.context.copy().run(asyncio.run_coroutine_threadsafe, work, self.caller))
 
     def keep(self, versions: Collection[str]) -> None:
         """Tear every other plugin down, once its running calls have finished."""
@@ -100,7 +105,7 @@ class InProcessExecutor:
         self._leaving = (self._leaving | leaving) - set(self.plugins.values())
         for plugin in self._leaving - set(self._calls.values()):
             self._leaving.remove(plugin)
-            self._on_caller(plugin.runner.drain())
+            self.on_caller(plugin.runner.drain())
 
     def keep_contexts(self, roots: Iterable[str]) -> None:
         if self.contexts:
@@ -121,14 +126,17 @@ class InProcessExecutor:
         self._calls[request.id] = self.plugins[plugin.version]
         self._tell(request.id, request, self.contexts.get(root_of(request.session)))
 
+    def submit_body(self, plugin: PluginSpec, request: CallRequest, body: Body) -> None:
+        """Raises RuntimeError if its loop has closed."""
+        found = self._calls[request.id] = self.plugins[plugin.version]
+        make = functools.partial(Supplied, body)
+        (body.loop or self.caller).call_soon_threadsafe(found.runner.receive, pack(request), make, context=body.context)
+
     def cancel(self, id: str) -> None:
         self._tell(id, Cancel(id))
 
     def answer(self, answer: Answer) -> None:
         self._tell(answer.id, answer)
-
-    def inspect(self, receipt: str, *, void: bool, doom: bool) -> receipts.ReceiptStatus:
-        return receipts.close(self._folder, receipts.name_of(receipt), void=void)
 
     def forget(self, id: str) -> None:
         self._calls.pop(id, None)
@@ -136,12 +144,12 @@ class InProcessExecutor:
     def _tell(self, id: str, frame: Frame, context: contextvars.Context | None = None) -> None:
         with contextlib.suppress(KeyError, RuntimeError):  # The call is over, or the caller's loop has closed.
             receive = self._calls[id].runner.receive
-            self._caller.call_soon_threadsafe(receive, pack(frame), context=(context or self.context).copy())
+            self.caller.call_soon_threadsafe(receive, pack(frame), context=(context or self.context).copy())
 
     def _send(self, line: bytes) -> None:
         with contextlib.suppress(RuntimeError):
             self._worker.call_soon_threadsafe(self._report, unpack(line), context=contextvars.Context())
 
     async def stop(self) -> None:
-        if ends := [self._on_caller(plugin.runner.drain()) for plugin in {*self.plugins.values(), *self._leaving}]:
+        if ends := [self.on_caller(plugin.runner.drain()) for plugin in {*self.plugins.values(), *self._leaving}]:
             await asyncio.wait(ends, timeout=CLOSE_SECONDS)

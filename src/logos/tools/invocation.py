@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import inspect
 import itertools
 import sys
@@ -19,7 +20,7 @@ from logos.events.event import ERASED
 from logos.events.messages import Image, Reply, Verdict, without_images
 from logos.events.values import MAX_VALUE_BYTES, clean, clip, encode, normalise
 from logos.tools import offspring
-from logos.tools.call import NOT_DONE, Call, ConnectionLost, ModelError, ToolError, guarded
+from logos.tools.call import NOT_DONE, Call, ConnectionLost, ModelError, ToolError, guarded, serving
 from logos.tools.failures import belies_refusal, is_lost_reply
 from logos.tools.flows import Flow
 from logos.tools.frames import Answer, CallAborted, CallRequest, Delta, Query, Result, pack
@@ -28,7 +29,6 @@ from logos.tools.histories import Histories
 from logos.tools.receipts import Receipt
 from logos.tools.resources import Entered, Resources, Uses
 from logos.tools.secrets import Secrets
-from logos.tools.signature import Signature
 from logos.tools.stepping import Stepper
 
 ERROR_CHARS: Final = 20_000
@@ -103,19 +103,19 @@ class Invocation:
         """Whether it has to be invoked on the event loop. Any other function may block."""
         function, role = self._find()
         if function is None or role == "step":
-            return function is None or self.state.stepper.signature.is_async
+            return function is None
         return (function.roles[role] if isinstance(function, Tool) else function.main).is_async
 
     def invoke(self) -> bytes | Coroutine[Any, Any, bytes]:
         """Call the function. Returns the reply, or if there is more to await, the coroutine that makes the reply."""
         try:
             target, arguments = self.bind()
-            with self.watching(target.fn):
-                value = exhausted(target.fn(**arguments))
+            with self.watching(target):
+                value = exhausted(target(**arguments))
         except BaseException as error:
             return self._fail_here(error)
         if inspect.isawaitable(value) or inspect.isasyncgen(value) or isinstance(value, Future):
-            return self._await(value, target.fn)
+            return self._await(value, target)
         if spoiled := self.release(None):  # By another call, and this one was the last to use them.
             return self._leave(spoiled, value)
         return self.returned(value)
@@ -164,27 +164,40 @@ class Invocation:
     def give_up(self) -> bytes:
         return self.reply("in_doubt", {})
 
+    def _function(self) -> Function | None:
+        return self.state.functions.get((SERVED_BY.get(self.request.kind, Tool), self.request.name))
+
     def _find(self) -> tuple[Function | None, str]:
-        kind = self.request.kind
-        function = self.state.functions.get((SERVED_BY.get(kind, Tool), self.request.name))
+        kind, function = self.request.kind, self._function()
         role = "tool" if kind in ("notify", "service") else kind
         return None if isinstance(function, Tool) and role not in function.roles else function, role
 
-    def bind(self) -> tuple[Signature, dict[str, Any]]:
+    def bind(self) -> tuple[Callable[..., Any], dict[str, Any]]:
         request, state = self.request, self.state
         function, role = self._find()
         if function is None:
             raise ToolError(f"The plugin has no {request.kind} named {request.name} any more.")
-        if role == "tool" and request.effect != "read" and state.secrets.restore(self._args) != self._args:
-            raise ToolError("[secret:...] only stands for a secret, and must not be written in its place. Leave it be.")
-        extras = state.secrets.restore(self._extras) if role in ("probe", "undo") else self._extras
-        services: dict[str, Any] = {"uses": self.uses, "save": self._save, "stream": self._stream}
-        services["ask"] = self._ask if state.answers else None
-        vars = guarded(request.vars) if role == "check" else {k: v for k, v in request.vars.items() if k != ERASED}
-        call = Call(request.key, request.session, vars, request.time, request.attempt, **services)
         if request.kind == "step":
-            return state.stepper.signature, {"request": self._args, "call": call}
-        return function.bind(role, self._args, extras, call)
+            return state.stepper.step, {"request": self._args, "call": self.call}
+        self.refuse_placeholders()
+        extras = state.secrets.restore(self._extras) if role in ("probe", "undo") else self._extras
+        target, arguments = function.bind(role, self._args, extras, self.call)
+        return target.fn, arguments
+
+    def refuse_placeholders(self) -> None:
+        is_effect = self.request.kind in ("tool", "notify", "service") and self.request.effect != "read"
+        if is_effect and self.state.secrets.restore(self._args) != self._args:
+            raise ToolError("[secret:...] only stands for a secret, and must not be written in its place. Leave it be.")
+
+    @functools.cached_property
+    def call(self) -> Call:
+        request = self.request
+        services: dict[str, Any] = {"uses": self.uses, "save": self._save, "stream": self._stream}
+        services["ask"] = self._ask if self.state.answers else None
+        vars = (
+            guarded(request.vars) if request.kind == "check" else {k: v for k, v in request.vars.items() if k != ERASED}
+        )
+        return Call(request.key, request.session, vars, request.time, request.attempt, **services)
 
     def _ask(self, what: str, args: dict[str, Any]) -> Future[Any]:
         number, future = next(self._numbers), Future[Any]()
@@ -225,6 +238,7 @@ class Invocation:
         self.state.send(pack(Delta(self.request.id, shown)))
 
     def watching(self, function: Callable[..., Any]) -> contextlib.AbstractContextManager[None]:
+        serving.set(self.call)  # It has a context of its own, or else a process.
         return contextlib.nullcontext() if self.request.effect == "read" else self.offspring.watching(function)
 
     def is_refusal(self, error: BaseException | None) -> bool:
@@ -256,18 +270,19 @@ class Invocation:
         if value is NOT_DONE and kind == "probe":
             return self.reply("not_done", {})
         try:
-            if self._receipt is None:
-                return self.reply("ok", {"value": as_reply(value)})
             if kind == "check" and not isinstance(value, Verdict):
                 raise ValueError("a check must return a Verdict")
             if kind == "probe" and (value is None or value is False):  # Too easily meant as "no".
                 raise ValueError("a probe must return the call's result, or NOT_DONE")
-            return self.reply("ok", as_result(value))
+            return self.reply("ok", self.content(value))
         except Exception as error:
             problem = f"{self.request.name} returned a {type(value).__name__} that cannot be used: {error}."
         if self.request.effect != "read":
             return self.reply("ok", {"value": f"The call succeeded, but {problem}"})
         return self.reply("error" if self._receipt else "refused", {"error": problem})
+
+    def content(self, value: Any) -> dict[str, Any]:
+        return as_result(value) if self._receipt else {"value": as_reply(value)}
 
     def raised(self, error: BaseException) -> bytes:
         is_model, text, after = self._receipt is None, str(error), None

@@ -16,17 +16,9 @@ SHARED_KINDS: Final = ("model", "critic", "summary", "step")  # These never have
 DRAINING: Final = "logos-drain"
 
 
-class Thread(Executor):
-    """One daemon thread. Python would wait at exit for a `ThreadPoolExecutor`'s, however long a call has hung."""
-
+class Queued(Executor):
     def __init__(self) -> None:
         self._work: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        threading.Thread(target=self._serve, name="logos-call", daemon=True).start()
-
-    def _serve(self) -> None:
-        while work := self._work.get():
-            work()
-            del work
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         def work() -> None:
@@ -37,11 +29,48 @@ class Thread(Executor):
 
         future = Future[Any]()
         future.set_running_or_notify_cancel()
-        self._work.put(work)
+        self._put(work)
         return future
+
+    def _put(self, work: Callable[[], None]) -> None:
+        self._work.put(work)
+
+
+class Thread(Queued):
+    """One daemon thread. Python would wait at exit for a `ThreadPoolExecutor`'s, however long a call has hung."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        threading.Thread(target=self._serve, name="logos-call", daemon=True).start()
+
+    def _serve(self) -> None:
+        while work := self._work.get():
+            work()
+            del work
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._work.put(None)
+
+
+class Blocked(Queued):
+    """The thread of a caller who blocks. It runs its own functions meanwhile, so what is tied to a thread works."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._depth = 0
+
+    def until(self, future: Future[Any]) -> None:
+        future.add_done_callback(lambda _: self._work.put(None))
+        self._depth += 1
+        try:
+            while not future.done():
+                if work := self._work.get():
+                    work()
+        finally:
+            self._depth -= 1
+
+    def _put(self, work: Callable[[], None]) -> None:
+        self._work.put(work) if self._depth else threading.Thread(target=work, daemon=True).start()
 
 
 class Runner:
@@ -55,17 +84,19 @@ class Runner:
         self.invocations: dict[str, Invocation] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._only = Thread() if processes == 1 else None
-        self._idle: list[Thread] = []
-        self._loop = asyncio.get_running_loop()
+        self._idle: list[Executor] = []
 
-    def receive(self, line: bytes) -> None:
+    def receive(
+        self, line: bytes, make: "Callable[[ExecutorState, CallRequest, int], Invocation]" = Invocation
+    ) -> None:
+        """On the loop where the call is to run, if it is async."""
         frame = unpack(line)
         if isinstance(frame, Cancel):
             self.cancel(frame.id)
         elif isinstance(frame, Answer) and frame.id in self.invocations:
             self.invocations[frame.id].answered(frame)
         elif isinstance(frame, CallRequest):
-            invocation = Invocation(self.state, frame, len(line))
+            invocation = make(self.state, frame, len(line))
             if refusal := invocation.refusal():
                 return self._reply(refusal)
             self.invocations[frame.id] = invocation
@@ -74,31 +105,38 @@ class Runner:
 
     def _in_thread(self, invocation: Invocation) -> None:
         def work() -> None:
-            if not threading.gettrace():  # A debugger such as pdb traces only the thread that it was started on.
+            if not (is_callers or threading.gettrace()):  # pdb traces only the thread that it was started on.
                 sys.settrace(tracer)
             outcome = invocation.invoke()
-            if thread is not self._only:
+            if not fixed:
                 self._idle.append(thread)
             if isinstance(outcome, bytes):
                 self._end(invocation, outcome)
-            elif self._loop.is_closed():
+            elif loop.is_closed():
                 outcome.close()
                 self._end(invocation, invocation.give_up())
             else:
-                self._loop.call_soon_threadsafe(self._go_on, invocation, outcome)
+                loop.call_soon_threadsafe(self._go_on, invocation, outcome)
 
-        tracer = sys.gettrace()
-        thread = invocation.uses.thread = self._only or (self._idle.pop() if self._idle else Thread())
+        is_callers = invocation.uses.thread is not None
+        tracer, loop, fixed = sys.gettrace(), asyncio.get_running_loop(), invocation.uses.thread or self._only
+        thread = invocation.uses.thread = fixed or self._idle_thread()
         # In the caller's process a thread stands for each of a pool's processes, and has resources of its own.
         invocation.uses.apart = not (self.state.group or self._only) and invocation.request.kind not in SHARED_KINDS
         thread.submit(contextvars.copy_context().run, work)
+
+    def _idle_thread(self) -> Executor:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return Thread()
 
     def _go_on(self, invocation: Invocation, outcome: Any = None) -> None:
         async def finish() -> None:
             rest = outcome or invocation.invoke()
             self._end(invocation, rest if isinstance(rest, bytes) else await rest)
 
-        self._tasks[invocation.request.id] = self._loop.create_task(finish())
+        self._tasks[invocation.request.id] = asyncio.create_task(finish())
 
     def _end(self, invocation: Invocation, reply: bytes) -> None:
         invocation.cut_off()
@@ -108,7 +146,9 @@ class Runner:
 
     def cancel(self, id: str) -> None:
         # By then its task has begun, so it always gets to release its receipt.
-        self._loop.call_soon(self._interrupt, id)
+        (task.get_loop() if (task := self._tasks.get(id)) else asyncio.get_running_loop()).call_soon_threadsafe(
+            self._interrupt, id
+        )
 
     def _interrupt(self, id: str) -> None:
         if (invocation := self.invocations.get(id)) is None:

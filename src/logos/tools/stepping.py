@@ -21,15 +21,18 @@ from logos.events.event import Event
 from logos.events.values import clip, encode, normalise
 from logos.tools.call import Call, CallError, ConnectionLost, ToolError, ask
 from logos.tools.context import Context, Outcome
+from logos.tools.failures import causes
 from logos.tools.flows import Flow
-from logos.tools.signature import Signature
 from logos.workflows.items import Item
 from logos.workflows.view import Draft, Overlay, Source
 
 MAX_LIVE: Final = 1000
 MAX_CALLS: Final = 1000  # Open at once, in one flow.
 BATCH_SECONDS: Final = 0.5
-FOREIGN: Final = "A flow may await only its context. Use ctx.sleep to wait, and put I/O in a tool."
+FOREIGN: Final = (
+    "A flow may await only its context. Use ctx.sleep to wait, and put I/O in a tool. "
+    "To run another framework's agent, or any other async code, use @logos.entry in place of @workflow."
+)
 TIMED: Final = ("seconds", "timeout")  # Arguments that a new version of the code may change.
 
 
@@ -213,7 +216,6 @@ class Stepper:
     def __init__(self, flows: dict[str, Flow[..., Any]]) -> None:
         self._flows = flows
         self._live: dict[str, Run] = {}
-        self.signature = Signature(self.step)
 
     def step(self, request: dict[str, Any], call: Call) -> list[dict[str, Any]]:
         remotes: list[Remote] = []
@@ -291,9 +293,17 @@ def recounted(key: str, logged: list[Any]) -> str:
     return f"the call {key!r} (event {logged[0]}) was {spelled(logged[1], logged[2])}"
 
 
+def is_foreign(error: BaseException) -> bool:
+    """Whether it comes of asking a flow's loop for something that only a real one has."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return bool(frames) and isinstance(frames[-1].f_locals.get("self"), Loop)
+
+
 def explain(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
+    if any(map(is_foreign, causes(error, hidden=True))):
+        return FOREIGN
     if isinstance(error, CallError | ToolError | LogosError | ConnectionLost):
         return str(error)
     frames = error.__traceback__
