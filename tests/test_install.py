@@ -29,6 +29,7 @@ USERS = {  # The modules that only an extra reaches, and those extras. The first
     "runtime/spans": ["otel"],
     "evals/instructions": ["evals"],
     "evals/pydantic_evals": ["evals"],
+    "tools/responses": HOSTED,
     "system": ["server"],
 }
 

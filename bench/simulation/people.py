@@ -91,7 +91,7 @@ class People:
                     self.world.tell(known.holder.name, Type.CALL_REQUESTED, data, {"value": known.key})
 
     def attend(self):
-        for row in self.store.sessions(status=["waiting", "failed"], inner=True):
+        for row in (row for row in self.store.sessions(inner=True) if row.status in ("waiting", "failed")):
             session = load(self.store, row.name)
             for wait in session.state.waits.values():
                 if (row.name, wait.seq) not in self._answered and (outcome := self.judge(session, wait)):
