@@ -18,6 +18,7 @@ from logos.kernel import builtins
 from logos.kernel.agent_index import AgentIndex
 from logos.runtime.assembly import fit
 from logos.runtime.inheritance import inherit
+from logos.runtime.sessions import MOVING
 from logos.runtime.worker import Worker
 from logos.store import Delivery, open_store
 from logos.tools import receipts
@@ -301,7 +302,7 @@ class World:
 
     def is_at_rest(self):
         moving = self.inputs or self.orders or self.hosts or self.bank.wire or self.reader.unread()
-        return not moving and not self.reader.sessions(status=["running", "waiting"], inner=True)
+        return not moving and all(row.status not in MOVING for row in self.reader.sessions(inner=True))
 
     def run(self):
         for self.step in range(self.step + 1, self.step + STORMY_STEPS + CALM_STEPS):  # noqa: B020
