@@ -14,7 +14,7 @@ from bench.limits.rig import SHORT, Refused, call, caller, default, results, run
 from logos import Agent, Limits, Plugin, Runtime, ToolCall, Verdict, check, model, tool, workflow
 from logos.events.spec import CHECK_SECONDS, TOOL_SECONDS, FlowSpec, ModelSpec
 from logos.isolation.executor import LOAD_SECONDS
-from logos.models.hosted.endpoint import Options
+from logos.models.hosted.endpoint import ModelOptions
 from logos.runtime.worker import OUTAGE_SECONDS
 from logos.toolkits import foreign, shell, webhook
 
@@ -80,7 +80,7 @@ def slow_model(n):
     return run(Agent("a", model=slow, limits=ONCE))
 
 
-@trial("A hosted model's silence", Options().first_token, "no first token", shortened, 5 * SHORT)
+@trial("A hosted model's silence", ModelOptions().first_token, "no first token", shortened, 5 * SHORT)
 async def silent_provider(n):
     with slow_server(n) as url:  # The first call also imports the provider's SDK.
         hosted = Plugin("openai-chat:m", base_url=url, api_key_env="", first_token=5 * SHORT)
