@@ -60,12 +60,15 @@ _HOMES = {  # Lightest first.
     "runtime.entry": ("entry",),
     "server.app": ("http_app",),
 }
+_ADAPTERS = ("pydantic_ai",)  # Each needs the extra of its name.
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
         if name == "http_app" and not (extras := importlib.import_module("logos.extras")).has("server"):
             return lambda *_, **__: extras.require("server", name)  # Only when it is used, so `import *` works.
+        if name in _ADAPTERS:
+            return importlib.import_module(f"logos.{name}")
         for module, names in _HOMES.items():
             if name in names:
                 value = globals()[name] = getattr(importlib.import_module(f"logos.{module}"), name)

@@ -18,13 +18,14 @@ if TYPE_CHECKING:
     from importlib.metadata import Distribution
 
 Extra = Literal[
-    "openai", "anthropic", "google", "mcp", "server", "local", "memory", "postgres", "nats", "otel", "evals"
-]
+    "openai", "anthropic", "google", "mcp", "server", "local", "memory", "postgres", "nats", "otel", "evals",
+    "pydantic-ai",
+]  # fmt: skip
 
 DISTRIBUTION: Final = "logos-harness"
 NAMES: Final[tuple[Extra, ...]] = get_args(Extra)
 # One with a further condition, such as the platform, does not match. Logos works without those.
-REQUIREMENT: Final = re.compile(r"(?P<name>[\w.-]+)[^;]*>=(?P<lowest>[\d.]+)[^;]*; extra == '(?P<extra>\w+)'")
+REQUIREMENT: Final = re.compile(r"(?P<name>[\w.-]+)[^;]*>=(?P<lowest>[\d.]+)[^;]*; extra == '(?P<extra>[\w-]+)'")
 
 
 def require(extra: Extra, what: str) -> None:
