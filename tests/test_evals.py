@@ -428,6 +428,22 @@ async def test_cases_are_chosen_by_name_or_filter_and_those_that_cannot_be_say_w
                 await rt.history.evaluate(clerk("Hello."), **wrong)
 
 
+async def test_a_session_that_your_own_loop_drove_takes_feedback_and_is_no_case():
+    async with TestRuntime() as rt:
+        for turn in (1, 2):
+            async with rt.session("own", turn=turn) as s:
+                await s.step("model", lambda: "Pay.", prompt="Refund A7.")
+                await rt.feedback("own", label="midway")
+                await s.call(refund, pay(turn).args)
+        await rt.feedback("own", 0, turn=2)
+        assert [one.turn for one in await rt.history.feedback("own")] == [None, None, 2]
+        assert (await events(rt, "own"))[-1].data["of"] == (await events(rt, "own", "turn.started"))[1].seq
+        assert (await rt.history.replay("own", logged=True)).identical
+        with pytest.raises(UsageError, match="another program's loop"):
+            await rt.history.evaluate(clerk("Hi."), "own")
+        assert "another program's loop" in (await rt.history.improve(clerk())).notes[-1]
+
+
 async def test_erasing_or_pruning_a_case_takes_all_that_evaluations_made_of_it(tmp_path):
     def stored():
         return b"".join(path.read_bytes() for path in tmp_path.glob(".logos/**/*") if path.is_file())

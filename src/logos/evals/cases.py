@@ -15,7 +15,6 @@ from logos.history import evaluations, feedback, reading
 from logos.history.exports import Copy
 from logos.history.feedback import Decision, Feedback
 from logos.history.reading import Names
-from logos.kernel.agent_index import AgentIndex
 from logos.kernel.waits import ASSIGNED
 from logos.runtime.changes import VARIED
 from logos.runtime.sessions import MOVING
@@ -176,17 +175,13 @@ def obstacle(store: Store, name: str) -> str:
     if why := unreal(store, name):
         return why
     session, events = load(store, name), list(reading.walk(store, name))
-    if not has_own_loop(session.index) or any(map(is_outside_call, events)):
+    if session.index.settings.driven or any(map(is_outside_call, events)):
         return "another program's loop drove it, so there is no model of Logos's own to put a candidate in place of"
     if session.status in MOVING:
         return "it is not finished"
     if has_erased(session.vars) or any(is_erased(event) and is_needed(event) for event in events):
         return "part of it has been erased"
     return "" if script(session, events)[0] else "it has no turn that was carried through"
-
-
-def has_own_loop(index: AgentIndex) -> bool:
-    return bool(index.settings.route or index.flows)
 
 
 def is_outside_call(event: Event) -> bool:

@@ -97,13 +97,12 @@ class Evaluator:
 
     async def load(self, key: str, config: AgentConfig, instructions: str | None = None) -> LoadedAgent:
         """Under another name, so that no runtime takes a run for its own agent's."""
+        if config.settings.driven:  # Its own code would run, and only calls can be rehearsed.
+            raise UsageError(f"{config.settings.name} cannot be a candidate, since it has no model of Logos's own.")
         if key not in self._agents:
             config = varied(config, None, config.settings.instructions if instructions is None else instructions)
             self._configs.append(config := dataclasses.replace(config, is_muted=True))
             loaded = await self._do(lambda sessions: sessions.engine.load(config))
-            if not cases.has_own_loop(loaded.index):  # Its own code would run, and only calls can be rehearsed.
-                name = loaded.name.removesuffix(VARIED)
-                raise UsageError(f"{name} cannot be a candidate, since it has no model or flow that Logos runs.")
             self._agents.setdefault(key, loaded)
         return self._agents[key]
 
@@ -252,8 +251,10 @@ class Evaluator:
         """The run of the candidate with this key, or for `record`, the record itself."""
         if key == RECORD:
             return await self.scored(case, case.record)
-        part = f"{key}-{len(case.inputs)}-{repeat + 1}"
-        return await self.scored(case, await self.play(case, part, self._agents[key], case.inputs))
+        return await self.scored(case, await self.run(case, key, repeat))
+
+    async def run(self, case: Case, key: str, repeat: int = 0) -> Trace:
+        return await self.play(case, f"{key}-{len(case.inputs)}-{repeat + 1}", self._agents[key], case.inputs)
 
     async def _result(self, source: Source, keys: list[str]) -> tuple[str, CaseResult]:
         case = await self.case(source)

@@ -7,7 +7,7 @@ from logos import extras
 from logos.config.agent import AgentConfig, ModelChoice, config_of
 from logos.evals import cases, rules, scoring
 from logos.evals.cases import Case, Selection
-from logos.evals.evaluating import Evaluator, Options, code_of
+from logos.evals.evaluating import Evaluator, Options, code_of, together
 from logos.evals.report import Improvement, Proposal
 from logos.evals.running import Spent
 from logos.events.errors import UsageError
@@ -93,6 +93,8 @@ async def reword(
     own, search = config.settings.instructions, Search(evaluator, config, model, rounds)
     try:
         text, failed = await search.best(fitted) if held else (own, 0)
+        for key in ["0", await search.key(text)] * (text != own):  # In turn, so that a prompt stays in the cache.
+            await together(evaluator.run(case, key) for case in held)
     except Spent:
         text, failed = own, 0
     if text == own:

@@ -67,7 +67,8 @@ def decisions(session: SessionLog, *kinds: str) -> Iterator[Decision]:
 
 def openings(store: Store, name: str) -> list[int]:
     """The inputs that began a session's turns."""
-    return [event.seq for event in store.read(name, 1, None, OPENINGS) if event.cause is None]
+    inputs = store.read(name, 1, None, {*OPENINGS, Type.TURN_STARTED})
+    return [event.seq for event in inputs if event.cause is None and "caller" not in event.data]
 
 
 def is_persons(undo: Event) -> bool:
