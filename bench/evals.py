@@ -1,7 +1,7 @@
 """Times an evaluation of many cases, or runs the whole loop of `improve` with the embedded model.
 
 python bench/evals.py speed [--cases 1000]
-python bench/evals.py improve [--model local:REPO] [--rounds 3]
+python bench/evals.py improve [--model local:REPO] [--rounds 2]
 """
 
 import argparse
@@ -112,7 +112,7 @@ async def main():
     parser.add_argument("what", choices=["speed", "improve"])
     parser.add_argument("--cases", type=int, default=1000)
     parser.add_argument("--model", default="local")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--tokens", type=int, default=60_000, help="the budget of the search")
     parser.add_argument("--log", help="keep the log here, so that a run which is cut short can go on")
     options = parser.parse_args()

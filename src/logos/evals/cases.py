@@ -120,7 +120,7 @@ def choose(
     for name in (name for name in given if name not in known and "*" not in str(name)):
         if among is None and reading.head(store, name):
             raise UsageError(
-                f"{name} cannot be a case, since it is part of something else. Name {root_of(name)}'s team."
+                f"{name} cannot be a case, since it is a sub-agent's or Logos's own. Name one that `ls` lists."
             )
         raise UsageError(f"The file has no session named {name!r}. {suggest(name, known)}")
     patterns = [name for name in given if name not in known]
