@@ -12,6 +12,7 @@ from support import PATIENCE, Ledger, Scripts, kill_tree
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 SECRETS = {"admin": "a" * 20, "approver": "p" * 20, "reader": "r" * 20}
 TOKENS = [f"{name}:{role}:{SECRETS[role]}" for name, role in zip(("ada", "pat", "rex"), SECRETS, strict=True)]
+DESK = "-c", "logos.toml", "-c", "desk.py"  # Serves more agents, for the console.
 CONFIG = """
     name = "shop"
     model = "clerk.py"
@@ -34,7 +35,8 @@ def bearer(role):
 
 
 def furnish(folder):
-    shutil.copy(Path(__file__).parent / "servers" / "shop.py", folder)
+    for name in ("shop.py", "desk.py"):
+        shutil.copy(Path(__file__).parent / "servers" / name, folder)
     Scripts(folder).write("clerk.py", "from shop import clerk\n")
     Scripts(folder).write("logos.toml", CONFIG)
 

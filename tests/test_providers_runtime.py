@@ -202,6 +202,23 @@ async def test_a_conversation_with_tools_is_valid_and_its_usage_and_cost_are_log
     assert [(usage["input"], usage["output"], usage["cached"]) for usage in used] == [(1000, 50, 400)] * 4
     assert (result.usage.steps, result.usage.tokens) == (4, 4200)
     assert result.usage.usd == pytest.approx(4 * used[0]["usd"]) and result.usage.usd > 0
+    stats = await world.rt.history.stats(result.session)
+    [use] = stats.models.values()
+    assert (use.input, use.cached, use.output, stats.unpriced, stats.usd) == (4000, 1600, 200, 0, result.usage.usd)
+    steps = {row.facts for row in await world.rt.history.rows(result.session) if row.kind == "model"}
+    assert steps == {f"1,000 in (400 cached), 50 out · ${used[0]['usd']:.4f}"}
+
+
+async def test_stats_count_each_of_a_providers_errors_once(world):
+    broken = Fail(500, headers={"retry-after": "0"})
+    for steps, status in (([broken] * 2 + [Say("Hi.")], "done"), ([Fail(400)], "failed")):
+        result = await world.run("chat", *steps)
+        stats = await world.rt.history.stats(result.session)
+        assert (result.status, stats.steps, stats.errors) == (
+            status,
+            1,
+            len(world.provider.requests) - (status == "done"),
+        )
 
 
 async def test_text_is_previewed_as_it_arrives(world):

@@ -69,12 +69,12 @@ GET S/context ? at > session seq messages tools output exact tokens window pages
 GET S/recall ? query tokens > role parts
 POST S/events/{seq}/{move} > Result
 GET S/why ? seq limit clip > events skipped
-GET S/diff/{other} ? limit clip > same shared a b pairs agent graph
+GET S/diff/{other} ? limit clip > same shared a b pairs agent graph settings
 POST S/replay ? logged > session identical events skipped rerun trusted difference agent note
 GET /api/agents/{agent}/backtest ? session > sessions calls steps stops saved unjudged unpriced
 GET /api/stats ? session > sessions statuses events steps calls tokens estimated usd errors lost repeats models \
-tools latency team context
-GET /api/search ? text session limit offset name agent vars > session seq type time name text
+tools latency team context internal unpriced seconds
+GET /api/search ? text session limit offset name agent vars > session seq type time name text unreal
 GET /api/verify ? session head > ok head events erased faults heads
 GET S/export
 POST /api/import ? session > session events new
@@ -283,7 +283,7 @@ def test_a_reader_changes_nothing_and_an_approver_only_closes_waits(shop):
     for method, path, _ in operations(shop):
         allowed = {r for r in SECRETS if shop.http.request(method, path, headers=bearer(r)).status_code != 403}
         if method == "post":
-            assert allowed == ({"admin", "approver"} if "/waits/" in path else {"admin"}), path
+            assert allowed == ({"admin", "approver"} if re.search("/waits/|/feedback", path) else {"admin"}), path
     assert shop.http.get("/api", headers=bearer("reader")).json()["name"] == "rex"
 
 
@@ -493,7 +493,7 @@ def test_a_page_of_waits_has_its_kinds_and_those_of_children_and_loads_no_other_
             assert [(one.session, one.agent, [one.wait]) for one in page.waits] == [
                 (ran[1].session, "lead", ran[1].waits)
             ]
-            assert (page.next, len(loaded)) == (1, 1)
+            assert (page.next, {name.partition("~")[0] for name in loaded}) == (1, {ran[1].session})
             rest = await rt.waits(offset=1)
             assert ([one.session for one in rest.waits], rest.next) == ([one.session for one in ran[2::-1]], None)
 

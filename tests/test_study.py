@@ -1,5 +1,9 @@
 """`why`, `context`, `search`, `stats` and `backtest`."""
 
+import asyncio
+from itertools import groupby
+from operator import attrgetter
+
 import pytest
 from studied import LOOK, PAY, clerk, done, keeper, parrot, seq_of, team
 from support import events
@@ -35,6 +39,8 @@ async def test_why_explains_an_object_of_the_graph_and_crosses_a_team():
         ]
         await rt.run(team(), "Go.", session="s")
         chain = await rt.history.why("s~board", "colour")
+        answer = await rt.history.why("s", (await rt.get("s")).seq)
+    assert [name for name, _ in groupby(event.session for event in answer)] == ["s", "s~7", "s"]
     assert chain[0].content == {"text": "Go."}
     assert list(dict.fromkeys(event.session for event in chain)) == ["s", "s~7", "s~board"]
 
@@ -92,6 +98,82 @@ async def test_stats_count_cost_errors_and_repeats_and_a_forks_past_only_once(le
     assert found.tools["pay"].denied == 2
     assert found.latency.count == 8 and 0 < found.latency.p50 <= found.latency.p99
     assert found.team is None
+
+
+async def agreed(rt, name):
+    """A session's usage, its stats and its side of a diff, which have to be the same."""
+    usage, stats, side = (await rt.get(name)).usage, await rt.history.stats(name), (await rt.history.diff(name, name)).a
+    [figures] = {(one.steps, one.tokens, round(one.usd, 9)) for one in (usage, stats, side)}
+    assert side.calls == stats.calls
+    return figures
+
+
+async def test_every_place_has_the_same_figures_in_a_fork_in_a_team_and_after_a_cancel(ledger, any_log):
+    began = asyncio.Event()
+
+    @model(price=(3, 15))
+    async def endless(messages):
+        began.set()
+        await asyncio.Event().wait()
+
+    async with Runtime() as rt:
+        await rt.run(clerk(ledger, *priced(LOOK, PAY, None, None)), "Refund A7.", session="s")
+        assert await agreed(rt, "s") == (3, 330, 0.75)
+        for at in range(3, (await rt.get("s")).seq + 1):  # Each is answered from the recording, even in mid-call.
+            await done(rt.fork("s", at, session=f"f{at}"))
+            assert await agreed(rt, f"f{at}") == (0, 0, 0), at
+        await done(rt.fork("s", session="more", message="Thanks."))
+        assert await agreed(rt, "more") == (1, 110, 0.25)
+        endings = [row.facts.split(" · ")[:3] for row in await rt.history.rows("more") if row.kind == "ending"]
+        assert endings == [["3 steps", "330 tokens", "$0.7500"], ["1 step", "110 tokens", "$0.2500"]]
+
+        await rt.run(team(), "Go.", session="team")
+        assert (await agreed(rt, "team"))[0] == 4
+        await rt.start(Agent(model=endless), "Go.", session="stopped")
+        await began.wait()
+        await rt.cancel("stopped")
+        steps, tokens, usd = await agreed(rt, "stopped")
+        assert steps == 1 and tokens > 0 and usd > 0 and (await rt.history.stats("stopped")).errors == 0
+
+
+async def test_stats_count_tools_apart_from_internal_work_and_a_sub_agents_whole_time(ledger):
+    scout = Agent("scout", model=Script(ToolCall("sleep", {"seconds": 10}), "Rested."), tools=["sleep"])
+    agent = clerk(
+        ledger, ToolCall("scout", {"task": "Rest."}), PAY, "Done.", rehearse=True, approval=True, tools=[scout]
+    )
+    async with TestRuntime() as rt:
+        await rt.run(agent, "Go.", session="s")
+        await rt.advance(10)
+        await rt.result("s")
+        await done(rt.approve("s"))
+        found = await rt.history.stats("s")
+    assert (found.calls, list(found.tools), list(found.internal)) == (3, ["pay", "scout", "sleep"], ["pay (rehearse)"])
+    assert found.tools["scout"].seconds.total >= 10 and found.unpriced == found.steps == 5
+
+
+async def test_a_diff_has_the_calls_of_sub_agents_and_marks_what_was_recorded():
+    async with TestRuntime() as rt:
+        await rt.run(team(), "Go.", session="blue")
+        await rt.run(team("red"), "Go.", session="red")
+        await done(rt.fork("blue", 3, session="again"))
+        assert (await rt.history.diff("blue", "again")).same
+        found = await rt.history.diff("again", "red")
+    calls = [(pair.a.name, pair.a.session, pair.a.unreal, pair.b.session, pair.b.unreal) for pair in found.pairs[:2]]
+    assert calls == [("scout", "", "recorded", "", ""), ("board_write", "blue~7", "recorded", "red~7", "")]
+
+
+async def test_any_stretch_of_rows_tells_each_call_whole(ledger):
+    async with TestRuntime() as rt:
+        await rt.run(clerk(ledger, [LOOK, PAY], "Done.", rehearse=True, approval=True), "Go.", session="s")
+        await done(rt.emit_all("s", "noted", range(300)))
+        head = (await done(rt.approve("s", by="ada"))).seq
+        whole = {row.seq: row for row in await rt.history.rows("s", 0, head)}
+        for after in (*range(12), *range(head - 12, head)):
+            for row in await rt.history.rows("s", after, 2):
+                assert (row.status, row.outcome, row.facts) == attrgetter("status", "outcome", "facts")(whole[row.seq])
+        [pay] = [row for row in whole.values() if row.name == "pay"]
+        assert [note.headline for note in pay.notes] == ["Approved by ada"]
+        assert {(await rt.history.detail("s", seq)).first.seq for seq in pay.events} == {pay.seq}
 
 
 async def test_stats_report_a_teams_drift_pulses_and_stability():

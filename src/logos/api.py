@@ -13,7 +13,7 @@ from logos.runtime.inputs import new_name as new_session_name
 from logos.runtime.log import Log
 from logos.runtime.observers import DELTA
 from logos.runtime.plugins import PluginInfo
-from logos.runtime.reading import Inbox
+from logos.runtime.reading import Inbox, Waiting
 from logos.runtime.results import Result, Wait
 from logos.runtime.runtime import Runtime
 from logos.runtime.sessions import Runnable
@@ -44,6 +44,7 @@ __all__ = [
     "Ticket",
     "ToolSession",
     "Wait",
+    "Waiting",
     "check_name",
     "check_prompt",
     "new_session_name",

@@ -6,7 +6,7 @@ import re
 import time
 from pathlib import Path
 
-from logos import Call, Reply, ToolCall, Verdict, check, model, tool
+from logos import Call, Reply, ToolCall, ToolError, Verdict, check, model, tool
 
 PACE = float(os.environ.get("SHOP_PACE", 0))  # Slows it down to look at.
 ORDERS = {"A7": ("Espresso grinder", 18900), "B2": ("Filter papers", 1200), "C9": ("Kettle", 12400)}
@@ -16,6 +16,11 @@ def record(line):
     time.sleep(9 * PACE)
     with open("ledger", "a") as ledger:
         ledger.write(f"{line}\n")
+
+
+def held(file):
+    while Path(file).exists():
+        time.sleep(0.01)
 
 
 @tool(effect="read")
@@ -40,6 +45,9 @@ def preview_refund(order: str, cents: int) -> str:
 
 @refund.undo
 def take_back(order: str) -> None:
+    held("busy")
+    if Path("stuck").exists():
+        raise ToolError("The bank is closed.")
     record(f"reversed {order}")
 
 
@@ -58,6 +66,7 @@ def send_email(to: str, subject: str) -> str:
 @tool(effect="read")
 def echo(text: str) -> str:
     """Say it back."""
+    held("busy")
     return text
 
 
@@ -77,6 +86,8 @@ def restock() -> str:
 
 def decide(prompt, results):
     verb, _, rest = prompt.partition(" ")
+    if verb == "say":
+        return Reply(rest.replace("LONG", "word" * 6000))
     if verb == "count" and len(results) < int(rest):
         return Reply(calls=[ToolCall("echo", {"text": str(len(results))})])
     single = {"echo": ("echo", {"text": rest}), "call": (rest, {}), "ask": ("ask_user", {"question": rest})}

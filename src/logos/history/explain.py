@@ -43,8 +43,21 @@ def why(store: Store, name: str, what: int | str) -> list[Event]:
     chain: dict[tuple[str, int], Event] = {}
     link: tuple[str, int] | None = name, seq
     while link and link not in chain and (found := store.read(*link, link[1])):
-        chain[link], link = found[0], cause_of(found[0])
+        chain[link], link = found[0], report_behind(store, found[0]) or cause_of(found[0])
     return list(reversed(chain.values()))
+
+
+def report_behind(store: Store, event: Event) -> tuple[str, int] | None:
+    """What a session has from a child leads to the child's report, and that to how the child came to rest."""
+    name, data = event.session, event.data
+    if event.type == Type.CHILD_REPORTED:
+        reports = store.read(name, 1, event.seq, {Type.CHILD_REPORTED})
+        number = sum(report.data["session"] == data["session"] for report in reports)
+        rests = store.read(data["session"], 1, None, {Type.CHILD_RESTED})[number - 1 : number]
+        return (data["session"], rests[0].seq) if rests else None
+    children = data.get("claims", []) if event.type == Type.CALL_FINISHED else []
+    last = max((store.latest(name, index_key("report", child), event.seq) for child in children), default=0)
+    return (name, last) if last else None
 
 
 def cause_of(event: Event) -> tuple[str, int] | None:
@@ -58,13 +71,17 @@ def cause_of(event: Event) -> tuple[str, int] | None:
         return event.session, data["wait"]
     if event.type == Type.CALL_REQUESTED and "from" in data:
         return data["from"], data["wait"]
+    if event.type == Type.MESSAGE_RECEIVED and "message" in data:
+        return parent, data["message"]
     is_task = event.type == Type.MESSAGE_RECEIVED and event.seq <= 3  # After its creation and its agent.
     return (parent, int(call)) if is_task and parent and call.isdecimal() else None
 
 
 def seen(store: Store, name: str, at: int | None = None) -> Seen:
-    last = reading.head(store, name, at)
-    asked = last_request(store, name, at or last)
+    head = reading.head(store, name, at)
+    if not (seq := last_before(store, name, last := at or head, Type.CALL_REQUESTED, "model")):
+        raise UsageError(f"The model had not been asked anything by event {last} of {name}. Choose a later event.")
+    [asked] = store.read(name, seq, seq)
     session = load(store, name, asked.seq)
     request, messages = session.context(asked.seq)
     seed, chars = transcript.seed(request)
@@ -74,9 +91,7 @@ def seen(store: Store, name: str, at: int | None = None) -> Seen:
     return Seen(name, asked.seq, messages, request.tools, request.output, is_exact, *sizes, pages)
 
 
-def last_request(store: Store, name: str, at: int) -> Event:
-    for last in range(at, 0, -100):
-        for event in reversed(store.read(name, last - 99, last, {Type.CALL_REQUESTED})):
-            if event.data["kind"] == "model":
-                return event
-    raise UsageError(f"The model had not been asked anything by event {at} of {name}. Choose a later event.")
+def last_before(store: Store, name: str, at: int, type: str, kind: str | None = None) -> int | None:
+    """The seq of the last event of a type, and of a kind if it has one, up to the event `at`."""
+    pages = (reversed(store.read(name, last - 99, last, {type})) for last in range(at, 0, -100))
+    return next((event.seq for page in pages for event in page if event.data.get("kind") == kind), None)

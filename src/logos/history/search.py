@@ -11,6 +11,7 @@ from logos.events.event import Event
 from logos.events.values import clean
 from logos.events.words import UNSPACED, cut, stems
 from logos.history import reading
+from logos.history.timeline import unreal
 from logos.store import Filter, Page, Store
 from logos.store.base import EVERY
 from logos.store.finding import Sought, said, sought
@@ -22,7 +23,10 @@ PIECE: Final = re.compile(rf"[{UNSPACED}]|[^\s!-/:-@[-`{{-~{UNSPACED}]+")  # No 
 
 
 class Hit(Struct):
-    """`name` is the tool's or the model's, where the event is part of a call."""
+    """`name` is the tool's or the model's, where the event is part of a call.
+
+    `unreal` is `rehearsed`, `recorded` or `dry run` for a result that the call did not really give here.
+    """
 
     session: str
     seq: int
@@ -30,6 +34,7 @@ class Hit(Struct):
     time: float
     name: str
     text: str
+    unreal: str
 
 
 def search(
@@ -55,7 +60,8 @@ def matching(
 
 
 def hit(event: Event, text: str) -> Hit:
-    return Hit(event.session, event.seq, event.type, event.time, event.data.get("name", ""), excerpt(said(event), text))
+    name, around = event.data.get("name", ""), excerpt(said(event), text)
+    return Hit(event.session, event.seq, event.type, event.time, name, around, unreal(event))
 
 
 def excerpt(whole: str, text: str) -> str:

@@ -12,8 +12,9 @@ from logos.events.values import canonical
 from logos.history import reading
 from logos.kernel.agent_index import AgentIndex
 from logos.kernel.budget import CHARS_PER_TOKEN
-from logos.kernel.state import MODEL_KINDS
-from logos.session import Session
+from logos.kernel.folds import FOLDS
+from logos.kernel.state import MODEL_KINDS, Spend
+from logos.session import Session, load
 from logos.store import Store
 
 
@@ -27,7 +28,7 @@ class Spread(Struct):
 
 
 class Use(Struct):
-    """Of one tool or model. `lost` counts attempts that ended with no result.
+    """Of one tool or model. `errors` counts attempts that failed, and `lost` those that ended with no result.
 
     A repeat got the same result for the same arguments as an earlier call in its session.
     """
@@ -42,6 +43,8 @@ class Use(Struct):
     cached: int = 0
     usd: float = 0.0
     seconds: Spread = field(default_factory=Spread)
+    tokens: int = 0  # With the estimates for attempts that were cut off.
+    unpriced: int = 0
 
 
 class Team(Struct):
@@ -76,7 +79,10 @@ class Context(Struct):
 
 
 class Stats(Struct):
-    """`latency` is the runtime's own share of each step: see docs/history.md. `estimated` counts steps."""
+    """`latency` is the runtime's own share of each step: see docs/history.md. `estimated` and `unpriced` count steps.
+
+    `calls` are those of `tools`. Checks, dry runs, probes, inverses and the steps of flows are `internal`.
+    """
 
     sessions: int
     statuses: dict[str, int]
@@ -94,6 +100,9 @@ class Stats(Struct):
     latency: Spread
     team: Team | None
     context: Context | None
+    internal: dict[str, Use]
+    unpriced: int
+    seconds: float
 
 
 class Call(Struct):
@@ -103,6 +112,7 @@ class Call(Struct):
     paging_since: float | None
     started: float = 0.0
     decided_in: float | None = None
+    has_failed: bool = False
 
 
 class Tally:
@@ -111,17 +121,21 @@ class Tally:
         self.seconds: dict[tuple[str, str], list[float]] = defaultdict(list)
         self.latencies: list[float] = []
         self.events = self.estimated = 0
+        self.working = 0.0  # Seconds inside models and tools. A sub-agent's are those of its own calls.
         self.context, self.shares, self.waits = Context(), list[float](), list[float]()
         self._rosters: dict[str, AgentIndex] = {}
         self.team, self.measures = Team(), list[Data]()
 
     def add(self, store: Store, name: str) -> None:
         """A fork's past is its parent's, and is counted there."""
-        log, inherited = Session(name, store), reading.inherited(store, name)
+        inherited = reading.inherited(store, name)
+        log = load(store, name, inherited)
+        state = log.state
         agent = store.latest(name, "agent", inherited)
         index = self._index(log, log.read(agent)) if agent else None
-        calls: dict[int, Call] = {}
+        calls = {seq: self._requested(log.read(seq)) for seq, call in state.calls.items() if call.kind == "tool"}
         seen: set[bytes] = set()
+        children: dict[str, tuple[tuple[str, str], float]] = {}  # Those at work: whose time it is, and since when.
         prompted: float | None = None  # When the input came that nothing has yet been done about.
         for event in reading.walk(store, name, inherited + 1):
             self.events += 1
@@ -129,26 +143,56 @@ class Tally:
             if index:
                 self._paging(event, index)
             data, call = event.data, calls.get(event.data.get("call", 0))
+            before = state.own if call and call.group == "models" else None
+            if fold := FOLDS.get(event.type):
+                fold(state, event)
+            if call and before:  # By the kernel's own count, so that this agrees with a session's usage.
+                self._charge(self.uses["models", data.get("model", call.name)], before, state.own)
+            if event.type == Type.CHILD_STARTED:
+                use = ("internal", f"{data['agent']} (undo)") if "undo" in data else ("tools", data["agent"])
+                children[data["session"]] = use, event.time
+            elif event.type == Type.CHILD_REPORTED and (child := children.pop(data["session"], None)):
+                self.seconds[child[0]].append(event.time - child[1])
             if event.type.startswith(("board.", "child.")):
                 self._teamwork(event)
             if reading.is_input(event) or event.type == Type.WAIT_CLOSED:
                 prompted = event.time
             if event.type == Type.CALL_REQUESTED and data["kind"] != "own":
-                group = "models" if data["kind"] in MODEL_KINDS else "tools"
-                label = data["name"] if data["kind"] in ("tool", *MODEL_KINDS) else f"{data['name']} ({data['kind']})"
-                args = canonical(event.content["args"]) if data["kind"] == "tool" else b""
-                calls[event.seq] = Call(label, group, args, event.time if "need" in data else None)
+                calls[event.seq] = self._requested(event)
             elif call is None:
                 continue
             elif event.type == Type.CALL_STARTED:
                 call.name, call.started = data.get("model", call.name), event.time
                 call.decided_in, prompted = None if prompted is None else event.time - prompted, None
             elif event.type == Type.CALL_REDIRECTED:
+                self.uses[call.group, call.name].calls -= 1
                 call.name = data["name"]
+                self.uses[call.group, call.name].calls += 1
             elif event.type == Type.CALL_LOST:
+                call.has_failed = data["outcome"] != "never_ran" and data.get("reason") not in (
+                    "interrupted",
+                    "cancelled",
+                )
                 self.uses[call.group, call.name].lost += 1
-            elif event.type == Type.CALL_FINISHED and data["status"] != "superseded" and "recorded" not in data:
+                self.uses[call.group, call.name].errors += call.has_failed
+            elif event.type == Type.CALL_FINISHED and (data["status"] == "superseded" or "recorded" in data):
+                self.uses[call.group, call.name].calls -= calls.pop(data["call"]).group != "models"
+            elif event.type == Type.CALL_FINISHED:
                 self._finished(calls.pop(data["call"]), event, seen)
+
+    def _requested(self, event: Event) -> Call:
+        """A call counts from here, but a model's step only once it is sent."""
+        data, kind = event.data, event.data["kind"]
+        group = "models" if kind in MODEL_KINDS else "tools" if kind == "tool" else "internal"
+        name = f"{data['name']} ({kind})" if group == "internal" else data["name"]
+        self.uses[group, name].calls += group != "models"
+        args = canonical(event.content["args"]) if kind == "tool" else b""
+        return Call(name, group, args, event.time if "need" in data else None)
+
+    def _charge(self, use: Use, before: Spend, after: Spend) -> None:
+        use.calls += after.steps - before.steps
+        use.tokens += after.tokens - before.tokens
+        use.usd += after.usd - before.usd
 
     def _index(self, log: Session, event: Event) -> AgentIndex:
         version = event.data["version"]
@@ -192,20 +236,20 @@ class Tally:
 
     def _finished(self, call: Call, event: Event, seen: set[bytes]) -> None:
         data, use = event.data, self.uses[call.group, call.name]
-        use.calls += 1
         if call.paging_since is not None:
             self.waits.append(event.time - call.paging_since)
-        use.errors += data["status"] in ("error", "unknown")
+        use.errors += data["status"] in ("error", "unknown") and ("attempt" in data or not call.has_failed)
         use.denied += data["status"] in ("denied", "expired")
         if usage := data.get("usage"):
             use.input, use.output = use.input + usage["input"], use.output + usage["output"]
-            use.cached, use.usd = use.cached + usage.get("cached", 0), round(use.usd + (usage.get("usd") or 0), 9)
+            use.cached, use.unpriced = use.cached + usage.get("cached", 0), use.unpriced + (usage.get("usd") is None)
             self.estimated += "estimated" in usage
         if call.args and call.started and not is_erased(event):
             key = sha256(canonical([call.name, call.args, event.content.get("value", event.content)])).digest()
             use.repeats += key in seen
             seen.add(key)
         if "seconds" in data:
+            self.working += data["seconds"]
             self.seconds[call.group, call.name].append(data["seconds"])
             if call.decided_in is not None:
                 self.latencies.append(max(0.0, call.decided_in + event.time - call.started - data["seconds"]))
@@ -223,9 +267,9 @@ def stats(store: Store, sessions: reading.Names = None) -> Stats:
     names, tally = reading.chosen(store, sessions), Tally()
     for name in names:
         tally.add(store, name)
-    groups: dict[str, dict[str, Use]] = {"models": {}, "tools": {}}
-    for (group, name), use in sorted(tally.uses.items()):
-        use.seconds, groups[group][name] = spread(tally.seconds[group, name]), use
+    groups: dict[str, dict[str, Use]] = {"models": {}, "tools": {}, "internal": {}}
+    for (group, name), use in sorted(pair for pair in tally.uses.items() if pair[1] != Use()):
+        use.seconds, use.usd, groups[group][name] = spread(tally.seconds[group, name]), round(use.usd, 9), use
     models, uses = groups["models"].values(), tally.uses.values()
     roots = [name for name in names if name == sessions or not (KIN in name or name.startswith(OWN))]
     return Stats(
@@ -234,7 +278,7 @@ def stats(store: Store, sessions: reading.Names = None) -> Stats:
         events=tally.events,
         steps=sum(use.calls for use in models),
         calls=sum(use.calls for use in groups["tools"].values()),
-        tokens=sum(use.input + use.output for use in models),
+        tokens=sum(use.tokens for use in models),
         estimated=tally.estimated,
         usd=round(sum(use.usd for use in models), 9),
         errors=sum(use.errors for use in uses),
@@ -245,4 +289,7 @@ def stats(store: Store, sessions: reading.Names = None) -> Stats:
         latency=spread(tally.latencies),
         team=tally.teamwork(),
         context=tally.paging(),
+        internal=groups["internal"],
+        unpriced=sum(use.unpriced for use in models),
+        seconds=round(tally.working, 3),
     )

@@ -39,7 +39,12 @@ def count(number: int, noun: str) -> str:
 
 
 def dollars(usd: float) -> str:
-    return f"${usd:,.2f}" if usd >= 1 else f"${usd:.4f}" if usd >= 0.0001 else "<$0.0001"
+    return f"${usd:,.2f}" if usd >= 1 or not usd else f"${usd:.4f}" if usd >= 0.0001 else "<$0.0001"
+
+
+def cost(usd: float, unpriced: int) -> str:
+    """`unpriced` counts the steps whose cost is not known."""
+    return dollars(usd) if not unpriced else f"at least {dollars(usd)}" if usd else "no price"
 
 
 def spending(steps: int, tokens: int, usd: float) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
-from itertools import islice, zip_longest
+from itertools import islice, pairwise, zip_longest
 from typing import Any, Final
 
 from logos.events.messages import Message, Request
@@ -28,6 +28,19 @@ def words(before: str, after: str) -> str:
     return " ".join(changes[:MOST_CHANGES]).replace("\n", "\\n") + " (and more)" * (len(changes) > MOST_CHANGES)
 
 
+def marked(before: str, after: str) -> tuple[list[str], list[str]]:
+    """Each text in pieces: what the other has too, and what it lacks, in turn."""
+    old, new = (re.findall(r"\w+|\s+|.", text) for text in (before, after))
+    cuts: list[tuple[int, int]] = [(0, 0)]
+    for i, j, k, m in edits(old, new):
+        if cuts[1:] and old[cuts[-1][0] : i] == [" "]:  # A lone space between two changes would only break them up.
+            cuts[-1] = j, m
+        else:
+            cuts += [(i, k), (j, m)]
+    pieces = list(pairwise([*cuts, (len(old), len(new))]))
+    return ["".join(old[i:j]) for (i, _), (j, _) in pieces], ["".join(new[k:m]) for (_, k), (_, m) in pieces]
+
+
 def edits(old: Sequence[Any], new: Sequence[Any]) -> Iterator[tuple[int, int, int, int]]:
     """The stretches of `old`, and of `new`, that are not in the other."""
     shorter = min(len(old), len(new))
@@ -46,20 +59,26 @@ def short(text: str) -> str:
     return text if len(text) <= MOST_CHARS else f"{text[: MOST_CHARS // 2]}…{text[-MOST_CHARS // 2 :]}"
 
 
-def values(path: str, before: Any, after: Any) -> Iterator[str]:
-    """One line for each place where two JSON values differ."""
+def differences(path: str, before: Any, after: Any) -> Iterator[tuple[str, Any, Any]]:
+    """Each place where two JSON values differ, with what each has there."""
     if isinstance(before, dict) and isinstance(after, dict):
         for key in before | after:
-            yield from values(f"{path}.{key}".lstrip("."), before.get(key, ABSENT), after.get(key, ABSENT))
+            yield from differences(f"{path}.{key}".lstrip("."), before.get(key, ABSENT), after.get(key, ABSENT))
     elif isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
         for at, (old, new) in enumerate(zip(before, after, strict=True)):
-            yield from values(f"{path}[{at}]", old, new)
-    elif isinstance(before, str) and isinstance(after, str):
-        if before != after:
-            yield f"{path}: {words(before, after)}"
+            yield from differences(f"{path}[{at}]", old, new)
     elif before != after or isinstance(before, bool) != isinstance(after, bool):
-        old, new = ("nothing" if value is ABSENT else short(encode(value).decode()) for value in (before, after))
-        yield f"{path}: {old} became {new}"
+        yield path, before, after
+
+
+def values(path: str, before: Any, after: Any) -> Iterator[str]:
+    """One line for each of those."""
+    for place, *both in differences(path, before, after):
+        if all(isinstance(value, str) for value in both):
+            yield f"{place}: {words(*both)}"
+        else:
+            old, new = ("nothing" if value is ABSENT else short(encode(value).decode()) for value in both)
+            yield f"{place}: {old} became {new}"
 
 
 def requests(before: tuple[Request, list[Message]], after: tuple[Request, list[Message]]) -> Iterator[str]:

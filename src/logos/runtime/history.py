@@ -24,6 +24,7 @@ from logos.history.matcher import Matcher
 from logos.history.pruning import Pruned
 from logos.history.reading import Names
 from logos.history.replay import Replay
+from logos.history.rows import Detail, Row, detail, rows
 from logos.history.search import Hit
 from logos.history.stats import Stats
 from logos.history.verify import Verified
@@ -78,6 +79,14 @@ class History:
     async def context(self, session: str, at: int | None = None) -> Seen:
         """Exactly what the model was sent, in its last request at or before the event `at`."""
         return await self._in_thread(lambda store: explain.seen(store, session, at))
+
+    async def rows(self, session: str, after: int = 0, limit: int = 300, *, every: bool = False) -> list[Row]:
+        """The timeline of the `limit` events after a seq, as the console draws it. With `every`, each is a row."""
+        return await self._in_thread(lambda store: rows(store, session, after, limit, every))
+
+    async def detail(self, session: str, seq: int | None = None) -> Detail:
+        """An event with the rest of its row, and where to fork to be before it. By default, the last message."""
+        return await self._in_thread(lambda store: detail(store, session, seq))
 
     async def diff(self, a: str, b: str) -> Diff:
         """Where two sessions part, then their calls, answers, graphs and cost side by side."""

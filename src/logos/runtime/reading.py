@@ -11,15 +11,18 @@ from msgspec.structs import replace
 
 from logos.events.data import Status
 from logos.events.errors import UsageError, suggest
-from logos.events.event import EVALS, KIN, Event, root_of
+from logos.events.event import EVALS, KIN, Event, Type, root_of
+from logos.events.values import as_text
 from logos.kernel.waits import describe
 from logos.runtime import inputs
 from logos.runtime.handles import until_rest
+from logos.runtime.observers import may_preview
 from logos.runtime.results import Result, Wait
 from logos.runtime.sessions import Sessions
-from logos.session import load
+from logos.session import Session, load
 from logos.store import Filter, Page
 
+OPENINGS: Final = (Type.MESSAGE_RECEIVED, Type.FLOW_REQUESTED)
 WAITS_AT_ONCE: Final = 50  # Sessions that are read before the engine gets on with its own work.
 
 
@@ -30,6 +33,8 @@ class SessionInfo(Struct):
     opening: str
     origin: tuple[str, int] | None
     forks: list[tuple[str, int]]
+    rehearsal: bool
+    erased: int  # Its last erasure, or 0.
 
 
 class AgentInfo(Struct):
@@ -50,10 +55,19 @@ class Unfinished(Struct):
 
 
 class Waiting(Struct):
+    """A wait with what a person needs to decide. `request` is the message that began the turn.
+
+    `since` is when it opened, and `sent` when the call's last attempt began. `adds` is what approving adds to a budget.
+    """
+
     session: str
     agent: str
     wait: Wait
     vars: dict[str, Any]
+    since: float
+    request: str
+    sent: float | None
+    adds: dict[str, float]
 
 
 class Inbox(Struct):
@@ -97,6 +111,8 @@ async def info(sessions: Sessions, session: str) -> SessionInfo:
         opening=found.read(found.talk.first).content.get("text", "") if found.talk.first else "",
         origin=(found.read(at).data["parent"], at - 1) if at else None,
         forks=sessions.store.forks(session),
+        rehearsal=found.state.rehearsal,
+        erased=sessions.store.latest(session, "erased", found.state.seq),
     )
 
 
@@ -160,6 +176,33 @@ async def unfinished(sessions: Sessions) -> list[Unfinished]:
     ]
 
 
+def detailed(root: Session, owner: Session, wait: Wait) -> Waiting:
+    event = owner.read(int(wait.id.rpartition(KIN)[2][1:]))  # A wait's opening, or an unsettled call.
+    call, sent = event.data["of"] if event.type == Type.WAIT_OPENED else event.seq, None
+    if wait.key:
+        attempts = owner.between(call, owner.state.seq, {Type.CALL_STARTED})
+        sent = next((one.time for one in reversed(attempts) if one.data["call"] == call), None)
+    turn = root.talk.turn if event.type == Type.WAIT_OPENED else 0
+    began = [root.read(turn)] if turn else []
+    if not (began and began[0].content):  # It is a workflow's or an ended turn's, or its turn was resumed.
+        began = root.between(1, event.seq if owner is root else root.state.seq, OPENINGS)[-1:]
+    request = "".join(as_text(one.content.get("text", one.content.get("args", ""))) for one in began)
+    return Waiting(root.name, root.state.agent, wait, root.vars, event.time, request, sent, event.data.get("raise", {}))
+
+
+async def waiting(sessions: Sessions, session: str) -> list[Waiting]:
+    """One session's waits and unsettled calls, in the form that `waits` gives."""
+    found = sessions.describe(root := sessions.load(session))
+    owners = ((f"{session}{KIN}{wait.id}".rpartition(KIN)[0], wait) for wait in (*found.waits, *found.unsettled))
+    return [detailed(root, root if name == session else sessions.load(name), wait) for name, wait in owners]
+
+
+async def streamed(sessions: Sessions, session: str) -> dict[int, str]:
+    """What each of a session's open calls has streamed so far, if this runtime is running it."""
+    ours = (one for one in sessions.engine.worker.attempts.open.values() if one.session.name == session)
+    return {one.call.seq: "".join(one.streamed) for one in ours if one.streamed and may_preview(one.session, one.call)}
+
+
 async def waits(
     sessions: Sessions,
     kinds: Collection[str] | None = None,
@@ -175,12 +218,13 @@ async def waits(
     store, found = sessions.store, []
     rows = store.waits(kinds, limit, offset, chosen(None, name, agent, vars, limit, offset), oldest_first)
     for number, (name, own) in enumerate(itertools.groupby(rows, lambda row: row[0]), 1):
-        session, root = load(store, name), store.row(root_of(name))
+        session = load(store, name)
+        root = load(store, root_of(name)) if KIN in name else session
         for _, seq in own:
-            if root and seq in session.state.waits:  # It may have closed since the index was read.
+            if seq in session.state.waits:  # It may have closed since the index was read.
                 id = f"{name}{KIN}w{seq}".removeprefix(root.name + KIN)
                 wait = replace(Wait(**describe(session, seq)), id=id)
-                found.append(Waiting(root.name, root.agent, wait, session.vars))
+                found.append(detailed(root, session, wait))
         if number % WAITS_AT_ONCE == 0:
             await asyncio.sleep(0)
     return Inbox(found, rows.next, rows.total)

@@ -151,6 +151,8 @@ class Runtime:
     sessions = operation(reading.list_sessions)
     unfinished = operation(reading.unfinished)
     waits = operation(reading.waits)
+    waiting = operation(reading.waiting)
+    streamed = operation(reading.streamed)
 
     fork = operation(forks.fork)
     graph = operation(forks.graph)

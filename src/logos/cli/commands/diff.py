@@ -1,7 +1,8 @@
 from logos.cli.options import COMMON, Common, Session
 from logos.cli.screen import Piece, output, styled, table
-from logos.cli.text import arguments, brief, dollars, duration, write_json
+from logos.cli.text import arguments, brief, duration, write_json
 from logos.history.diff import Entry, Side
+from logos.history.text import cost
 from logos.history.timeline import COLOURS, pictured
 
 
@@ -28,8 +29,8 @@ async def diff(a: Session, b: Session, /, *, common: Common = COMMON) -> int:
     table(("", a, b), [*rows, *([["", "", ""]] if rows else []), *([(label, "dim"), x, y] for label, x, y in totals)])
     for side, entries in ((a, [pair.a for pair in found.pairs]), (b, [pair.b for pair in found.pairs])):
         for entry in (entry for entry in entries if entry and entry.repeats):
-            again = f"{entry.name} at event {entry.seq} of {side} repeats a write that {entry.repeats} had made."
-            output(styled((again, "yellow")))
+            call = f"{entry.name} at event {entry.seq} of {entry.session or side}"
+            output(styled((f"{call} repeats a write that {entry.repeats} had made.", "yellow")))
     if found.graph:
         output(styled(), styled(("Their graphs differ:", "bold")))
         output(*(styled("  ", (item.id, "cyan"), " ", "; ".join(item.changes)) for item in found.graph))
@@ -40,9 +41,11 @@ def lines(entry: Entry | None, one: Entry | None, other: Entry | None, width: in
     """An entry as a cell, and a second for its result if either side has a call."""
     cells: list[Piece] = ["", ""]
     if entry and entry.kind == "call":
-        outcome = "" if entry.status == "ok" else f"{entry.status} "
+        outcome = "".join(f"{word} " for word in (entry.unreal, entry.status) if word not in ("", "ok"))
         result = brief(f"← {outcome}{brief(pictured(entry.value)) if entry.value is not None else ''}", width - 5)
-        call = brief(f"{entry.seq} → {entry.name}{arguments(entry.args or {}, 80)}", width)
+        call = brief(
+            f"{entry.seq} {'↳' if entry.session else '→'} {entry.name}{arguments(entry.args or {}, 80)}", width
+        )
         cells = [call, (f"{' ' * len(str(entry.seq))} {result}", COLOURS.get(entry.status, "dim"))]
     elif entry:
         mark = {"message": "»", "reply": "●", "end": "■"}.get(entry.kind, "◆")
@@ -54,6 +57,5 @@ def lines(entry: Entry | None, one: Entry | None, other: Entry | None, width: in
 
 def figures(side: Side, width: int) -> list[Piece]:
     counts = (f"{number:,}" for number in (side.steps, side.calls, side.tokens))
-    cost = dollars(side.usd) if side.usd else "-"
     status = side.status, COLOURS.get(side.status, "")
-    return [status, *counts, cost, duration(side.seconds), brief(side.answer or "-", width)]
+    return [status, *counts, cost(side.usd, side.unpriced), duration(side.seconds), brief(side.answer or "-", width)]

@@ -22,7 +22,10 @@ async def search(
     if common.json:
         write_json(list(hits))
     elif hits:
-        rows: list[list[Piece]] = [[(h.session, "bold"), str(h.seq), (h.name or h.type, "dim"), h.text] for h in hits]
+        rows: list[list[Piece]] = [
+            [(h.session, "bold"), str(h.seq), (f"{h.name or h.type}{h.unreal and f' ({h.unreal})'}", "dim"), h.text]
+            for h in hits
+        ]
         table(("SESSION", ">EVENT", "FROM", "TEXT"), rows)
     elif not hits.total:
         Screen().print(styled("No event has all of those words."))

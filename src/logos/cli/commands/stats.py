@@ -2,8 +2,9 @@ from collections.abc import Iterator
 
 from logos.cli.options import COMMON, Common, Known
 from logos.cli.screen import Piece, output, styled, table
-from logos.cli.text import count, dollars, duration, spending, write_json
+from logos.cli.text import count, duration, spending, write_json
 from logos.history.stats import Context, Team, Use
+from logos.history.text import cost
 
 
 async def stats(session: Known | None = None, /, *, common: Common = COMMON) -> int:
@@ -18,6 +19,7 @@ async def stats(session: Known | None = None, /, *, common: Common = COMMON) -> 
         return 0
     statuses = ", ".join(f"{number:,} {status}" for status, number in found.statuses.items())
     guessed = f" (estimated for {count(found.estimated, 'step')})" if found.estimated else ""
+    guessed += f" (no price for {count(found.unpriced, 'step')})" if found.unpriced else ""
     troubles = count(found.errors, "error"), count(found.lost, "lost attempt"), count(found.repeats, "repeated call")
     output(
         styled(
@@ -38,14 +40,15 @@ async def stats(session: Known | None = None, /, *, common: Common = COMMON) -> 
     if found.models:
         output(styled())
         table(("MODEL", ">CALLS", ">ERRORS", ">IN", ">CACHED", ">OUT", ">COST", *times), [
-            row(name, use, use.input, use.cached, use.output, dollars(use.usd) if use.usd else "-")
+            row(name, use, use.input, use.cached, use.output, cost(use.usd, use.unpriced))
             for name, use in found.models.items()
         ])  # fmt: skip
-    if found.tools:
-        output(styled())
-        slowest = sorted(found.tools.items(), key=lambda item: -item[1].seconds.total)
-        rows = [row(name, use, use.denied, use.repeats) for name, use in slowest]
-        table(("TOOL", ">CALLS", ">ERRORS", ">DENIED", ">REPEATS", *times), rows)
+    for title, uses in (("TOOL", found.tools), ("INTERNAL", found.internal)):
+        if uses:
+            output(styled())
+            slowest = sorted(uses.items(), key=lambda item: -item[1].seconds.total)
+            rows = [row(name, use, use.denied, use.repeats) for name, use in slowest]
+            table((title, ">CALLS", ">ERRORS", ">DENIED", ">REPEATS", *times), rows)
     return 0
 
 

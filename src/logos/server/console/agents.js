@@ -1,8 +1,9 @@
 // The served agents, and the health of their plugins.
 
-import { get, may, me, poll, post } from "./api.js";
+import { post, watch } from "./api.js";
 import { acting, empty, fill, h, keyed } from "./dom.js";
 import { asText, count, dotted, pill, visible } from "./format.js";
+import { may, me } from "./store.js";
 
 const plugins = (agent) => `/agents/${encodeURIComponent(agent)}/plugins`;
 
@@ -47,7 +48,7 @@ export function agentsPage({ root, signal }) {
   const section = (agent) => {
     const list = h("div.stack");
     const show = keyed(list, (plugin) => card(agent, plugin));
-    poll(signal, 2000, async () => show(await get(plugins(agent))));
+    watch(signal, { path: () => plugins(agent), every: () => 2000, draw: show });
     return h("section.stack", h("h2", agent, me.workflows.includes(agent) && [" ", pill("workflow")]), list);
   };
   const body = me.agents.length

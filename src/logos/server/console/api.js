@@ -1,121 +1,145 @@
-// The server: requests, resumable streams, and who is asking.
+// The server: reads that keep themselves up to date, and writes that are never made twice.
 
-const ROLES = ["reader", "approver", "admin"];
+import { connection, kept, listen, query, tell } from "./store.js";
+
+const LATE_MS = 2500; // Before an answer that has not come makes the page look stale.
 const RETRY_MS = 1000;
-
-/** What `/api` said of the token and the agents. */
-export const me = {};
-export const may = (role) => ROLES.indexOf(me.role) >= ROLES.indexOf(role);
-
-/** Announces `wrote` after a write, `reached` and `lost` as the connection comes and goes, and `refused` for a token. */
-export const news = new EventTarget();
-const announce = (type) => news.dispatchEvent(new Event(type));
-
-export const token = {
-  get: () => sessionStorage.getItem("logos.token") ?? "",
-  set: (secret) => sessionStorage.setItem("logos.token", secret.replace(/[^!-~]/g, "")),
-};
+const PATIENCE_MS = 5000;
+const MOST_PATIENCE_MS = 120_000;
+const SENDS = 3;
 
 export const of = (session, rest = "") => `/sessions/${encodeURIComponent(session)}${rest}`;
-
-export function query(fields) {
-  const pairs = Object.entries(fields).flatMap(([key, value]) => [value ?? []].flat().map((one) => [key, one]));
-  return pairs.length ? `?${new URLSearchParams(pairs)}` : "";
-}
+export const part = (session, rest = "", fields = {}) => `/console${of(session, rest)}${query(fields)}`;
 
 // JavaScript would round a large id, and an approver has to see the one that will be sent.
 const exact = (_, value, context) =>
   Number.isInteger(value) && !Number.isSafeInteger(value) ? JSON.rawJSON(context.source) : value;
-export const parse = (text) => (/\d{16}/.test(text) ? JSON.parse(text, exact) : JSON.parse(text));
+const parse = (text) => (/\d{16}/.test(text) ? JSON.parse(text, exact) : JSON.parse(text));
 
 /** JSON that is only to be sent on, with each number as it was written. */
 export const verbatim = (text) =>
   JSON.parse(text, (_, value, context) => (typeof value === "number" ? JSON.rawJSON(context.source) : value));
 
-async function request(path, { headers, ...options } = {}) {
-  let response;
+/** An error has a `status` only if Logos itself refused. Any other may pass, and a write may have arrived. */
+async function request(path, { token = kept.get("token"), headers, read = parse, ...options } = {}) {
+  let [response, text] = [];
   try {
-    response = await fetch(`api${path}`, {
-      ...options,
-      headers: { Authorization: `Bearer ${token.get()}`, ...headers },
-    });
-  } catch (error) {
-    if (options.signal?.aborted) throw error;
-    announce("lost");
-    throw Object.assign(new Error("The server cannot be reached."), { isLost: true });
+    response = await fetch(`api${path}`, { ...options, headers: { Authorization: `Bearer ${token}`, ...headers } });
+    text = await response.text();
+    if (response.ok) return read(text);
+  } catch (cause) {
+    const isSlow = cause.name === "TimeoutError";
+    throw new Error(isSlow ? "The server does not answer." : "The server cannot be reached.", { cause });
   }
-  announce(response.status === 401 ? "refused" : "reached");
-  if (response.ok) return response;
-  const problem = await response.json().catch(() => ({}));
-  throw Object.assign(new Error(problem.error ?? `The server answered ${response.status}.`), {
-    status: response.status,
+  if (response.status === 401 && token === kept.get("token")) (kept.set("token", ""), location.reload());
+  const error = response.headers.get("content-type") === "application/json" && parse(text).error;
+  const status = error && response.status < 500 ? response.status : undefined;
+  throw Object.assign(new Error(error || `The server cannot be reached (${response.status}).`), { status });
+}
+
+export const get = (path, options) => request(path, { signal: AbortSignal.timeout(MOST_PATIENCE_MS), ...options });
+
+/** A POST that changes nothing, such as a dry run. */
+export const ask = (path, fields, { headers, ...options } = {}) =>
+  get(path, {
+    method: "POST",
+    headers: { "Content-Type": "application/json", ...headers },
+    body: JSON.stringify(fields),
+    ...options,
   });
-}
-
-export const get = async (path, fields = {}) => parse(await (await request(path + query(fields))).text());
-
-export const download = async (path) => (await request(path)).blob();
-
-const unconfirmed = new Map(); // Idempotency keys. A write that may have arrived keeps its key for the next try.
-
-export async function post(path, fields = {}) {
-  const body = JSON.stringify(fields);
-  const key = unconfirmed.get(path + body) ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
-  unconfirmed.set(path + body, key);
-  const headers = { "Content-Type": "application/json", "Idempotency-Key": key };
-  const answer = parse(await (await request(path, { method: "POST", headers, body })).text());
-  unconfirmed.delete(path + body);
-  announce("wrote");
-  return answer;
-}
 
 /** What a result that was typed stands for. The server has the rule, which the command line shares. */
-export const typed = async (text, settles = false) => verbatim(await post("/console/typed", { text, settles }));
+export const typed = async (text, settles = false) => verbatim(await ask("/console/typed", { text, settles }));
 
-/** Resolves after so long or at a write, and then only once the page is in view. */
-async function rest(ms) {
-  const over = new AbortController();
-  await new Promise((resolve) => {
-    setTimeout(resolve, ms);
-    news.addEventListener("wrote", resolve, over);
-  });
-  while (document.hidden) await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, over));
-  over.abort();
-}
+// By session, the last write if it got no answer. It keeps its key only if the very next write is the same.
+const unconfirmed = new Map();
 
-/** Do something now, after each write, and every so often. A server that is slow to answer is asked less. */
-export async function poll(signal, ms, work) {
-  while (!signal.aborted) {
-    const [began, over] = [performance.now(), new AbortController()];
-    let isStale = false;
-    news.addEventListener("wrote", () => (isStale = true), over);
-    await work().catch((error) => error.isLost || error.status || reportError(error));
-    over.abort();
-    if (!isStale) await rest(Math.max(ms, 10 * (performance.now() - began)));
+export async function post(path, fields = {}, patience = 6 * PATIENCE_MS) {
+  const [session, what] = [path.split("/")[2], path + JSON.stringify(fields)];
+  const last = unconfirmed.get(session);
+  const key = last?.what === what ? last.key : crypto.getRandomValues(new Uint32Array(4)).join("-");
+  unconfirmed.set(session, { what, key });
+  for (let sent = 1; ; sent++) {
+    try {
+      const signal = patience ? AbortSignal.timeout(patience) : null;
+      const answer = await ask(path, fields, { headers: { "Idempotency-Key": key }, signal });
+      unconfirmed.delete(session);
+      return answer;
+    } catch (error) {
+      if (error.status) throw error;
+      if (sent === SENDS || error.cause?.name === "TimeoutError")
+        throw new Error(`${error.message} This may have arrived. If you send it again now, it counts once.`);
+      await new Promise((resolve) => setTimeout(resolve, (sent * RETRY_MS) / 4));
+    } finally {
+      connection.writes += 1;
+      tell();
+    }
   }
 }
 
-/** Give `take` each batch of a session's events after `after`, once and in order, whatever befalls the connection. */
-export async function follow(session, after, clip, signal, take) {
+/** Resolves after so long, or at any change. */
+function rest(signal, ms) {
+  const over = new AbortController();
+  return new Promise((resolve) => {
+    const timer = ms < Infinity && setTimeout(resolve, ms);
+    let isFirst = true;
+    listen(over.signal, () => (isFirst ? (isFirst = false) : resolve()));
+    signal.addEventListener("abort", resolve, over);
+    over.signal.onabort = () => clearTimeout(timer);
+  }).finally(() => over.abort());
+}
+
+/**
+ * The one way in which a page reads. It gets `path()` and has the answer drawn, and does so again when the path or
+ * `version()` changes. With `every()`, it also does after so many milliseconds, and after each write.
+ *
+ * While an answer is late or the server is out of reach, it is in `connection.stale`, and keeps trying. `fail` is told
+ * of a refusal. The `pulse` goes on in a hidden tab, and never waits long, so it is the first to notice a recovery.
+ */
+export async function watch(signal, { path, draw, fail, every, version = () => 0, also = () => "", pulse }) {
+  const id = {};
+  const mark = (why) => {
+    const was = connection.stale.get(id)?.why;
+    why && !signal.aborted ? connection.stale.set(id, { why, since }) : connection.stale.delete(id);
+    if (why !== was) tell();
+  };
+  let [shown, seen, since, soonest, due, patience, hasFailed] = [null, null, null, 0, 0, PATIENCE_MS, false];
+  signal.addEventListener("abort", () => mark());
   while (!signal.aborted) {
-    // A browser allows six connections to a server, so a tab that is out of view gives its own up.
-    const hidden = new AbortController();
-    document.addEventListener("visibilitychange", () => hidden.abort(), { signal: hidden.signal });
-    try {
-      const options = { headers: { "Last-Event-ID": after }, signal: AbortSignal.any([signal, hidden.signal]) };
-      const response = await request(of(session, `/stream${query({ deltas: true, clip })}`), options);
-      const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-      for (let unfinished = "", read; !(read = await reader.read()).done;) {
-        const lines = (unfinished + read.value).split("\n");
-        unfinished = lines.pop();
-        const events = lines.filter((line) => line.startsWith("data: ")).map((line) => parse(line.slice(6)));
-        after = events.findLast((event) => event.type !== "stream.delta")?.seq ?? after;
-        take(events);
-      }
-    } catch {
-      // It is tried again below.
+    const wanted = () => path() && `${path()} ${hasFailed && connection.revivals}`;
+    const [url, asked, news] = [path(), wanted(), `${version()} ${every && connection.writes}`];
+    const wait = (asked !== shown ? 0 : news !== seen ? soonest : due) - performance.now();
+    const isIdle = !url || (document.hidden && !pulse);
+    if (isIdle || wait > 0) {
+      await rest(signal, isIdle ? Infinity : wait);
+      continue;
     }
-    hidden.abort();
-    await rest(RETRY_MS);
+    const [began, over, { revivals }] = [performance.now(), new AbortController(), connection];
+    const late = every && setTimeout(() => mark("The server does not answer."), LATE_MS);
+    listen(over.signal, () => (path() !== url || connection.revivals !== revivals) && over.abort());
+    const limit = AbortSignal.timeout(every ? patience : MOST_PATIENCE_MS);
+    const [data, error] = await get(url + also(), { signal: AbortSignal.any([signal, over.signal, limit]) }).then(
+      (data) => [data],
+      (error) => [null, error],
+    );
+    clearTimeout(late);
+    if (signal.aborted || over.signal.aborted) continue;
+    over.abort();
+    const [ended, isLost] = [performance.now(), error && !error.status];
+    if (hasFailed && !isLost) connection.revivals += 1;
+    [hasFailed, since] = [isLost, isLost ? since : new Date()];
+    patience = limit.aborted && !pulse ? Math.min(2 * patience, MOST_PATIENCE_MS) : PATIENCE_MS;
+    if (data?.now) connection.skew = data.now - Date.now() / 1000;
+    [shown, seen] = [url === path() && wanted(), news];
+    try {
+      if (!isLost) error ? fail?.(error) : await draw(data);
+      mark(isLost ? error.message : undefined);
+    } catch (error) {
+      mark(error.message);
+      if (!error.cause && !("status" in error)) reportError(error);
+    }
+    // A server that is slow to answer is asked less, but never so little that a pause outlasts its cause.
+    soonest = ended + Math.min(2 * (ended - began), RETRY_MS);
+    due = isLost ? ended + RETRY_MS : Math.max(soonest, ended + (every?.() ?? Infinity));
   }
 }

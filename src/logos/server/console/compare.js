@@ -1,135 +1,134 @@
 // Two sessions side by side.
 
-import { get, of } from "./api.js";
+import { part } from "./api.js";
 import { empty, h, icon } from "./dom.js";
-import { asText, count, dollars, dotted, inline, isRecord, pill, visible } from "./format.js";
-import { address, go, link } from "./places.js";
+import { asText, count, dotted, pill, visible } from "./format.js";
+import { link, pager, panel } from "./parts.js";
+import { marks } from "./rows.js";
+import { sessionRow } from "./sidebar.js";
+import { address, listen, place, query, tell, numeric } from "./store.js";
 
-const MOST = 300;
-const MOST_COMPARISONS = 250_000; // Of words, for one pair of texts.
+const [PAGE, CHOICES] = [100, 8];
 const ICONS = {
   message: "person",
   reply: "model",
   call: "tool",
   event: "event",
   change: "graph",
+  item: "graph",
   flow: "check",
   end: "stop",
 };
 
-/** A text with the words that another lacks marked, by their longest common subsequence. */
-function marked(text, other) {
-  if (other == null || other === text) return text;
-  const [ours, theirs] = [text, other].map((one) => one.match(/[\p{L}\p{N}_]+|[^]/gu) ?? []);
-  if (ours.length * theirs.length > MOST_COMPARISONS) return text;
-  const common = [...ours, ""].map(() => new Uint16Array(theirs.length + 1));
-  for (let i = ours.length - 1; i >= 0; i--) {
-    for (let j = theirs.length - 1; j >= 0; j--) {
-      common[i][j] = ours[i] === theirs[j] ? common[i + 1][j + 1] + 1 : Math.max(common[i + 1][j], common[i][j + 1]);
-    }
-  }
-  const runs = [""]; // Kept and changed text, in turn.
-  for (let i = 0, j = 0; i < ours.length; i++) {
-    while (j < theirs.length && ours[i] !== theirs[j] && common[i][j + 1] > common[i + 1][j]) j += 1;
-    const isKept = ours[i] === theirs[j];
-    if (isKept) j += 1;
-    if (isKept !== (runs.length % 2 === 1)) {
-      // A lone space between two changes would only break them up.
-      if (!isKept && runs.length > 1 && runs.at(-1) === " ") runs.push(runs.splice(-2).join(""));
-      else runs.push("");
-    }
-    runs[runs.length - 1] += ours[i];
-  }
-  return runs.map((run, place) => (place % 2 ? h("mark", run) : run));
-}
+/** Every second piece is what the other side lacks. */
+const marked = (pieces) =>
+  pieces.map((piece, place) => (place % 2 && piece ? h("mark", asText(piece)) : asText(piece)));
 
-const flat = (value) => (isRecord(value) ? inline(value).textContent : asText(value));
-
-function cell(side, session, entry, other, isSame) {
+function cell(side, session, entry, isSame) {
   if (!entry) return h("div.cell.absent");
-  const { seq, kind, name, args, status, value, repeats } = entry;
-  const like = other?.kind === kind && other.name === name ? other : null;
-  const text = value != null && marked(flat(value), like?.value != null ? flat(like.value) : null);
-  const given = kind === "call" && marked(flat(args ?? {}), like && flat(like.args ?? {}));
+  const { seq, kind, name, args, status, value, repeats, unreal, session: child } = entry;
   return h(
     `div.cell.${isSame ? "same" : side}`,
-    icon(ICONS[kind] ?? "dot"),
+    icon(child ? "child" : (ICONS[kind] ?? "dot")),
     h(
       "div",
-      (name || status) &&
-        h(
-          "div",
-          name && h("b.code", `${visible(name)} `),
-          h("span.args", given),
-          " ",
-          status && status !== "ok" && pill(status),
-        ),
-      text && h(kind === "message" || kind === "reply" ? "p" : "p.code.quiet", text),
+      child && h("p.quiet", "in ", link(child)),
+      h(
+        "div",
+        name && h("b.code", `${visible(name)} `),
+        kind === "call" && h("span.args", marked(args), " "),
+        marks({ status: status || "ok", unreal }),
+      ),
+      h(kind === "message" || kind === "reply" ? "p" : "p.code.quiet", marked(value)),
       repeats && h("p", pill("unknown", "repeat"), " This write was already made in ", link(repeats)),
     ),
-    link(session, seq, `${seq}`),
+    link(child || session, seq, `${seq}`),
   );
 }
 
-function heading(side, { session, status, steps, calls, tokens, usd }) {
-  const spent = dotted(count(steps, "step"), count(calls, "call"), count(tokens, "token"), dollars(usd));
+function heading(side, { session, status, rehearsal, steps, calls, tokens, cost }) {
+  const spent = dotted(count(steps, "step"), count(calls, "call"), count(tokens, "token"), cost);
   return h(
     `div.cell.heading.${side}`,
-    h("div", h("div.head", h("h2", link(session)), pill(status)), h("small", spent)),
+    h("div", h("div.head", h("h2", link(session)), pill(status), rehearsal && pill("rehearsal")), h("small", spent)),
   );
 }
 
-function sides({ same, shared, a, b, pairs, agent, graph }) {
-  const across = (...text) => h("div.across", text);
-  const item = (side, one) =>
-    one
-      ? h(`div.cell.${side}`, icon("graph"), h("div", h("b.code", visible(one.id)), " ", inline(one.data)))
-      : h("div.cell.absent");
-  return h(
-    "div.card.diff",
-    heading("a", a),
-    heading("b", b),
-    agent.map((change) => across("The agent differs in ", h("code", asText(change)))),
-    across(
-      same
-        ? `Nothing differs in their ${count(shared, "row")}.`
-        : shared
-          ? `${count(shared, "row")} in common, and then they part:`
-          : "They differ from the start:",
+function sides({ sides: [a, b], shared, pairs, settings, total }) {
+  const [across, offset] = [(...text) => h("div.across", text), numeric("offset") ?? 0];
+  const isItem = (pair) => pair?.cells.some((one) => one?.kind === "item");
+  const common = count(shared, "row");
+  return [
+    h(
+      "div.card.diff",
+      heading("a", a),
+      heading("b", b),
+      Object.entries(settings).map(([name, both]) => [
+        across("The agent's ", h("code", visible(name))),
+        both.map((pieces, place) => h(`div.cell.${"ab"[place]}`, h("p", marked(pieces)))),
+      ]),
+      across(
+        !total
+          ? `Nothing differs in their ${common}.`
+          : shared
+            ? `${common} in common, and then they part:`
+            : "They differ from the start:",
+      ),
+      pairs.map((pair, place) => [
+        isItem(pair) && !isItem(pairs[place - 1]) && across("Their graphs"),
+        cell("a", a.session, pair.cells[0], pair.same),
+        cell("b", b.session, pair.cells[1], pair.same),
+      ]),
     ),
-    pairs.map((pair) => [
-      cell("a", a.session, pair.a, pair.b, pair.same),
-      cell("b", b.session, pair.b, pair.a, pair.same),
-    ]),
-    pairs.length === MOST && across(`These are the first ${MOST}. logos diff prints them all.`),
-    graph.length > 0 && [across("Their graphs"), graph.map((unlike) => [item("a", unlike.a), item("b", unlike.b)])],
-  );
+    total > 0 && pager("row", total, offset, PAGE),
+    h("p.quiet", "A fork's figures are its own: what it inherited or had from a recording is counted in its parent."),
+  ];
 }
 
-export async function compareView({ session, fields, origin }) {
-  const [{ forks }, { sessions }] = await Promise.all([
-    get(of(session, "/forks")),
-    get("/sessions", { limit: 50, clip: 40 }),
-  ]);
-  const other = fields.with ?? origin?.session ?? forks.at(-1)?.session;
-  const names = new Set(
-    [other, origin?.session, ...[...forks, ...sessions].map((one) => one.session)].filter(
-      (name) => name && name !== session,
-    ),
+/** Any session, found by its name. */
+function picker(session, signal, title) {
+  let offset = 0;
+  const name = h("input", {
+    type: "search",
+    "aria-label": "Find a session",
+    placeholder: "Find by name",
+    oninput: () => move(0),
+  });
+  const move = (to) => ((offset = to), tell());
+  const element = h("details.picker", { ontoggle: tell }, title);
+  const found = panel(signal, {
+    path: () => element.open && `/console/sessions${query({ name: name.value.trim(), limit: CHOICES, offset })}`,
+    draw: ({ sessions, total }) => [
+      sessions.map((one) => sessionRow(one, address(session, "compare", { with: one.session }))),
+      pager("session", total, offset, CHOICES, move),
+    ],
+  });
+  element.append(h("div.card.stack", name, found));
+  return element;
+}
+
+export function compareView({ session, state, signal }) {
+  const other = () => place.fields.with ?? state.origin?.[0] ?? state.forks.at(-1);
+  const title = h("summary");
+  const choice = picker(session, signal, title);
+  const body = panel(signal, {
+    path() {
+      const [a, b] = other() === state.origin?.[0] ? [other(), session] : [session, other()]; // The parent is on the left.
+      return other() && part(a, `/diff/${encodeURIComponent(b)}`, { limit: PAGE, offset: numeric("offset") });
+    },
+    version: () => `${state.seq} ${state.spent} ${state.status}`,
+    draw: sides,
+  });
+  const nothing = empty(
+    "fork",
+    "Nothing to compare yet",
+    "Choose a session, or fork this one to see what would have happened otherwise.",
   );
-  const choice = h(
-    "select",
-    { "aria-label": "Compare with", onchange: () => go(address(session, "compare", { with: choice.value })) },
-    !other && h("option", "Choose a session"),
-    [...names].map((name) => h("option", { value: name }, name)),
-  );
-  const [a, b] = other === origin?.session ? [other, session] : [session, other]; // The parent is on the left.
-  const body = other
-    ? sides(await get(of(a, `/diff/${encodeURIComponent(b)}`), { limit: MOST, clip: 2000 }))
-    : empty(
-        "fork",
-        "Nothing to compare yet",
-        "Fork this session at any event to see what would have happened otherwise.",
-      );
-  return h("div.padded.stack", names.size > 0 && h("div.toolbar", h("span.quiet", "Compare with"), choice), body);
+  let shown = null;
+  listen(signal, () => {
+    if (shown === (shown = other())) return;
+    title.textContent = shown ? `Compared with ${shown}` : "Choose a session";
+    [choice.open, body.hidden, nothing.hidden] = [!shown, !shown, Boolean(shown)];
+  });
+  return h("div.padded.stack", choice, body, nothing);
 }

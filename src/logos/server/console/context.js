@@ -1,12 +1,14 @@
-// How full the model's context was at each step.
+// How full the model's context was at each step, and what was in it.
 
-import { get, of } from "./api.js";
-import { empty, h, tiles } from "./dom.js";
-import { count, dotted, number } from "./format.js";
-import { address } from "./places.js";
+import { part } from "./api.js";
+import { empty, h, table, tiles } from "./dom.js";
+import { asText, count, dotted, number, pill, visible } from "./format.js";
+import { link, pager, panel } from "./parts.js";
+import { address, tell, numeric } from "./store.js";
 
-const BARS = 160;
 const LINES = 4;
+const PAGE = 50;
+const PLACES = { in: ["ok", "in view"], part: ["unknown", "in part"], out: ["", "out"] };
 
 /** A round number at or above `most` that divides into even lines. */
 function ceiling(most) {
@@ -14,13 +16,9 @@ function ceiling(most) {
   return LINES * unit * [1, 1.5, 2, 2.5, 5, 10].find((factor) => LINES * unit * factor >= most);
 }
 
-export async function contextView({ session }) {
-  const window = await get(`/console${of(session, "/window")}`, { limit: BARS });
-  const { steps, size } = window;
+function chart(session, { steps, size, peak, pagings, count: all }) {
   if (!steps.length)
-    return empty("model", "No model requests", "Once a model has been asked, this shows how full its context was.");
-  const sum = (key) => steps.reduce((total, step) => total + step[key], 0);
-  const peak = Math.max(...steps.map((step) => step.input));
+    return empty("model", "No model requests", "Once a model has answered, this shows how full its context was.");
   const top = ceiling(size && size < 4 * peak ? Math.max(size, peak) : peak); // A far limit would flatten every bar.
   const share = (tokens, whole = top) => `${(100 * tokens) / (whole || 1)}%`;
 
@@ -31,10 +29,9 @@ export async function contextView({ session }) {
       cached && `${number(cached)} cached`,
       pagings && "after paging out",
     );
-    const href = address(session, "context", { at: seq });
     return h(
       `a${pagings ? ".paged" : ""}`,
-      { href, title: label, "aria-label": label },
+      { href: address(session, "context", { at: seq, show: "seen" }), title: label, "aria-label": label },
       h("i", { "--size": share(input), "--cached": share(cached, input) }),
     );
   }
@@ -44,16 +41,15 @@ export async function contextView({ session }) {
   );
   const legend = [
     ["sent", "Sent", true],
-    ["cached", "From the provider's cache", sum("cached")],
-    ["paged", "Paged out before this step", sum("pagings")],
+    ["cached", "From the provider's cache", steps.some((step) => step.cached)],
+    ["paged", "Paged out before this step", pagings],
   ];
-  return h(
-    "div.padded.stack",
+  return [
     tiles([
-      ["Steps", number(window.count)],
+      ["Steps", number(all)],
       ["Largest request", number(peak)],
       ["Window", size ? number(size) : "Unknown"],
-      ["Times paged out", number(sum("pagings"))],
+      ["Times paged out", number(pagings)],
     ]),
     h(
       "div.card.stack",
@@ -69,13 +65,39 @@ export async function contextView({ session }) {
         size && size <= top && h("span.rule.limit", { "--size": share(size) }, h("small", "window")),
         steps.map(bar),
       ),
-      h(
-        "p.quiet",
-        dotted(
-          window.count > steps.length && "Each bar is the largest of several steps",
-          "Choose a bar to inspect that request",
-        ),
-      ),
+      h("p.quiet", dotted(all > steps.length && "Each bar is one step of several", "Choose a bar to see that request")),
     ),
-  );
+  ];
+}
+
+function pageTable(session, { seq, pages, total }) {
+  const row = ({ seq, role, tokens, place, why, gist }) => [
+    link(session, seq, `${seq}`),
+    pill(...PLACES[place]),
+    h("span.gist", h("b", visible(role)), " ", asText(gist)),
+    why,
+    number(tokens),
+  ];
+  return [
+    h(
+      "div.toolbar",
+      h("h2", "Page table"),
+      h("p.quiet", "of the request at ", link(session, seq, `event ${seq}`)),
+      pager("page", total, numeric("offset") ?? 0, PAGE),
+    ),
+    table(["Event", "Place", "What", "Why", "Tokens"], pages.map(row), "pages"),
+  ];
+}
+
+export function contextView({ session, state, signal }) {
+  let steps = 0;
+  const version = () => state.seq;
+  const pages = panel(signal, {
+    path: () => steps && part(session, "/pages", { at: numeric("at"), limit: PAGE, offset: numeric("offset") }),
+    version: () => (numeric("at") ? state.erased : `${steps} ${state.erased}`),
+    draw: (found) => pageTable(session, found),
+  });
+  const draw = (found) => ((pages.hidden = !(steps = found.count)), queueMicrotask(tell), chart(session, found));
+  pages.hidden = true;
+  return h("div.padded.stack", panel(signal, { path: () => part(session, "/window"), version, draw }), pages);
 }

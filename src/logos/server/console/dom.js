@@ -52,20 +52,25 @@ const ICONS = {
   check: "m5 12.5 4.5 4.5L19 7.5",
   child: "M6 4v8a4 4 0 0 0 4 4h9m-4-4 4 4-4 4",
   clock: "M12 3a9 9 0 1 0 0 18 9 9 0 0 0 0-18zM12 7v5l3 2",
+  copy: "M9 9h11v11H9zM15 9V4H4v11h5",
   close: "M6 6l12 12M18 6 6 18",
   dot: "M12 10.5a1.5 1.5 0 1 0 0 3 1.5 1.5 0 0 0 0-3z",
   down: "M12 5v14m-6-6 6 6 6-6",
   event: "M13 3 5 14h6l-1 7 8-11h-6z",
   export: "M12 4v11m-4.5-4.5L12 15l4.5-4.5M4 16v4h16v-4",
+  filter: "M4 6h16M7 12h10M10 18h4",
   fork: "M6 3v12a3 3 0 1 0 .01 0M18 9a3 3 0 1 0-.01 0c0 5-4 8-9 9",
   graph: "M6 4a2 2 0 1 0 .01 0M18 8a2 2 0 1 0 .01 0M9 16a2 2 0 1 0 .01 0M8 6.7l8 2.6M16.5 11.4l-6 5.2",
   inbox: "M3 13h5l2 3h4l2-3h5M3 13l3-8h12l3 8v6H3z",
   key: "M8 11a4.5 4.5 0 1 0 .01 0M11.2 12.3 20 3.5M16.5 7l3 3",
+  left: "m14.5 6-6 6 6 6",
   menu: "M4 7h16M4 12h16M4 17h16",
   model: "M12 3c.8 5.5 3.5 8.2 9 9-5.5.8-8.2 3.5-9 9-.8-5.5-3.5-8.2-9-9 5.5-.8 8.2-3.5 9-9z",
   person: "M12 4a4 4 0 1 0 .01 0M4.5 20c1-3.5 4-5 7.5-5s6.5 1.5 7.5 5",
   plus: "M12 5v14M5 12h14",
   question: "M12 3a9 9 0 1 0 .01 0M9.5 9.5a2.5 2.5 0 1 1 3.5 2.3c-.7.4-1 .9-1 1.7M12 17v.1",
+  retry: "M20 4v5h-5M19.5 9A8 8 0 1 0 20 14",
+  right: "m9.5 6 6 6-6 6",
   search: "M11 4a7 7 0 1 0 .01 0M16 16l4.5 4.5",
   send: "M12 19V5m-6 6 6-6 6 6",
   shield: "M12 3 4.5 6v6c0 4.5 3 7.5 7.5 9 4.5-1.5 7.5-4.5 7.5-9V6z",
@@ -98,9 +103,9 @@ export const tiles = (pairs) =>
     pairs.map(([term, value]) => h("div", h("dt", term), h("dd", value))),
   );
 
-export const table = (heads, rows) =>
+export const table = (heads, rows, kind = "") =>
   h(
-    "div.card.wide",
+    `div.card.wide.${kind}`,
     h(
       "table",
       h(
@@ -141,17 +146,3 @@ export const acting = (work) => async (event) => {
     holder.ariaBusy = null;
   }
 };
-
-/** A modal form. It closes once `submit` has succeeded. */
-export function dialog(title, body, button, submit) {
-  const close = () => box.close();
-  const onsubmit = acting(async () => {
-    await submit?.();
-    close();
-  });
-  const footer = h("footer", h("button", { type: "button", onclick: close }, button ? "Cancel" : "Close"), button);
-  const form = h("form", { onsubmit }, h("h2", title), h("div.stack", body), footer);
-  const box = h("dialog", { "aria-label": title, onclose: () => box.remove() }, form);
-  document.body.append(box);
-  box.showModal();
-}

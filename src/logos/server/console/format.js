@@ -1,12 +1,14 @@
 // Numbers and values as people read them.
 
-import { h } from "./dom.js";
+import { acting, fill, h, icon, iconButton } from "./dom.js";
+import { now } from "./store.js";
 
 const TONES = {
   good: ["ok", "done", "allow", "approved", "answered", "healthy"],
   warn: ["waiting", "ask", "revise", "unknown", "not_done", "escalated"],
   bad: ["failed", "error", "deny", "denied", "expired"],
   busy: ["running"],
+  unreal: ["rehearsal", "rehearsed", "recorded", "dry run"],
 };
 // Characters that draw nothing, or that reorder their neighbours.
 const UNSEEN =
@@ -17,8 +19,8 @@ export const tone = (word) => Object.keys(TONES).find((name) => TONES[name].incl
 export const pill = (word, label = word) => h(`span.pill.${tone(word)}`, label.replaceAll("_", " "));
 export const number = (value) => value.toLocaleString("en-US");
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
-export const dollars = (usd) => `$${usd.toFixed(usd && usd < 0.1 ? 4 : 2)}`;
-export const moment = (time) => new Date(time * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+export const moment = (time, timeStyle = "medium") =>
+  new Date(time * 1000).toLocaleString([], { dateStyle: "medium", timeStyle });
 export const dotted = (...parts) => parts.filter(Boolean).join(" · ");
 
 export function duration(seconds) {
@@ -28,10 +30,17 @@ export function duration(seconds) {
   return seconds < 172800 ? `${Math.round(seconds / 3600)} h` : `${Math.round(seconds / 86400)} d`;
 }
 
-export function ago(time) {
-  const seconds = Date.now() / 1000 - time;
-  return seconds < 90 ? "now" : duration(seconds);
+function tick(element) {
+  const seconds = now() - element.dataset.since;
+  const text = seconds < 90 ? "now" : duration(seconds) + element.dataset.ago;
+  if (element.textContent !== text) element.textContent = text;
+  return element;
 }
+setInterval(() => document.querySelectorAll("time[data-since]").forEach(tick), 10_000);
+
+/** How long ago something was. It keeps itself up to date. */
+export const age = (time, isSpelled) =>
+  tick(h("time", { title: moment(time), "data-since": time, "data-ago": isSpelled ? " ago" : "" }));
 
 export const visible = (text) => text.replace(UNSEEN, (unseen) => `\\u{${unseen.codePointAt(0).toString(16)}}`);
 
@@ -74,30 +83,38 @@ export function preview(text) {
   );
 }
 
-/** What a model wrote. Of Markdown, only code and bold are taken: a link or a picture could reach outside. */
-export function prose(text) {
-  const span = (part, place) =>
-    place % 2 ? (part[0] === "`" ? h("code", part.slice(1, -1)) : h("b", part.slice(2, -2))) : part;
-  const block = (part, place) =>
-    place % 2
-      ? h("pre", part)
-      : part.trim() &&
-        h(
-          "p",
-          part
-            .trim()
-            .split(/(`[^`\n]+`|\*\*[^*\n]+\*\*)/)
-            .map(span),
-        );
-  return h(
-    "div.prose",
-    asText(text)
-      .split(/^```[\w+-]*$\n?/m)
-      .map(block),
-  );
+const TAGS = /^(p|h[1-6]|[uo]l|li|blockquote|hr|br|em|strong|s|code|a|table|thead|tbody|t[rhd])$/;
+
+/** The clipboard is only offered to secure pages. Elsewhere, the text is selected and copied as by hand. */
+async function copy(text, element) {
+  if (navigator.clipboard) return navigator.clipboard.writeText(text);
+  getSelection().selectAllChildren(element);
+  document.execCommand("copy");
 }
 
-/** A shortened event has only the beginning of each picture, which is no use. */
+function code(language, text) {
+  const block = h("pre", asText(text));
+  const copied = acting(async () => {
+    await copy(text, block);
+    fill(button, icon("check"));
+    setTimeout(() => fill(button, icon("copy")), 1500);
+  });
+  const button = iconButton("copy", "Copy", copied);
+  return h("figure", h("figcaption", h("small", visible(language)), button), block);
+}
+
+function node(given) {
+  if (typeof given === "string") return asText(given);
+  const [tag, { href, start, align, language }, ...children] = given;
+  if (tag === "pre") return code(language, children[0]);
+  const away = href && { href, title: href, target: "_blank", rel: "noopener noreferrer" };
+  const element = h(TAGS.test(tag) ? tag : "span", { start, "data-align": align, ...away }, children.map(node));
+  return tag === "table" ? h("div.sheet", element) : element;
+}
+
+/** Markdown, as the server has parsed it. */
+export const prose = (nodes) => h("div.prose", nodes.map(node));
+
 export const pictures = (images = []) =>
   images.map(({ media_type, data }) =>
     PICTURES.includes(media_type) && /^[\w+/=]+$/.test(data)

@@ -1,31 +1,21 @@
-// The panel for one event: what it holds, why it happened, and what the model saw at the time.
+// The panel for one event: what it holds, why it happened, and what the model saw.
 
-import { get, may, of } from "./api.js";
-import { acting, facts, fill, h, icon, iconButton } from "./dom.js";
-import {
-  asText,
-  count,
-  dollars,
-  dotted,
-  duration,
-  inline,
-  moment,
-  number,
-  pictures,
-  preview,
-  visible,
-  whole,
-} from "./format.js";
-import { address, link } from "./places.js";
-import { line } from "./rows.js";
-import { eventAt, forkDialog, undoDialog } from "./dialogs.js";
+import { of, part } from "./api.js";
+import { forkDialog, undoDialog } from "./dialogs.js";
+import { acting, facts, h, icon, iconButton } from "./dom.js";
+import { asText, count, dotted, duration, inline, moment, pictures, preview, visible, whole } from "./format.js";
+import { link, panel } from "./parts.js";
+import { line, marks } from "./rows.js";
+import { address, listen, may, place, set, tell } from "./store.js";
 
 const LABELS = { args: "Arguments", value: "Result", text: "Text", error: "Error", why: "Reason", preview: "Dry run" };
+const TABS = { event: "Event", why: "Why", seen: "Model saw" };
+const UNREAL = {
+  rehearsed: "The call was not made. This result is a dry run's, or was given for this fork.",
+  recorded: "The call was not made here. This result is from the recording of the fork's parent.",
+};
 const MESSAGES = 40; // Shown at first, from the end.
-const TABS = { Event: details, Why: causes, "Model saw": seen };
-let tab = "Event"; // It stays as you move from event to event.
 
-const isTelling = ({ type }) => type !== "call.started";
 const section = (title, ...body) => h("section", h("h3.label", title), body);
 
 function folded(title, body) {
@@ -37,16 +27,14 @@ function folded(title, body) {
   return element;
 }
 
-const step = (event, isCurrent) =>
-  h(
+function step(note, isCurrent) {
+  const tab = note.session === place.session ? place.tab : "timeline";
+  const href = address(note.session, tab, { at: note.seq });
+  return h(
     "li",
-    h(
-      "a.step",
-      { href: address(event.session, "timeline", { at: event.seq }), "aria-current": isCurrent && "true" },
-      h("small", `${event.seq}`),
-      line(event),
-    ),
+    h("a.step", { href, "aria-current": isCurrent && "true" }, h("small", `${note.seq}`), line(note, false)),
   );
+}
 
 function contents({ type, content }) {
   if (content?.erased === true && content.text === "[erased]") return h("p.quiet", "Its content has been erased.");
@@ -61,50 +49,49 @@ function contents({ type, content }) {
   ];
 }
 
-async function details(session, event, together) {
-  const ending = together.find(({ type, data }) => type === "call.finished" && data.call === event.seq);
-  const result = ending && (await eventAt(session, ending.seq));
-  const { status, seconds, usage, attempt, effect } = { ...event.data, ...result?.data };
+function details({ event, first, result, row, events }) {
+  const { seconds, attempt, effect } = { ...first.data, ...result?.data };
+  const parts = new Map([first, event, result].filter(Boolean).map((one) => [one.seq, one]));
   return h(
     "div.stack",
     facts([
+      ["Type", h("code", event.type)],
       ["Time", moment(event.time)],
-      ["Status", status],
+      [
+        "Status",
+        row?.status && (row.status === "ok" && !row.unreal ? "ok" : h("span.chips", marks({ ...row, fate: "" }))),
+      ],
       ["Effect", effect],
       ["Took", seconds != null && duration(seconds)],
       ["Attempts", attempt > 1 && `${attempt}`],
-      [
-        "Tokens",
-        usage &&
-          dotted(
-            `${number(usage.input)} in`,
-            usage.cached && `${number(usage.cached)} cached`,
-            `${number(usage.output)} out`,
-          ),
-      ],
-      ["Cost", usage?.usd && dollars(usage.usd)],
+      ["Spent", row?.facts],
     ]),
-    contents(event),
-    result && contents(result),
-    together.length > 1 &&
+    row?.unreal && h("p.inset", UNREAL[row.unreal]),
+    event.type === "call.finished" && event.data.kind === "rehearse" && h("p.inset", "This event is a dry run."),
+    [...parts.values()].map(contents),
+    events.length > 0 &&
       section(
         "Its events",
         h(
           "ol.chain",
-          together.filter(isTelling).map((one) => step(one, one.seq === event.seq)),
+          events.map((note) => step(note, note.seq === event.seq)),
         ),
       ),
     folded("As it is logged", () => h("pre", asText(event, 2))),
   );
 }
 
-async function causes(session, { seq }) {
-  const { events, skipped } = await get(of(session, "/why"), { seq, limit: 60, clip: 300 });
-  const steps = events.map(
-    (event, place) => (isTelling(event) || place === events.length - 1) && step(event, place === events.length - 1),
-  );
-  if (skipped) steps.splice(1, 0, h("li.quiet.gap", `${count(skipped, "cause")} in between`));
-  const lead = events.length > 1 ? "Each led to the next." : "Nothing in the log caused this. It came from outside.";
+function causes({ notes, skipped }) {
+  const isAcross = notes.some((note) => note.session !== notes.at(-1).session);
+  const steps = notes.map((note, place) => [
+    place === 1 &&
+      skipped > 0 &&
+      h("li.quiet.gap", `${count(skipped, "cause")} in between. logos why prints them all.`),
+    isAcross && note.session !== notes[place - 1]?.session && h("li.where", h("h3.label", "In ", link(note.session))),
+    step(note, place === notes.length - 1),
+  ]);
+  const isFirst = notes.every(({ session, seq }) => session === notes[0].session && seq === notes[0].seq);
+  const lead = isFirst ? "Nothing in the log caused this. It came from outside." : "Each led to the next.";
   return h("div.stack", h("p.quiet", lead), h("ol.chain.causes", steps));
 }
 
@@ -123,8 +110,7 @@ function message({ role, parts }) {
   );
 }
 
-async function seen(session, event) {
-  const { seq, messages, tools, exact } = await get(of(session, "/context"), { at: event.seq });
+function seen({ session, seq, messages, tools, exact }) {
   const [earlier, latest] = [messages.slice(0, -MESSAGES), messages.slice(-MESSAGES)];
   const offer = ({ name, description, schema }) =>
     folded([h("code", name), " ", h("small", asText(description))], () => h("pre", asText(schema, 2)));
@@ -142,31 +128,40 @@ async function seen(session, event) {
   );
 }
 
-/** `together` are the events of the same call. `choose` takes another seq, or null to close the panel. */
-export function inspector(session, seq, together, choose) {
-  const [type, body] = [h("code"), h("div.scroll", { tabindex: 0 })];
-  const loading = eventAt(session, seq);
-  const buttons = Object.keys(TABS).map((name) => h("button", { onclick: () => show(name) }, name));
-
-  async function show(name) {
-    tab = name;
-    for (const button of buttons) button.ariaCurrent = button.textContent === name ? "true" : null;
-    const shown = await loading
-      .then((event) => {
-        if (!event) throw new Error("The session has no such event.");
-        type.textContent = event.type;
-        return TABS[name](session, event, together);
-      })
-      .catch((error) => h("p.quiet", error.message));
-    if (tab === name) fill(body, shown);
-  }
-
-  show(tab);
+export function inspector({ session, state, signal }, seq) {
+  const tab = () => (Object.hasOwn(TABS, place.fields.show) ? place.fields.show : "event");
+  let found;
+  // Until its call has ended and the model has been sent it, there is more to come.
+  const isOver = () => found?.request && !["running", "waiting"].includes(found.row?.status);
+  const version = () => state.erased || 0;
+  const unsent = h("p.quiet", "The model had not been sent anything about this.");
+  const bodies = {
+    event: panel(signal, {
+      path: () => part(session, "/event", { seq }),
+      version: () => `${version()} ${isOver() || state.seq}`,
+      draw: (detail) => ((found = detail), queueMicrotask(tell), details(detail)),
+    }),
+    why: panel(signal, { path: () => tab() === "why" && part(session, "/why", { seq }), version, draw: causes }),
+    seen: panel(signal, {
+      path: () => tab() === "seen" && found?.request && of(session, `/context?at=${found.request}`),
+      version,
+      draw: seen,
+    }),
+  };
+  const buttons = Object.entries(TABS).map(([show, label]) =>
+    h("button", { value: show, onclick: () => set({ show }) }, label),
+  );
+  listen(signal, () => {
+    for (const button of buttons) button.ariaCurrent = button.value === tab() ? "true" : null;
+    for (const [name, body] of Object.entries(bodies)) body.hidden = name !== tab();
+    unsent.hidden = tab() !== "seen" || found?.request !== null;
+    bodies.seen.hidden ||= !unsent.hidden;
+  });
   const actions = h(
     "footer",
     !session.includes("~") &&
       h("button", { onclick: acting(() => forkDialog(session, seq)) }, icon("fork"), "Fork from here"),
-    h("button", { onclick: acting(() => undoDialog(session, seq - 1)) }, icon("undo"), "Undo from here"),
+    h("button", { onclick: acting(() => undoDialog(session, 0, seq)) }, icon("undo"), "Undo from here"),
   );
   return h(
     "aside.inspector",
@@ -174,11 +169,10 @@ export function inspector(session, seq, together, choose) {
     h(
       "header",
       h("h2", `Event ${seq}`),
-      type,
-      iconButton("close", "Close", () => choose(null)),
+      h("div.tabs", buttons),
+      iconButton("close", "Close", () => set({ at: null })),
     ),
-    h("div.tabs", buttons),
-    body,
+    h("div.scroll", { tabindex: 0 }, Object.values(bodies), unsent),
     may("admin") && actions,
   );
 }

@@ -1,152 +1,169 @@
 // A session's page: its heading, its tabs, the chat box, and the inspector beside them.
 
-import { download, follow, get, may, me, of, poll, post } from "./api.js";
+import { get, of, part, post, watch } from "./api.js";
 import { compareView } from "./compare.js";
 import { composer } from "./composer.js";
 import { contextView } from "./context.js";
-import { acting, empty, fill, h, icon, onEnter, toast } from "./dom.js";
-import { count, dollars, dotted, pill } from "./format.js";
+import { forkDialog, undoDialog } from "./dialogs.js";
+import { acting, empty, fill, h, icon, keyed, onEnter, toast } from "./dom.js";
+import { dotted, pill } from "./format.js";
 import { graphView } from "./graph.js";
 import { inspector } from "./inspector.js";
-import { address, link } from "./places.js";
+import { link, varChips } from "./parts.js";
 import { statsView } from "./stats.js";
-import { CLIP, Timeline } from "./timeline.js";
-import { forkDialog, undoDialog } from "./dialogs.js";
+import { address, listen, may, me, place, set, tell, numeric } from "./store.js";
+import { Timeline } from "./timeline.js";
 import { Cards } from "./waits.js";
 
-// Each is an async function of `{session, fields}` that returns an element. It is called again as the session moves on.
+// Each is a function of `{session, state, signal}` that returns an element. `state` is kept up to date.
 const VIEWS = { context: contextView, graph: graphView, compare: compareView, stats: statsView };
 const TABS = { timeline: "Timeline", context: "Context", graph: "Graph", compare: "Compare", stats: "Stats" };
 
-/** One run at a time, and one more if it was asked for meanwhile. Slow work gets a rest as long as it took. */
-function coalesced(work) {
-  let [isRunning, isWanted] = [false, false];
-  return async () => {
-    isWanted = true;
-    if (isRunning) return;
-    isRunning = true;
-    while (isWanted) {
-      isWanted = false;
-      const began = performance.now();
-      await work().catch(() => {}); // The next event or poll tries again.
-      await new Promise((resolve) => setTimeout(resolve, 50 + 3 * (performance.now() - began)));
-    }
-    isRunning = false;
-  };
-}
-
 async function save(session) {
-  const href = URL.createObjectURL(await download(of(session, "/export")));
+  const href = URL.createObjectURL(
+    await get(of(session, "/export"), { read: (text) => new Blob([text]), signal: null }),
+  );
   h("a", { href, download: `${session}.jsonl` }).click();
   URL.revokeObjectURL(href);
 }
 
-export async function sessionPage({ root, place, signal }) {
-  const { session } = place;
-  let [state, { origin }] = await Promise.all([get(of(session)), get(of(session, "/forks"))]);
-  const chosen = () => Number(place.fields.at) || null;
-  const choose = (at) => location.replace(address(session, place.tab, { ...place.fields, at }));
-  const action = (name, label, work) =>
-    h("button", { onclick: acting(work), "aria-label": label }, icon(name), h("span", label));
-
-  const [summary, view, panel] = [h("div.summary"), h("div.scroll"), h("div.panel")];
-  const cards = new Cards();
-  const timeline = new Timeline(session, state.seq, h("div.waits", cards.clearer, cards.element), choose, signal);
-  const stop = action("stop", "Stop", () => post(of(session, "/cancel")));
-  const retry = action("undo", "Try again", () => post(of(session, "/resume")));
-  const actions = [
-    action("fork", "Fork", () => forkDialog(session, chosen() ?? state.seq)),
-    action("undo", "Undo", () => undoDialog(session, 0)),
-  ];
-  const box = composer("Send a message…", async (prompt) => {
-    await post(of(session, "/messages"), { prompt });
-    cards.clear();
-    timeline.toEnd();
+/** Keep `parent` filled with what `draw` makes of `key()`. Each drawing has a signal that ends with it. */
+function switched(signal, parent, key, draw) {
+  let [shown, over] = [];
+  listen(signal, () => {
+    if (shown === (shown = key())) return;
+    const last = over;
+    over = new AbortController();
+    const own = AbortSignal.any([signal, over.signal]);
+    last?.abort();
+    fill(parent, shown && draw(shown, own));
   });
-  const tabs = Object.entries(TABS).map(([tab, label]) =>
-    h("a", { href: address(session, tab), "data-tab": tab }, label),
+  return parent;
+}
+
+function heading({ session, state, signal }) {
+  const action = (name, label, work) => h("button", { onclick: acting(work), hidden: true }, icon(name), label);
+  const stop = action("stop", "Stop", () => post(of(session, "/cancel"), {}, null));
+  // After an undo that failed, it is the undo that is tried again.
+  const retry = action("retry", "Try again", () =>
+    state.undo_to === null ? post(of(session, "/resume")) : undoDialog(session, state.undo_to),
   );
+  const fork = action("fork", "Fork", () => forkDialog(session, numeric("at")));
+  const undo = action("undo", "Undo", () => undoDialog(session, 0));
+  const download = action("export", "Export", () => save(session));
+  const [status, summary, chips] = [h("span", { role: "status" }), h("div.summary"), h("div.chips")];
+  const parent = session.slice(0, Math.max(0, session.lastIndexOf("~")));
+  const showStatus = keyed(status, (word) => pill(word));
+  const showVars = keyed(chips, (pair) => varChips(pair)[0]);
+  const showSummary = keyed(summary, ([agent, spent, origin]) =>
+    h(
+      "span",
+      dotted(agent, spent),
+      origin && [" since the fork from ", link(...origin)],
+      parent && [" · part of ", link(parent)],
+    ),
+  );
+  listen(signal, () => {
+    if (!state.status) return;
+    showStatus([state.status, ...(state.rehearsal ? ["rehearsal"] : [])]);
+    showSummary([[state.agent, state.spent, state.origin]]);
+    showVars(Object.entries(state.vars).map(([key, value]) => ({ [key]: value })));
+    stop.hidden = state.status !== "running" && state.status !== "waiting";
+    retry.hidden = state.status !== "failed";
+    fork.hidden = Boolean(parent); // A team is forked whole.
+    undo.hidden = download.hidden = false;
+  });
+  return h(
+    "header.top",
+    h("div.title", h("div", h("h1", session), status, chips), summary),
+    h("div.actions", may("admin") && [stop, retry, fork, undo], download),
+  );
+}
+
+/** While a question is open, what is typed here answers it. */
+function chat({ session, state, signal }, sent) {
+  const questions = () => (state.cards ?? []).filter(({ wait }) => wait.kind === "question");
+  const box = composer(`session ${session}`, async (text) => {
+    const [question, another] = questions();
+    if (another) throw new Error("Several questions are open. Answer each on its card.");
+    await (question
+      ? post(of(session, `/waits/${question.wait.id}/answer`), { text })
+      : post(of(session, "/messages"), { prompt: text }));
+    sent();
+  });
+  const element = h("div.column.wider.dock", box);
+  listen(signal, () => {
+    box.text.placeholder = questions().length === 1 ? "Answer the question…" : "Send a message…";
+    element.hidden = !may("admin") || me.workflows.includes(state.agent);
+  });
+  return Object.assign(element, { text: box.text });
+}
+
+export function sessionPage({ root, signal }) {
+  const [{ session }, state, cards] = [place, {}, new Cards()];
+  const own = { session, state, signal };
+  const choose = (at) => set({ at, offset: place.tab === "context" ? null : numeric("offset") });
+  const timeline = new Timeline(h("div.waits", cards.clearer, cards.element), choose, signal);
+  const box = chat(own, () => (cards.clear(), timeline.toEnd()));
+  const view = () => (Object.hasOwn(VIEWS, place.tab) ? place.tab : null);
+
+  const tabs = Object.entries(TABS).map(([tab, label]) => h("a", { "data-tab": tab }, label));
   const jump = h("input.jump", { type: "number", min: 1, "aria-label": "Go to event", placeholder: "Go to #" });
   onEnter(jump, () => {
     if (jump.value) choose(Math.max(1, Math.min(Math.floor(jump.valueAsNumber), state.seq)));
     jump.value = "";
     jump.blur();
   });
-  const raw = h("input", { type: "checkbox", onchange: () => (timeline.isRaw = raw.checked) });
-  const options = h("div.options", h("label", raw, "Every event"), jump);
-  const live = h(
-    "div.live",
-    timeline.element,
-    may("admin") && !me.workflows.includes(state.agent) && h("div.column.wider.dock", box),
+  const every = h("input", { type: "checkbox", onchange: () => set({ every: every.checked && 1 }) });
+  const options = h("div.options", h("label", every, "Every event"), jump);
+  const live = h("div.live", timeline.element, box);
+  const other = switched(
+    signal,
+    h("div.scroll"),
+    () => state.status && view(),
+    (tab, signal) => VIEWS[tab]({ ...own, signal }),
   );
-  const status = h("span", { role: "status" });
-
-  fill(
-    root,
-    h(
-      "header.top",
-      h("div.title", h("div", h("h1", session), status), summary),
-      h(
-        "div.actions",
-        may("admin") && [stop, retry, actions],
-        action("export", "Export", () => save(session)),
-      ),
-    ),
-    h("div.split", h("div.stage", h("nav.tabs", { "aria-label": "Views" }, tabs, options), live, view), panel),
+  const panel = switched(
+    signal,
+    h("div.panel"),
+    () => numeric("at"),
+    (seq, signal) => inspector({ ...own, signal }, seq),
   );
+  const body = h(
+    "div.split",
+    h("div.stage", h("nav.tabs", { "aria-label": "Views" }, tabs, options), live, other),
+    panel,
+  );
+  const refusal = h("div.scroll", { hidden: true });
+  fill(root, heading(own), body, refusal);
 
-  function showState() {
-    const { usage } = state;
-    if (status.textContent !== state.status) fill(status, pill(state.status));
-    const spent = dotted(state.agent, count(state.seq, "event"), count(usage.tokens, "token"), dollars(usage.usd));
-    if (!summary.textContent.startsWith(spent))
-      fill(summary, spent, origin && [" · fork of ", link(origin.session, origin.at)]);
-    stop.hidden = state.status !== "running" && state.status !== "waiting";
-    retry.hidden = state.status !== "failed";
-    return cards.show([...state.waits, ...state.unsettled].map((wait) => ({ session, wait })));
-  }
-
-  async function showView() {
-    const asked = place;
-    if (!Object.hasOwn(VIEWS, asked.tab)) return;
-    const element = await VIEWS[asked.tab]({ session, fields: asked.fields, origin, choose }).catch((error) =>
-      empty("alert", "This cannot be shown", error.message),
-    );
-    if (asked === place) fill(view, element);
-  }
-
-  const renewView = coalesced(showView);
-  const refresh = coalesced(async () => {
-    const before = state.seq;
-    state = await get(of(session));
-    if (state.seq !== before) renewView();
-    await showState();
+  listen(signal, () => {
+    other.hidden = !view();
+    live.hidden = options.hidden = !other.hidden;
+    every.checked = Boolean(place.fields.every);
+    for (const tab of tabs) {
+      tab.ariaCurrent = tab.dataset.tab === (view() ?? "timeline") ? "page" : null;
+      tab.href = address(session, tab.dataset.tab, { at: numeric("at"), show: place.fields.show });
+    }
+    timeline.reveal(view() ? null : numeric("at"));
   });
-
-  async function move(next) {
-    const viewOf = ({ tab, fields }) => address(session, tab, { ...fields, at: null });
-    const isNewView = !view.firstChild || viewOf(next) !== viewOf(place);
-    place = next;
-    view.hidden = !Object.hasOwn(VIEWS, place.tab);
-    live.hidden = options.hidden = !view.hidden;
-    for (const tab of tabs) tab.ariaCurrent = tab.dataset.tab === place.tab ? "page" : null;
-    if (isNewView) fill(view);
-    if (isNewView || place.tab === "graph") showView();
-    await timeline.reveal(chosen());
-    if (next === place) fill(panel, chosen() && inspector(session, chosen(), timeline.together(chosen()), choose));
-  }
-
-  actions[0].hidden = session.includes("~"); // A team is forked whole.
-  await showState();
-  const after = state.seq;
-  if (!chosen()) await timeline.toEnd();
-  move(place);
-  follow(session, after, CLIP, signal, (events) => {
-    timeline.take(events);
-    if (events.some((event) => event.type === "session.erased")) cards.clear();
-    if (events.some((event) => event.type !== "stream.delta")) refresh();
+  watch(signal, {
+    path: () => part(session, "", view() ? { limit: 0 } : { ...timeline.stretch, every: every.checked }),
+    also: () => `&${new URLSearchParams({ seen: state.version ?? "" })}`,
+    every: () => (state.status === "running" ? 200 : 1000),
+    async draw(found) {
+      if (state.erased !== undefined && state.erased !== found.erased) cards.clear();
+      Object.assign(state, found);
+      [body.hidden, refusal.hidden] = [false, true];
+      if (!view()) timeline.show(found);
+      tell();
+      await cards.show(found.cards);
+    },
+    fail({ message }) {
+      [body.hidden, refusal.hidden] = [true, false];
+      fill(refusal, empty("alert", "This cannot be shown", message));
+    },
   });
-  poll(signal, 1500, async () => refresh()); // A child's waits show here, and its events do not.
 
   const keys = {
     j: () => choose(timeline.beside(1)),
@@ -154,10 +171,13 @@ export async function sessionPage({ root, place, signal }) {
     g: () => jump.focus(),
     Escape: () => choose(null),
   };
-  if (may("admin")) {
-    keys.c = () => box.text.focus();
-    keys.f = () => actions[0].click();
-    keys.u = () => undoDialog(session, (chosen() ?? 1) - 1).catch((error) => toast(error.message));
-  }
-  return { move, keys };
+  const loudly = (work) => () => work().catch((error) => toast(error.message));
+  return !may("admin")
+    ? keys
+    : {
+        ...keys,
+        c: () => box.text.focus(),
+        f: loudly(() => forkDialog(session, numeric("at"))),
+        u: loudly(() => undoDialog(session, 0, numeric("at"))),
+      };
 }

@@ -1,44 +1,138 @@
-// The side bar: pages, and sessions with their forks and children beneath them.
+// The side bar: pages, and the sessions that the filter keeps, with their forks and children beneath them.
 
-import { get, may, me, poll, token } from "./api.js";
-import { h, icon, iconButton, keyed } from "./dom.js";
-import { ago, tone, visible } from "./format.js";
-import { address, here } from "./places.js";
-import { FOR_PEOPLE } from "./waits.js";
+import { watch } from "./api.js";
+import { fill, h, icon, iconButton, keyed, onEnter } from "./dom.js";
+import { age, count, dotted, number, tone, visible } from "./format.js";
+import { filterChips, narrow, pager } from "./parts.js";
+import { address, connection, listen, may, me, place, query, signOut, tell } from "./store.js";
 
 const PAGE = 40;
-const MOST = 1000;
-const PAGES = [
-  ["inbox", "Inbox"],
-  ["search", "Search"],
-  ["stats", "Stats"],
-  ["agents", "Agents"],
-];
+const CHILDREN = 12; // Beneath the open session.
+const STATUSES = ["running", "waiting", "done", "failed", "cancelled", "undone"];
 
-function parentOf({ session, forked_from }) {
-  return session.includes("~") ? session.slice(0, session.lastIndexOf("~")) : forked_from;
-}
+const parentOf = ({ session, origin }) => (session.includes("~") ? session.slice(0, session.lastIndexOf("~")) : origin);
 
-/** Each session after its parent, with its depth. */
+/** Each session after its parent, with its depth. A family is where its first member would be. */
 function nested(sessions) {
-  const names = new Set(sessions.map((one) => one.session));
-  const below = Map.groupBy(sessions, (one) => (names.has(parentOf(one)) ? parentOf(one) : null));
-  const walk = (parent, depth) =>
-    (below.get(parent) ?? []).flatMap((one) => [{ ...one, depth }, ...walk(one.session, depth + 1)]);
-  return walk(null, 0);
+  const byName = new Map(sessions.map((one) => [one.session, one]));
+  const below = Map.groupBy(byName.values(), parentOf);
+  const top = (one) => (byName.has(parentOf(one)) ? top(byName.get(parentOf(one))) : one);
+  const walk = (one, depth) => [
+    { ...one, depth },
+    ...(below.get(one.session) ?? []).flatMap((next) => walk(next, depth + 1)),
+  ];
+  return [...new Set([...byName.values()].map(top))].flatMap((one) => walk(one, 0));
 }
 
-function row({ session, status, agent, opening, forked_from, depth, age }) {
-  const isChild = session.includes("~");
-  const name = isChild ? agent.split("/").pop() || session.split("~").pop() : session;
+export function sessionRow({ session, status, agent, opening, origin, updated, depth = 0 }, href = address(session)) {
+  const [isChild, member] = [session.includes("~"), agent.split("/").pop()];
   return h(
     "a.session",
-    { href: address(session), "data-session": session, "--depth": Math.min(depth, 4) },
+    { href, "data-session": session, "--depth": Math.min(depth, 4) },
     h(`span.light.${tone(status)}`, { role: "img", "aria-label": status, title: status }),
-    h("b", (isChild || forked_from) && icon(isChild ? "child" : "fork"), name),
-    h("time", age),
-    h("small", forked_from ? `Fork of ${forked_from}` : visible(opening) || agent),
+    h(
+      "b",
+      (isChild || origin) && icon(isChild ? "child" : "fork"),
+      isChild ? member || session.split("~").pop() : session,
+    ),
+    updated ? age(updated) : h("span"),
+    h("small", dotted(isChild ? session : agent, origin ? `fork of ${origin}` : visible(opening))),
   );
+}
+
+/** How many waits need a person, whatever the filter. */
+export function badge(signal) {
+  const element = h("span.badge");
+  listen(signal, () => {
+    const text = connection.waits ? number(connection.waits) : "";
+    if (element.textContent !== text) element.textContent = text;
+  });
+  return element;
+}
+
+function filters(signal) {
+  const bound = (key, control, event = "change") => {
+    control.addEventListener(event, () => narrow({ [key]: control.value.trim() }));
+    listen(
+      signal,
+      () =>
+        control.value.trim() === (place.filter[key] ?? "") ||
+        control.matches("input:focus") ||
+        (control.value = place.filter[key] ?? ""),
+    );
+    return control;
+  };
+  const name = h("input", { type: "search", "aria-label": "Find by name", placeholder: "Find by name" });
+  const agent = h("input", { list: "agents", "aria-label": "Only this agent", placeholder: "Agent" });
+  const status = h(
+    "select",
+    { "aria-label": "Status" },
+    h("option", { value: "" }, "Any status"),
+    STATUSES.map((word) => h("option", word)),
+  );
+  const pair = h("input", { "aria-label": "Only with this var", placeholder: "Var, as tenant=acme" });
+  onEnter(pair, () => {
+    const isPair = /^[^=]+=/.test(pair.value);
+    pair.setCustomValidity(isPair ? "" : "Write KEY=TEXT, or KEY:=JSON for a number.");
+    if (!pair.reportValidity()) return;
+    narrow({ vars: [...new Set([...place.filter.vars, pair.value.trim()])] });
+    pair.value = "";
+  });
+  const agents = h(
+    "datalist",
+    { id: "agents" },
+    me.agents.map((one) => h("option", { value: one })),
+  );
+  const more = h("div.more", { hidden: true }, bound("status", status), bound("agent", agent), agents, pair);
+  const opener = iconButton("filter", "More filters", () => (opener.ariaExpanded = !(more.hidden = !more.hidden)));
+  return h(
+    "search.finder",
+    bound("name", name, "input"),
+    opener,
+    more,
+    filterChips(signal, ["status", "agent", "vars", "parent"]),
+  );
+}
+
+function sessions(signal) {
+  const [list, tally, others] = [h("div"), h("div"), h("button.plain", { hidden: true })];
+  const show = keyed(list, (one) => (one.others ? others : sessionRow(one)));
+  const paged = keyed(tally, ([total, from]) => pager("session", total, from, PAGE, (to) => ((offset = to), tell())));
+  const root = () => (place.filter.parent ? "" : place.session.split("~")[0]);
+  let [offset, filter, roots, children] = [0, "", [], { sessions: [] }];
+
+  function mark() {
+    for (const a of list.children) a.ariaCurrent = a.dataset.session === place.session ? "page" : null;
+  }
+
+  function draw() {
+    const isListed = roots.some(({ session }) => session === children.parent && session === root());
+    const rows = nested([...roots, ...(isListed ? children.sessions : [])]);
+    if (isListed && children.total > CHILDREN) {
+      Object.assign(others, { hidden: false, textContent: `All ${count(children.total, "sub-session")}` });
+      others.onclick = () => narrow({ parent: root(), name: null, agent: null, status: null });
+      rows.splice(rows.findLastIndex(({ session }) => session.startsWith(`${root()}~`)) + 1, 0, { others: true });
+    }
+    show(rows);
+    mark();
+  }
+
+  listen(signal, () => {
+    if (filter !== (filter = query(place.filter))) offset = 0;
+    mark();
+  });
+  watch(signal, {
+    path: () => `/console/sessions${query({ ...place.filter, limit: PAGE, offset })}`,
+    every: () => 2000,
+    draw: (page) => ((roots = page.sessions), paged([[page.total, offset]]), draw()),
+    fail: ({ message }) => ((roots = []), paged([]), draw(), fill(tally, h("p.outcome.bad", message))),
+  });
+  watch(signal, {
+    path: () => root() && `/console/sessions${query({ parent: root(), limit: CHILDREN })}`,
+    every: () => 3000,
+    draw: (page) => ((children = { ...page, parent: root() }), draw()),
+  });
+  return [h("div.sessions", list), tally];
 }
 
 function flipTheme() {
@@ -47,58 +141,21 @@ function flipTheme() {
   localStorage.setItem("logos.theme", (dataset.theme = isDark ? "light" : "dark"));
 }
 
-function signOut() {
-  token.set("");
-  location.reload();
-}
-
-export function sidebar(help) {
-  const [list, badge] = [h("div"), h("span.badge", { hidden: true })];
-  const show = keyed(list, row);
-  const statuses = ["running", "waiting", "done", "failed", "cancelled", "undone"].map((word) => h("option", word));
-  const filter = h(
-    "select",
-    { "aria-label": "Status", onchange: () => refresh() },
-    h("option", { value: "" }, "all"),
-    statuses,
-  );
-  const more = h(
-    "button.plain",
-    { hidden: true, onclick: () => refresh((limit = Math.min(2 * limit, MOST))) },
-    "Show more",
-  );
-  let limit = PAGE;
-
-  function mark() {
-    const { page, session } = here();
-    for (const a of nav.querySelectorAll("a")) {
-      a.ariaCurrent = (session ? a.dataset.session === session : a.hash === `#/${page}`) ? "page" : null;
-    }
-  }
-
-  async function refresh() {
-    const parent = here().session.split("~")[0];
-    const [roots, children, inbox] = await Promise.all([
-      get("/sessions", { limit, clip: 40, status: filter.value || null }),
-      parent ? get("/sessions", { parent, limit, clip: 40 }).catch(() => null) : null,
-      get("/waits", { kind: FOR_PEOPLE, limit: 99 }),
-    ]);
-    const sessions = nested([...roots.sessions, ...(children?.sessions ?? [])]);
-    show(sessions.map(({ updated, seq, usage, waits, ...rest }) => ({ ...rest, age: ago(updated) })));
-    more.hidden = (roots.next ?? children?.next) == null || limit === MOST;
-    badge.textContent = `${inbox.waits.length}${inbox.next ? "+" : ""}`;
-    badge.hidden = !inbox.waits.length;
-    mark();
-  }
-
-  const nav = h(
+export function sidebar(signal, pages, help) {
+  const entry = ([page, { icon: name, label }]) => {
+    const element = h("a.place", { href: `#/${page}` }, icon(name), label, page === "inbox" && badge(signal));
+    listen(signal, () => (element.ariaCurrent = place.page === page ? "page" : null));
+    return element;
+  };
+  return h(
     "nav.side",
     { "aria-label": "Main" },
     h("div.brand", h("img", { src: "console/logo.svg", alt: "", width: 24, height: 24 }), "Logos"),
-    may("admin") && h("a.place", { href: "#/new" }, icon("plus"), "New session"),
-    PAGES.map(([page, label]) => h("a.place", { href: `#/${page}` }, icon(page), label, page === "inbox" && badge)),
-    h("header", h("h2", "Sessions"), filter),
-    h("div.sessions", list, more),
+    Object.entries(pages)
+      .filter(([, { label, role = "reader" }]) => label && may(role))
+      .map(entry),
+    filters(signal),
+    sessions(signal),
     h(
       "footer",
       h("div", h("b", me.name), h("small", me.role)),
@@ -107,7 +164,4 @@ export function sidebar(help) {
       iconButton("key", "Sign out", signOut),
     ),
   );
-  addEventListener("hashchange", mark);
-  poll(new AbortController().signal, 1500, refresh);
-  return nav;
 }

@@ -1,88 +1,132 @@
 // What sessions wait for: a card for each wait, and the inbox of those that need a person.
 
-import { get, may, of, poll, post, typed } from "./api.js";
-import { acting, empty, fill, h, icon, onEnter } from "./dom.js";
-import { asText, dotted, moment, preview, visible, whole } from "./format.js";
-import { link } from "./places.js";
+import { get, of, part, post, typed, watch } from "./api.js";
+import { acting, empty, fill, h, icon, keyed, onEnter } from "./dom.js";
+import { age, asText, dotted, moment, preview, prose, visible, whole } from "./format.js";
+import { chosen, filterChips, link, pager, varChips } from "./parts.js";
 import { line } from "./rows.js";
+import { drafts, may, numeric, query } from "./store.js";
 
-export const FOR_PEOPLE = ["approval", "question", "doubt", "budget", "capability"];
-const MOST_OPEN = 50; // Cards in the inbox.
+const PAGE = 50;
+const NOTE = "Note (optional)";
 
 const noted = (text) => ({ note: text || null });
 const deny = (label) => [label, "deny", noted];
-
 const SETTLING = [
   ["It happened", "settle", async (text) => ({ done: text ? await typed(text, true) : "Done." })],
   ["It did not", "settle", (text) => ({ not_done: true, ...noted(text) })],
 ];
 
-// For each kind: its icon, its title, what its field is for, and its buttons. The first button is the way forward.
-const KINDS = {
-  approval: ["shield", "Needs approval", "Note (optional)", [["Approve", "approve", noted], deny("Deny")]],
-  question: [
-    "question",
-    "Has a question",
-    "Your answer",
-    [["Answer", "answer", (text) => ({ text })], deny("Decline")],
-  ],
-  doubt: ["alert", "Did this happen?", "If it did, its result", SETTLING],
-  unsettled: ["alert", "Outcome unknown", "If it happened, its result", SETTLING],
-  budget: [
-    "stats",
-    "Out of budget",
-    "Amount (by default, as much again)",
-    [["Raise", "approve", raised], deny("Stop")],
-  ],
-  capability: ["agents", "A plugin is missing", "Note (optional)", [["Try again", "resume"], deny("Give up")]],
-  timer: ["clock", "Waiting for a time", "Note (optional)", [null, deny("Stop waiting")]],
-};
-const OTHER = ["clock", "Waiting for an event", "Note (optional)", [null, deny("Stop waiting")]];
-
-function raised(text) {
-  if (text && !(Number(text) > 0)) throw new Error("The amount has to be a number above zero.");
-  return { amount: text ? Number(text) : null };
+/** An amount as people write it: `$5`, `20,000` or `3 steps`. */
+function amount(text, { unit }) {
+  const [before, after] = unit === "dollars" ? ["\\$?\\s*", "\\$|usd|dollars?"] : ["", `${unit.split(" ")[0]}?`];
+  const [, digits] =
+    text.match(new RegExp(`^${before}((?:[1-9]\\d{0,2}(?:,\\d{3})+|\\d*)(?:\\.\\d+)?)\\s*(?:${after})?$`, "i")) ?? [];
+  const value = Number(digits?.replaceAll(",", ""));
+  if (value > 0) return value;
+  throw new Error(`Give a number of ${unit} above zero, such as ${unit === "dollars" ? "$2.50" : "1,000"}.`);
 }
 
-function controls(session, wait, hint, choices) {
-  const text = h("input", { "aria-label": hint, placeholder: hint });
+// For each kind: what its field is for, and its buttons, each with its route and its body. The first is the way forward.
+const KINDS = {
+  approval: () => ({ icon: "shield", title: "Needs approval", choices: [["Approve", "approve", noted], deny("Deny")] }),
+  question: () => ({
+    icon: "question",
+    title: "Has a question",
+    hint: "Your answer",
+    choices: [["Answer", "answer", (text) => ({ text })], deny("Decline")],
+  }),
+  doubt: () => ({
+    icon: "alert",
+    title: "Did this happen?",
+    hint: "If it did, its result",
+    warning: "“It did not” sends the call again.",
+    choices: SETTLING,
+  }),
+  unsettled: () => ({
+    icon: "alert",
+    title: "Outcome unknown",
+    hint: "If it happened, its result",
+    warning: "“It did not” lets the call be sent again, if the agent asks for it.",
+    choices: SETTLING,
+  }),
+  budget: ({ adds }) =>
+    adds
+      ? {
+          icon: "stats",
+          title: "Out of budget",
+          hint: `How many ${adds.unit}? By default, ${adds.default}`,
+          choices: [
+            ["Raise", "approve", (text) => ({ amount: text ? amount(text, adds) : null })],
+            ["Stop", "deny"],
+          ],
+        }
+      : {
+          icon: "stats",
+          title: "A model has no price",
+          choices: [["Allow this call", "approve", noted], deny("Stop")],
+        },
+  capability: () => ({
+    icon: "agents",
+    title: "A plugin is missing",
+    choices: [may("admin") && ["Try again"], deny("Give up")],
+  }),
+};
+const other = ({ wait }) => ({
+  icon: "clock",
+  title: { timer: "Waiting for a time", event: "Waiting for an event" }[wait.kind] ?? "Waiting",
+  isCalm: true,
+  choices: [null, deny("Stop waiting")],
+});
+
+const nameOf = ({ session, wait, since }) => `wait ${session} ${wait.id} ${since}`;
+
+function controls(waiting, { hint = NOTE, choices }) {
+  const { session, wait } = waiting;
+  const text = drafts.bind(h("input", { "aria-label": hint, placeholder: hint }), nameOf(waiting));
   const button = ([label, verb, body], place) => {
-    const path = verb === "resume" ? "/resume" : `/waits/${wait.id}/${verb}`;
+    const path = verb ? `/waits/${wait.id}/${verb}` : "/resume";
     const onclick = acting(async () => post(of(session, path), await body?.(text.value.trim())));
     return h(place ? "button" : "button.primary", { type: "button", onclick }, label);
   };
-  const buttons = choices.map(
-    (choice, place) => choice && (choice[1] !== "resume" || may("admin")) && button(choice, place),
-  );
-  // Enter in a note must not approve anything.
-  if (wait.kind === "question") onEnter(text, () => buttons[0].click());
+  const buttons = choices.map((choice, place) => choice && button(choice, place));
+  if (wait.kind === "question") onEnter(text, () => buttons[0].click()); // Enter in a note must not approve anything.
   return h("footer", text, buttons.toReversed());
 }
 
-/** Nothing is shortened here: the end of an argument matters too. */
-function waitCard({ session, wait }, where) {
-  const [name, title, hint, choices] = KINDS[wait.kind] ?? OTHER;
-  const isCall = wait.tool && wait.kind !== "question";
-  const [, child, seq] = wait.id.match(/^(?:(.*)~)?[wc](\d+)$/);
-  const owner = child ? `${session}~${child}` : session;
+/** Nothing that is to be decided is shortened here: the end of an argument matters too. */
+function waitCard(waiting, isAway) {
+  const { session, agent, vars, request, since, sent, question, wait } = waiting;
+  const kind = (Object.hasOwn(KINDS, wait.kind) ? KINDS[wait.kind] : other)(waiting);
+  const child = wait.id.includes("~") && `${session}~${wait.id.slice(0, wait.id.lastIndexOf("~"))}`;
   const terms = dotted(wait.assignee && `for ${wait.assignee}`, wait.until && `until ${moment(wait.until)}`);
+  const section = (title, body) => h("section", h("h3.label", title), body);
   return h(
-    `article.wait.${[...FOR_PEOPLE, "unsettled"].includes(wait.kind) ? "warn" : "calm"}`,
-    { "aria-label": title },
-    h("header", icon(name), h("h2", title), h("small", terms), (where || child) && link(owner, seq)),
+    `article.wait.${kind.isCalm ? "calm" : "warn"}`,
+    { "aria-label": kind.title },
+    h("header", icon(kind.icon), h("h2", kind.title), h("small", terms), age(since, true)),
     h(
       "div.stack",
-      h("p", asText(wait.why)),
+      h(
+        "div.chips.whose",
+        isAway && link(session),
+        h("small", agent),
+        child && h("small", "in ", link(child)),
+        varChips(vars),
+      ),
+      request && h("blockquote", { title: "The request" }, asText(request)),
+      question ? prose(question) : h("p", asText(wait.why)),
       h(
         "div.subject",
-        isCall && h("section", h("h3.label.code", visible(wait.tool)), whole(wait.args)),
-        wait.key && h("section", h("h3.label", "Key to look it up by"), h("p.code", visible(wait.key))),
-        wait.preview && h("section", h("h3.label", "Dry run"), preview(wait.preview)),
-        wait.result != null && h("section", h("h3.label", "Result"), whole(wait.result)),
-        wait.answer && h("section", h("h3.label", "Answer"), whole(wait.answer)),
+        wait.tool && !question && h("section", h("h3.label.code", visible(wait.tool)), whole(wait.args)),
+        wait.key && section("To look it up", whole({ key: wait.key, ...(sent && { sent: moment(sent, "long") }) })),
+        wait.preview && section("Dry run", preview(wait.preview)),
+        wait.result != null && section("Result", whole(wait.result)),
+        wait.answer && section("Answer", whole(wait.answer)),
       ),
+      kind.warning && h("p.quiet", kind.warning),
     ),
-    may("approver") ? controls(session, wait, hint, choices) : h("footer", h("p.quiet", "An approver can close this.")),
+    may("approver") ? controls(waiting, kind) : h("footer", h("p.quiet", "An approver can close this.")),
   );
 }
 
@@ -102,43 +146,41 @@ function closeCard(card, how) {
  * that closes stays until the person clears it.
  */
 export class Cards {
-  #open = new Map(); // By session and wait: the card, and what it was drawn from.
-  #where;
-  #most;
+  #open = new Map(); // By name: the card, and what it was drawn from.
+  #isAway;
   element = h("div.stack");
   clearer = h("button.plain.clearer", { disabled: true, onclick: () => this.clear() }, "Clear closed");
 
-  constructor({ where = false, most = Infinity } = {}) {
-    [this.#where, this.#most] = [where, most];
+  /** Away from its session's page, a card links there, and there is room for only a page of them. */
+  constructor(isAway = false) {
+    this.#isAway = isAway;
   }
 
-  get size() {
-    return this.#open.size;
-  }
-
-  /** Take the open waits, and say whether all fit. They may be one page of many, so a missing one is asked about. */
+  /** Take the open waits. They may be one page of many, so a missing one is asked about. */
   async show(waits) {
-    const listed = new Map(waits.map((waiting) => [`${waiting.session} ${waiting.wait.id}`, waiting]));
-    await Promise.all([...this.#open.keys()].filter((key) => !listed.has(key)).map((key) => this.#look(key)));
-    for (const [key, waiting] of listed) {
-      const old = this.#open.get(key);
-      if (old ? JSON.stringify(old.waiting) === JSON.stringify(waiting) : this.size >= this.#most) continue;
-      const card = waitCard(waiting, this.#where);
+    const listed = new Map(waits.map((waiting) => [nameOf(waiting), waiting]));
+    await Promise.all([...this.#open.keys()].filter((name) => !listed.has(name)).map((name) => this.#look(name)));
+    for (const [name, waiting] of listed) {
+      const old = this.#open.get(name);
+      if (old ? JSON.stringify(old.waiting) === JSON.stringify(waiting) : this.#isAway && this.#open.size >= PAGE)
+        continue;
+      const card = waitCard(waiting, this.#isAway);
       if (old) old.card.replaceWith(card);
       else this.element.append(card);
-      this.#open.set(key, { card, waiting });
+      this.#open.set(name, { card, waiting });
     }
-    return [...listed.keys()].every((key) => this.#open.has(key));
   }
 
-  async #look(key) {
-    const { card, waiting } = this.#open.get(key);
-    const how = await get(`/console${of(waiting.session, `/waits/${waiting.wait.id}/closing`)}`).then(
+  async #look(name) {
+    const { card, waiting } = this.#open.get(name);
+    const path = part(waiting.session, `/waits/${waiting.wait.id}/closing`);
+    const how = await get(path, { signal: AbortSignal.timeout(5000) }).then(
       // An unsettled call is missing only if it has been settled, or is being made again. Then it may come back.
-      (event) => (event ? line(event) : waiting.wait.kind === "unsettled" && h("b", "No longer unsettled")),
+      (note) => (note ? line(note) : waiting.wait.kind === "unsettled" && h("b", "No longer unsettled")),
       (error) => (error.status === 404 ? h("b", "Its session was removed") : Promise.reject(error)),
     );
-    if (!how || !this.#open.delete(key)) return;
+    if (!how || !this.#open.delete(name)) return;
+    drafts.set(name, "");
     closeCard(card, how);
     this.clearer.disabled = false;
   }
@@ -147,26 +189,39 @@ export class Cards {
     for (const card of this.element.querySelectorAll(".closed")) card.remove();
     this.clearer.disabled = true;
   }
+
+  /** Begin again, for another page of waits. */
+  reset() {
+    this.#open.clear();
+    fill(this.element);
+    this.clearer.disabled = true;
+  }
 }
 
 export function inboxPage({ root, signal }) {
-  const cards = new Cards({ where: true, most: MOST_OPEN });
-  const more = h("p.quiet.more"); // It keeps its room when empty, or a list that is scrolled to its end would move.
-  const nothing = empty(
-    "inbox",
-    "Nothing needs you",
-    "Approvals, questions and doubts from every session arrive here.",
+  const [cards, tally, nothing] = [new Cards(true), h("div"), h("div", h("p.quiet.loading", "Loading…"))];
+  const offset = () => numeric("offset") ?? 0;
+  const path = () => `/console/inbox${query({ ...chosen(), limit: PAGE, offset: offset() })}`;
+  const showTally = keyed(tally, ([total, from]) => pager("wait", total, from, PAGE));
+  const showNothing = keyed(nothing, (words) => empty(...words));
+  const list = h(
+    "div.scroll",
+    h("div.column.stack", filterChips(signal, ["name", "agent", "vars"]), cards.element, nothing),
   );
-  nothing.hidden = true;
-  fill(
-    root,
-    h("header.top", h("div.title", h("h1", "Inbox")), cards.clearer),
-    h("div.scroll", h("div.column.stack", cards.element, more, nothing)),
-  );
-  poll(signal, 1500, async () => {
-    const { waits, next } = await get("/waits", { kind: FOR_PEOPLE, limit: MOST_OPEN });
-    const isAll = (await cards.show(waits)) && next === null;
-    more.textContent = isAll ? "" : "More appear as you close these.";
-    nothing.hidden = cards.size > 0;
+  fill(root, h("header.top", h("div.title", h("h1", "Inbox")), cards.clearer, tally), list);
+  let shown;
+  watch(signal, {
+    path,
+    every: () => 1500,
+    async draw({ cards: found, total }) {
+      if (shown !== (shown = path())) (cards.reset(), (list.scrollTop = 0));
+      await cards.show(found);
+      showTally([[total, offset()]]);
+      const none = query(chosen())
+        ? ["filter", "No wait matches", "End the filter to see the others."]
+        : ["inbox", "Nothing needs you", "Approvals, questions and doubts from every session arrive here."];
+      showNothing(total ? [] : [none]);
+    },
+    fail: ({ message }) => (cards.reset(), showTally([]), showNothing([["alert", "This cannot be shown", message]])),
   });
 }
