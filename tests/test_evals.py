@@ -190,8 +190,14 @@ async def test_wording_passes_and_a_changed_write_is_reported_with_where_it_part
         assert await rt.history.evaluation(changed.name) == changed
         assert [one.name for one in await rt.history.evaluations()] == [changed.name, same.name]
 
+        await rt.history.import_("".join([page async for page in rt.history.export(run.session)]).encode(), session="c")
+        await (await rt.send("c", "For real.", agent=clerk(*"123456", pay(1), "Done."))).result()
+        for _ in range(2):
+            await (await rt.approve("c")).result()
+        assert (await results(rt, "c"))[-1] == ("refund", "Done.") and done == ["price B1"]  # Not even a copy is real.
+
         for replies in (["Which?", pay(), pay(), "Twice."], ["Which?", "No."], [pay(), "Then it fails."]):
-            assert (await rt.history.evaluate(clerk(*replies))).regressed
+            assert (await rt.history.evaluate(clerk(*replies), "s")).regressed
 
 
 async def test_whatever_a_candidate_does_nothing_happens_and_nobody_hears_of_it(scripts, tmp_path):
@@ -250,11 +256,9 @@ async def test_whatever_a_candidate_does_nothing_happens_and_nobody_hears_of_it(
         assert not (await rt.history.search("Helped") or (await rt.info("s")).forks)
         assert "logos:eval" not in "".join([page async for page in rt.history.export()])
 
-        await (await rt.send(run.session, "Go on for real.", agent=clerk(pay(1), pay(2), "Done."))).result()
-        await (await rt.approve(run.session)).result()
-        assert done == [] and not (await rt.waits()).waits
-        with pytest.raises(UsageError, match="part of an evaluation"):
-            await rt.fork(run.session, live=True)
+        for misuse in (rt.send(run.session, "For real."), rt.undo(run.session), rt.fork(run.session, live=True)):
+            with pytest.raises(UsageError, match="part of an evaluation"):
+                await misuse
 
 
 async def test_the_records_people_and_checks_answer_for_themselves_and_a_team_is_compared_whole():

@@ -13,7 +13,7 @@ from typing import Any, Final, Protocol, TypeAlias
 from logos.config.agent import AgentConfig, config_of
 from logos.events.data import Data, extended
 from logos.events.errors import Conflict, Contradiction, NotFound, UsageError
-from logos.events.event import ERASED, KIN, Delivery, Event, Type, has_erased, is_erased, root_of
+from logos.events.event import ERASED, EVALS, KIN, Delivery, Event, Type, has_erased, is_erased, root_of
 from logos.events.index_keys import index_key
 from logos.runtime import inputs
 from logos.runtime.engine import TICK_SECONDS, Engine
@@ -90,6 +90,8 @@ class Sessions:
     async def bind_agent(self, name: str, agent: Runnable | None, *, lenient: bool = False) -> LoadedAgent:
         """Make ready to drive a session and its tree, with the given agent or else its own."""
         engine, root = self.engine, root_of(inputs.name(name))
+        if root.startswith(EVALS):  # A copy of a case has real writes in its past, and no Inbox shows its waits.
+            raise UsageError(f"{name} is part of an evaluation, so it can only be read. Go on with its case instead.")
         row = self.store.row(name)
         own = row.agent if row else self.load(name).state.agent
         if agent:

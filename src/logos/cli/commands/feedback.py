@@ -56,7 +56,7 @@ async def feedback(
             ]
             for one in found
         ]
-        table(("SESSION", ">TURN", "KIND", ">SCORE", "BY", "WHAT"), rows)  # type: ignore[arg-type]
+        table(("SESSION", ">TURN", "KIND", ">SCORE", "BY", "WHAT"), rows)
     else:
         output(
             styled(
