@@ -603,3 +603,29 @@ def test_a_long_session_is_walked_by_keyboard_and_its_page_outlives_the_server(s
     expect(answer.locator(".prose")).to_be_in_viewport()
     expect(answer.locator(".line b")).to_have_text(["Tried again"])
     expect(visit("agents").get_by_text("healthy").first).to_be_visible()
+
+
+def test_feedback_is_given_and_an_evaluations_case_opens_in_compare(shop, visit):
+    start(shop, "judged", "Refund order A7.")
+    shop.post(f"{first_wait(shop, 'judged')}/approve")
+    page, written = visit("sessions/judged", role="approver"), len(shop.ledger.lines)
+    button(page, "Feedback").click()
+    page.get_by_label("Score").select_option("Bad")
+    page.get_by_label("Correction").fill(MARKUP)
+    button(page, "Save").click()
+    expect(page.get_by_role("list", name="Timeline")).to_contain_text(MARKUP)
+    [said] = shop.get("/sessions/judged/feedback")
+    assert (said["score"], said["correction"], said["by"]) == (0, MARKUP, "pat")
+    button(page, "Feedback").click()
+    expect(page.get_by_role("dialog")).to_contain_text(MARKUP)
+
+    strict = (shop.folder / "logos.toml").read_text().replace('then = "ask"', 'then = "deny"')
+    assert shop.scripts.json("eval", "judged", "-c", shop.scripts.write("strict.toml", strict).name)["regressed"]
+    page = visit("evaluations")
+    page.get_by_role("table").get_by_role("link").click()
+    case = page.get_by_role("article", name="judged")
+    expect(case).to_contain_text("Missing refund")
+    assert fits(visit(size=PHONE))
+    case.get_by_role("link", name="Compare").click()
+    expect(page.locator(".diff")).to_contain_text("denied")
+    assert len(shop.ledger.lines) == written

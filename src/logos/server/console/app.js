@@ -4,6 +4,7 @@ import { agentsPage } from "./agents.js";
 import { get, watch } from "./api.js";
 import { newPage } from "./composer.js";
 import { acting, empty, facts, field, fill, h, icon, iconButton } from "./dom.js";
+import { evaluationsPage } from "./evaluations.js";
 import { dialog } from "./parts.js";
 import { searchPage } from "./search.js";
 import { sessionPage } from "./session.js";
@@ -18,6 +19,7 @@ const PAGES = {
   inbox: { draw: inboxPage, icon: "inbox", label: "Inbox" },
   search: { draw: searchPage, icon: "search", label: "Search" },
   stats: { draw: statsPage, icon: "stats", label: "Stats" },
+  evaluations: { draw: evaluationsPage, icon: "check", label: "Evaluations" },
   agents: { draw: agentsPage, icon: "agents", label: "Agents" },
   sessions: { draw: sessionPage },
 };

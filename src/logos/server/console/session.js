@@ -6,6 +6,7 @@ import { composer } from "./composer.js";
 import { contextView } from "./context.js";
 import { forkDialog, undoDialog } from "./dialogs.js";
 import { acting, empty, fill, h, icon, keyed, onEnter, toast } from "./dom.js";
+import { feedbackDialog } from "./feedback.js";
 import { dotted, pill } from "./format.js";
 import { graphView } from "./graph.js";
 import { inspector } from "./inspector.js";
@@ -50,6 +51,7 @@ function heading({ session, state, signal }) {
   );
   const fork = action("fork", "Fork", () => forkDialog(session, numeric("at")));
   const undo = action("undo", "Undo", () => undoDialog(session, 0));
+  const feedback = action("check", "Feedback", () => feedbackDialog(session));
   const download = action("export", "Export", () => save(session));
   const [status, summary, chips] = [h("span", { role: "status" }), h("div.summary"), h("div.chips")];
   const parent = session.slice(0, Math.max(0, session.lastIndexOf("~")));
@@ -72,11 +74,12 @@ function heading({ session, state, signal }) {
     retry.hidden = state.status !== "failed";
     fork.hidden = Boolean(parent); // A team is forked whole.
     undo.hidden = download.hidden = false;
+    feedback.hidden = !may("approver") || session.startsWith("logos:");
   });
   return h(
     "header.top",
     h("div.title", h("div", h("h1", session), status, chips), summary),
-    h("div.actions", may("admin") && [stop, retry, fork, undo], download),
+    h("div.actions", may("admin") && [stop, retry, fork, undo], feedback, download),
   );
 }
 
