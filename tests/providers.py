@@ -37,7 +37,7 @@ UNSIGNED = b"skip_thought_signature_validator"  # What Gemini takes for a call t
 
 @dataclass
 class Say:
-    """A streamed reply. A call's arguments are a dict, or a string that is sent as it is."""
+    """A reply. A call's arguments are a dict, or a string that is sent as it is."""
 
     text: str = ""
     calls: Sequence[tuple[str, dict | str]] = ()
@@ -222,6 +222,29 @@ def gemini_events(say, model, ids):
     yield last
 
 
+def whole(wire, say, model, ids):
+    """OpenAI's reply to a request that is not for a stream."""
+    used, out, cached = say.usage or (0, 0, 0)
+    calls = [
+        (id, {"name": name, "arguments": "".join(halves(args))})
+        for id, (name, args) in zip(ids, say.calls, strict=True)
+    ]
+    if wire == "chat":
+        message = {"role": "assistant", "content": say.text or None}
+        message["tool_calls"] = [{"id": id, "type": "function", "function": call} for id, call in calls] or None
+        choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}
+        usage = {"prompt_tokens": used, "completion_tokens": out, "prompt_tokens_details": {"cached_tokens": cached}}
+        body = {"object": "chat.completion", "created": 1, "choices": [choice]}
+    else:
+        content = [{"type": "output_text", "text": say.text, "annotations": []}]
+        output = [{"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": content}]
+        output = output * bool(say.text) + [{"type": "function_call", "call_id": id, **call} for id, call in calls]
+        usage = {"input_tokens": used, "output_tokens": out, "input_tokens_details": {"cached_tokens": cached}}
+        usage["output_tokens_details"] = {"reasoning_tokens": 0}
+        body = {"object": "response", "created_at": 1, "status": "completed", "output": output}
+    return {"id": "resp_1", "model": model, "usage": usage | {"total_tokens": used + out}, **body}
+
+
 def frame(wire, event):
     name = f"event: {event['type']}\n" if wire == "anthropic" else ""
     return f"{name}data: {json.dumps(event, separators=(',', ':'))}\n\n".encode()
@@ -250,7 +273,8 @@ def openai_content(role, content):
 
 def read_chat(seen):
     body = seen.body
-    need(body.get("stream_options", {}).get("include_usage"), "this mock insists on being asked for usage")
+    is_counted = not body.get("stream") or body.get("stream_options", {}).get("include_usage")
+    need(is_counted, "this mock insists on being asked for usage")
     seen.tools = {tool["function"]["name"]: tool["function"]["parameters"] for tool in body.get("tools", ())}
     for message in body["messages"]:
         if message["role"] == "tool":
@@ -473,10 +497,12 @@ class Provider(ThreadingHTTPServer):
             self.requests.append(seen)
             self.notify()
 
+    def ids(self, say):
+        return say.ids or [f"id{next(self.numbers):04}" for _ in say.calls]
+
     def frames(self, wire, model, say):
         self.signatures.add((model, sign(model, say.thought)))
-        ids = say.ids or [f"id{next(self.numbers):04}" for _ in say.calls]
-        events = list(FORMATS[wire][2](say, model, ids))
+        events = list(FORMATS[wire][2](say, model, self.ids(say)))
         frames = [frame(wire, event) for event in (say.edit(events) if say.edit else events)]
         return frames + [b"data: [DONE]\n\n"] * (wire == "chat")
 
@@ -508,6 +534,8 @@ class Handler(BaseHTTPRequestHandler):
         step = self.server.accept(seen)
         if isinstance(step, Fail):
             return self.fail(wire, step)
+        if wire in ("chat", "responses") and not body.get("stream"):
+            return self.fail(wire, Fail(200, body=whole(wire, step, model, self.server.ids(step))))
         try:
             return self.stream(seen, step)
         except ConnectionError:

@@ -54,7 +54,7 @@ def python(contender):
     with open(CACHE / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (home / "complete").exists():
-            print(f"Installing {NAMES[contender]} in {home}", file=sys.stderr)
+            print(f"Installing {NAMES.get(contender, contender)} in {home}", file=sys.stderr)
             uv("venv", "--clear", "--python", sys.executable, home)
             uv("pip", "install", "--compile-bytecode", "--python", home, *wanted)
             (home / "complete").touch()

@@ -1,0 +1,26 @@
+"""Agents of other frameworks on Logos. A framework is a file in frameworks/, as lives.py describes.
+
+python -m bench.adapters kills FRAMEWORK [--kills 200]
+"""
+
+import argparse
+import sys
+
+from bench.adapters import kills
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    commands = parser.add_subparsers(dest="command", required=True)
+    sweep = commands.add_parser("kills", help="Kill an agent that makes payments, and count what it does twice.")
+    sweep.add_argument("framework", choices=sorted(path.stem for path in kills.FRAMEWORKS.glob("*.py")))
+    sweep.add_argument("--kills", type=int, default=200)
+    sweep.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    tally = kills.sweep(options.framework, options.kills, options.seed)
+    print(f"{options.framework}: {tally}")
+    return not tally.is_clean
+
+
+if __name__ == "__main__":
+    sys.exit(main())
