@@ -10,6 +10,7 @@ import signal
 import sqlite3
 import threading
 
+import anyio
 import pydantic
 import pytest
 from support import events, eventually, kill_tree, until
@@ -614,3 +615,23 @@ def test_a_worker_runs_an_entry_again_after_a_kill_and_another_shell_can_approve
     assert scripts.json("approve", "t")["output"] == ["paid", "paid"]
     assert ledger.lines == ["model", "pay ada", "pay bob"]
     assert "driver" not in cli("show", "t").stdout
+
+
+async def test_a_refusal_from_a_lent_thread_is_believed_though_the_thread_is_slow_to_go_idle(rt, monkeypatch):
+    loop, answered = asyncio.get_running_loop(), threading.Event()
+    real = loop.call_soon_threadsafe
+
+    def call_soon_threadsafe(*args, **options):
+        real(*args, **options)
+        if "AnyIO" in threading.current_thread().name:
+            answered.wait(2)
+
+    def refuse():
+        raise ToolError("No.")
+
+    monkeypatch.setattr(loop, "call_soon_threadsafe", call_soon_threadsafe)
+    async with rt.session("t") as s:
+        with pytest.raises(CallError) as caught:
+            await s.call("pay", {}, lambda args: anyio.to_thread.run_sync(refuse))
+    answered.set()
+    assert (caught.value.status, str(caught.value)) == ("error", "No.")

@@ -22,6 +22,7 @@ POLL_SECONDS: Final = 0.02
 CONDUITS: Final = frozenset(
     {"threading", "asyncio", "subprocess", "contextlib", "uvloop"}
 )  # They act for their caller.
+OVER: Final = ("call_soon_threadsafe", "task_done")  # What a thread of AnyIO calls once its function has ended.
 
 TAG: Final = "LOGOS_PARENT"
 
@@ -81,13 +82,12 @@ class Offspring:
     def _has_lent_thread(self) -> bool:
         """The pools of AnyIO and Trio run a function in a copy of their caller's context."""
         for frame in sys._current_frames().values():
-            walked: FrameType | None = frame
-            while walked:
-                if top(walked.f_globals.get("__name__", "")) in ("anyio", "trio") and walked is not frame:
+            while walked := frame.f_back:
+                if top(walked.f_globals.get("__name__", "")) in ("anyio", "trio") and frame.f_code.co_name not in OVER:
                     contexts = (value for value in list(walked.f_locals.values()) if isinstance(value, Context))
                     if any(context.get(current) is self for context in contexts):
                         return True
-                walked = walked.f_back
+                frame = walked
         return False
 
     def _has_processes(self) -> bool:
