@@ -143,6 +143,47 @@ async def test_code_that_asks_for_something_else_is_shown_both_and_nothing_is_lo
     assert paid == [("ada", 1), ("bob", 500)]
 
 
+async def test_code_with_a_checkpoint_skips_only_what_that_holds(rt, pay, paid, monkeypatch):
+    monkeypatch.setattr("logos.runtime.driver.REPLAY_SECONDS", 0.05)
+
+    async def turn(held, names, crashes=True):
+        async with rt.session("t") as s:
+            s.skip(*held)
+            for name in names:
+                await s.call(pay, {"to": name, "cents": 1}, key=name)
+            if crashes:
+                raise Crash
+
+    for held, names in [("", "abc"), ("b", "cd"), ("d", "e")]:
+        with pytest.raises(Crash):
+            await turn(held, names)
+    with pytest.raises(Mismatch, match=r'"to":"e".*"to":"f"'):
+        await turn("d", "f")
+    await turn("", "", crashes=False)
+    assert ([to for to, _ in paid], (await rt.get("t")).status) == (list("abcde"), "done")
+
+
+async def test_one_call_can_ask_for_approval(rt, pay, paid):
+    async def turn():
+        async with rt.session("t") as s:
+            for to in ("ada", "bob"):
+                await s.call(pay, {"to": to, "cents": 1}, approval=to == "bob")
+
+    with pytest.raises(Suspended, match="This call of pay needs approval"):
+        await turn()
+    assert paid == [("ada", 1)]
+    await rt.approve("t")
+    await turn()
+    assert paid == [("ada", 1), ("bob", 1)]
+
+
+async def test_steps_with_one_key_are_told_apart_by_their_instructions(rt):
+    for roles in (["for", "against"], ["against", "for"]):
+        async with rt.session("t") as s:
+            steps = [s.step("model", lambda role=role: role, key="1", instructions=role) for role in roles]
+            assert await asyncio.gather(*steps) == roles
+
+
 async def test_parallel_loops_get_their_own_results_in_any_order(rt):
     made = []
 

@@ -53,6 +53,8 @@ class Proposed(TypedDict, total=False):
     follows: int  # What a driver had last been given when it asked.
     within: int  # The call whose function asked.
     again: int  # The first call that this one takes the place of.
+    approval: bool  # Its driver wants a person to approve it.
+    checkpointed: bool  # Its driver keeps a place of its own, and may go on from there.
 
 
 class Requested(Proposed, Sent, total=False):

@@ -88,6 +88,8 @@ def own_verdicts(log: SessionLog, call: OpenCall, tool: ToolSpec, args: dict[str
         )
     if tool.approval:
         verdicts["tool"] = Verdict.ask(f"{tool.name} always needs approval.")
+    elif "approval" in log.read(call.seq).data:
+        verdicts["tool"] = Verdict.ask(f"This call of {tool.name} needs approval.")
     verdicts |= intents.verdicts(log, call)
     for name in log.index.settings.secrets if tool.effect != "read" else ():  # Hosts refuse the unnamed ones.
         if f"[secret:{name}]" in (text := as_text(args)) or f"[secret:{name}:" in text:

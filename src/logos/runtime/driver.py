@@ -64,6 +64,7 @@ class Ask:
     answer: Future[Answer] = field(default_factory=Future)
     made: Recorded | None = None
     has_begun: bool = False
+    approval: bool = False
 
     @property
     def prompt(self) -> str:
@@ -88,7 +89,7 @@ class Driver:
         self._instructions: dict[int, str] = {}  # these,
         self._heard: dict[tuple[int, bool], int] = {}  # and the last result, of a model or of anything.
         self._undeclared: list[Tool[..., Any] | Offer] = []  # A mistake in these is raised until the code stops.
-        self._is_lenient = False
+        self._is_lenient = self._is_checkpointed = False
         self._timer: asyncio.TimerHandle | None = None
 
     def ask(self, ask: Ask) -> None:
@@ -101,6 +102,11 @@ class Driver:
         self._held.append(ask)
         return self._match()
 
+    def skip(self, scope: int, keys: Sequence[str]) -> None:
+        self._is_checkpointed = True
+        self.record.skip(scope, keys)
+        self._match()
+
     def _match(self) -> None:
         """Each claim may be the last that the others were held for."""
         count = None
@@ -112,7 +118,8 @@ class Driver:
     def _place(self, ask: Ask) -> bool:
         """False if it has to wait for the rest of the record to be asked for."""
         like, place = identity(ask.kind, ask.name, ask.content, ask.prompt), ask.content.get("place", "")
-        made = ask.made = self.record.claim(ask.scope, like, place, ask.is_alone or self._is_lenient)
+        is_lenient = ask.is_alone or self._is_lenient or "key" in ask.content
+        made = ask.made = self.record.claim(ask.scope, like, place, is_lenient)
         if self.failure or (self._owed and made not in self._owed):
             ask.answer.set_exception(self.failure or self.suspension)
             self._release(ask)
@@ -173,6 +180,7 @@ class Driver:
         tool = session.index.tools[ask.name] if ask.kind == "tool" else None
         rewords = [one.request.seq for one in self._unheard if one.request.data["name"] == ask.name]
         more: dict[str, object] = {"again": ask.made.scope if ask.made else False, "model": ask.body.model or False}
+        more |= {"approval": ask.approval, "checkpointed": self._is_checkpointed}
         more["rewords"] = (tool and tool.identity is None and rewords) or False
         seq = session.state.seq + 1
         session.accept(Input(Type.CALL_REQUESTED, extended(data, more), ask.content))
@@ -351,7 +359,7 @@ class Driver:
 
     def end(self, error: BaseException | None, output: Any, fatal: list[int]) -> Exception | None:
         """Say how the code ended. Returns what it should have ended with, if it has hidden that or wrapped it."""
-        if not (error or self.failure or self._owed) and self.attempt and self.record.missing(0):
+        if not (error or self.failure or self._owed) and self.attempt and not self.record.is_settled:
             self._fail(self._mismatch(None))
         truth, id, redact = (
             self.failure or (self.suspension if self._owed else None),

@@ -1,6 +1,7 @@
 """What a turn has asked for so far. Code that runs again claims each call, in whatever order it gets to them."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any, Final
@@ -101,6 +102,19 @@ class Record:
             alike.remove(made)
             self._due[scope].pop(made, None)
         return made
+
+    def skip(self, scope: int, keys: Collection[str]) -> None:
+        """The code has the results with these keys, and so all that had ended before one of those was asked for."""
+        due = self._due[scope]
+        kept = {one for one in due if one.result and one.request.content.get("key") in keys}
+        last = max((one.request.seq for one in kept if one.request.data["kind"] != "value"), default=0)
+        for one in [one for one in due if one in kept or (one.result and one.result.seq < last)]:
+            del due[one]
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the code may end here. From a checkpoint at its very end it asks for nothing."""
+        return all(one.result and "checkpointed" in one.request.data for one in self._due[0])
 
     def missing(self, scope: int, name: str = "") -> Recorded | None:
         """A call that the code has yet to ask for again, by preference one with this name."""

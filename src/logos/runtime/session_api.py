@@ -59,6 +59,13 @@ class StepOptions(TypedDict, total=False):
     free: bool
 
 
+class CallOptions(TypedDict, total=False):
+    """`key` tells calls apart, as a model's id for one does. With `approval`, a person has to approve this call."""
+
+    key: str | None
+    approval: bool
+
+
 def current_session() -> "Session":
     """The session whose turn this code is part of."""
     if session := current.get():
@@ -74,6 +81,7 @@ class Session:
 
     def __init__(self, driver: Driver) -> None:
         self._driver, self.name = driver, driver.session.name
+        self.turn = driver.turn  # The event that began it.
         self.vars: Mapping[str, Any] = normalise(driver.vars)
         self.images = [Image(one["media_type"], one["data"]) for one in (driver.opening or {}).get("images", ())]
         self.output: Any = None
@@ -102,6 +110,13 @@ class Session:
                     self._known[key] = one
                     self._declared.append(driven.sourced(one) if isinstance(one, Tool) else one)
 
+    def skip(self, *keys: str) -> None:
+        """Say that the code goes on from a checkpoint of its own, which holds the results with these keys.
+
+        It need not ask again for those, or for what came before them.
+        """
+        self._soon(self._driver.skip, self._ours(within), keys)
+
     @overload
     async def step(
         self, name: str, function: Callable[[], Awaitable[R]], args: Args = None, **options: Unpack[StepOptions]
@@ -120,19 +135,19 @@ class Session:
         return await self._await(self._step(name, function, args, options, asyncio.get_running_loop()))
 
     @overload
-    async def call(self, tool: Tool[..., Awaitable[R]], args: Args = None, *, key: str | None = None) -> R: ...
+    async def call(self, tool: Tool[..., Awaitable[R]], args: Args = None, **options: Unpack[CallOptions]) -> R: ...
     @overload
-    async def call(self, tool: Tool[..., R], args: Args = None, *, key: str | None = None) -> R: ...
+    async def call(self, tool: Tool[..., R], args: Args = None, **options: Unpack[CallOptions]) -> R: ...
     @overload
     async def call(
-        self, tool: Callable[..., Any] | str, args: Args = None, run: Run = None, *, key: str | None = None
+        self, tool: Callable[..., Any] | str, args: Args = None, run: Run = None, **options: Unpack[CallOptions]
     ) -> Any: ...
-    async def call(self, tool: Any, args: Args = None, run: Run = None, *, key: str | None = None) -> Any:
+    async def call(self, tool: Any, args: Args = None, run: Run = None, **options: Unpack[CallOptions]) -> Any:
         """Call a tool through the gate, at most once. Raises CallError, or Suspended if it has to wait.
 
-        With a name and `run`, `run(args)` is the tool. `key` tells calls apart, as a model's id for one does.
+        With a name and `run`, `run(args)` is the tool.
         """
-        return await self._await(self._call(tool, args, run, key, asyncio.get_running_loop()))
+        return await self._await(self._call(tool, args, run, options, asyncio.get_running_loop()))
 
     async def history(self) -> list[Message]:
         """What was said in the session's earlier turns, without what has been undone."""
@@ -141,8 +156,7 @@ class Session:
     def _step(
         self, name: str, function: Any, args: Args, options: StepOptions, loop: asyncio.AbstractEventLoop | None
     ) -> Ask:
-        for option in options.keys() - StepOptions.__annotations__.keys():
-            raise UsageError(f"A step has no option {option!r}. Choose from: {', '.join(StepOptions.__annotations__)}.")
+        refuse_others("A step", options, StepOptions)
         if not callable(function):
             function.close() if inspect.iscoroutine(function) else None
             raise UsageError("A step takes a function, so that a rerun can skip it. Write `lambda: ...`.")
@@ -150,10 +164,15 @@ class Session:
         ask = self._ask(kind, inputs.name(name, "A step's name"), args, options.get("key"), function, loop)
         ask.message = inputs.message(prompt) if (prompt := options.get("prompt")) and str(prompt).strip() else None
         ask.content["hash"], ask.instructions = "", inputs.value(options.get("instructions") or "", "The instructions")
+        if ask.instructions:  # Of steps with one key, it prefers the one that had the same.
+            ask.content.setdefault("place", sha256(encode(ask.instructions)).hexdigest()[:12])
         ask.body.model = inputs.name(options["model"], "A model's name") if options.get("model") else ""
         return self._send(ask)
 
-    def _call(self, tool: Any, args: Args, run: Run, key: str | None, loop: asyncio.AbstractEventLoop | None) -> Ask:
+    def _call(
+        self, tool: Any, args: Args, run: Run, options: CallOptions, loop: asyncio.AbstractEventLoop | None
+    ) -> Ask:
+        refuse_others("A call", options, CallOptions)
         if isinstance(tool, str):
             name = inputs.name(tool, "A tool's name")
             self.declare(*[Offer(name, "", {})] * bool(run and f"False {name}" not in self._known))
@@ -164,7 +183,9 @@ class Session:
             self.declare(*[tool] * driven.is_supplied(tool))
             if isinstance(tool, External) and not run:
                 raise UsageError(f"{name} only describes a tool. Pass its function too, as run=.")
-        return self._send(self._ask("tool", name, args, key, run or (None if isinstance(tool, str) else tool), loop))
+        ask = self._ask("tool", name, args, options.get("key"), run or (None if isinstance(tool, str) else tool), loop)
+        ask.approval = bool(options.get("approval"))
+        return self._send(ask)
 
     def _ask(
         self,
@@ -283,6 +304,7 @@ class BlockingSession:
     def __init__(self, session: Session) -> None:
         self.aio, self.blocking = session, self
         self.name, self.vars, self.images, self.declare = session.name, session.vars, session.images, session.declare
+        self.turn, self.skip = session.turn, session.skip
 
     @property
     def output(self) -> Any:
@@ -301,16 +323,21 @@ class BlockingSession:
         return value
 
     @overload
-    def call(self, tool: Tool[..., R], args: Args = None, *, key: str | None = None) -> R: ...
+    def call(self, tool: Tool[..., R], args: Args = None, **options: Unpack[CallOptions]) -> R: ...
     @overload
     def call(
-        self, tool: Callable[..., Any] | str, args: Args = None, run: Run = None, *, key: str | None = None
+        self, tool: Callable[..., Any] | str, args: Args = None, run: Run = None, **options: Unpack[CallOptions]
     ) -> Any: ...
-    def call(self, tool: Any, args: Args = None, run: Run = None, *, key: str | None = None) -> Any:
-        return self.aio._block(self.aio._call(tool, args, run, key, None))
+    def call(self, tool: Any, args: Args = None, run: Run = None, **options: Unpack[CallOptions]) -> Any:
+        return self.aio._block(self.aio._call(tool, args, run, options, None))
 
     def history(self) -> list[Message]:
         return self.aio._there(self.aio._driver.history).result()
+
+
+def refuse_others(what: str, options: Mapping[str, Any], known: type) -> None:
+    for option in options.keys() - known.__annotations__.keys():
+        raise UsageError(f"{what} has no option {option!r}. Choose from: {', '.join(known.__annotations__)}.")
 
 
 def whoever() -> object:
