@@ -676,3 +676,14 @@ async def test_a_refusal_from_a_lent_thread_is_believed_though_the_thread_is_slo
             await s.call("pay", {}, lambda args: anyio.to_thread.run_sync(refuse))
     answered.set()
     assert (caught.value.status, str(caught.value)) == ("error", "No.")
+
+
+async def test_a_step_that_failed_as_the_run_was_cut_off_is_made_again(rt):
+    with pytest.raises(Crash):
+        async with rt.session("t") as s:
+            with pytest.raises(ZeroDivisionError):
+                await s.step("model", lambda: 1 / 0)
+            raise Crash
+    for ask in (lambda: "one", never):
+        async with rt.session("t") as s:
+            assert await s.step("model", ask) == "one"

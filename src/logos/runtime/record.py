@@ -65,7 +65,11 @@ class Record:
                 self.outcome = event
                 if data["status"] == "error":
                     self._take_back(list(latest.values()), event.content.get("fatal", ()))
+        asked = max((made.request.seq for made in latest.values()), default=0)
         for made in latest.values():
+            if not self.outcome and (result := made.result) and result.seq > asked and result.data["kind"] != "tool":
+                # The run was cut off just as a step failed, and perhaps by the same cause.
+                made.is_void |= result.data["status"] == "error"
             self._add(made)
             if not (made.is_void or made.is_optional):
                 self._due[made.request.data.get("within", 0)][made] = None
