@@ -90,6 +90,7 @@ def check_each_missing_extra_is_named_from_every_way_in():
     in_python = {extra: lambda name=name: Agent(model=name).run("Hi.") for extra, name in models.items()}
     in_python["mcp"] = lambda: Agent(model=Script("Hi."), tools=[MCP("git", command="true")]).run("Hi.")
     in_python["server"] = lambda: http_app(None)
+    in_python["pydantic-ai"] = lambda: __import__("logos.pydantic_ai")
     in_python["postgres"] = lambda: asyncio.run(open_runtime(log=database))
     in_python["nats"] = lambda: asyncio.run(open_runtime(bus=bus))
     for extra, attempt in in_python.items():

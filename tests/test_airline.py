@@ -78,6 +78,13 @@ def test_killed_again_and_again_it_leaves_the_databases_of_an_unbroken_run(scrip
     assert airline(scripts, "killed", "--dump") == airline(scripts, "unbroken", "--dump")
 
 
+def test_an_agent_of_pydantic_ai_reaches_the_same_databases(scripts):
+    some = ("--runs", "3", "--rules")
+    assert airline(scripts, "theirs", *some, "--pydantic-ai") == airline(scripts, "ours", *some)
+    assert airline(scripts, "theirs", "--dump") == (dump := airline(scripts, "ours", "--dump"))
+    assert any(database["writes"] for database in dump.values())
+
+
 def broken_rules(tool, args, reservations, flights):
     """The policy, read from wiki.md. It shares no code with the example."""
     trip = reservations.get(args.get("reservation_id"))

@@ -30,6 +30,7 @@ USERS = {  # The modules that only an extra reaches, and those extras. The first
     "evals/instructions": ["evals"],
     "evals/pydantic_evals": ["evals"],
     "tools/responses": HOSTED,
+    "pydantic_ai": ["pydantic-ai"],
     "system": ["server"],
 }
 

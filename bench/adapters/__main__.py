@@ -1,12 +1,13 @@
 """Agents of other frameworks on Logos. A framework is a file in frameworks/, as lives.py describes.
 
 python -m bench.adapters kills FRAMEWORK [--kills 200]
+python -m bench.adapters steps
 """
 
 import argparse
 import sys
 
-from bench.adapters import kills
+from bench.adapters import kills, steps
 
 
 def main():
@@ -16,7 +17,10 @@ def main():
     sweep.add_argument("framework", choices=sorted(path.stem for path in kills.FRAMEWORKS.glob("*.py")))
     sweep.add_argument("--kills", type=int, default=200)
     sweep.add_argument("--seed", type=int, default=0)
+    commands.add_parser("steps", help="Time what Logos and DBOS add to a step of the same agent of Pydantic AI.")
     options = parser.parse_args()
+    if options.command == "steps":
+        return not steps.compare()
     tally = kills.sweep(options.framework, options.kills, options.seed)
     print(f"{options.framework}: {tally}")
     return not tally.is_clean

@@ -25,6 +25,8 @@ FRAMEWORKS = HERE / "frameworks"
 ROUNDS = [["A1"], ["B2", "C3"], ["D4"], ["E5"]]  # The orders that each reply pays.
 ORDERS = [order for orders in ROUNDS for order in orders]
 ANSWER = " ".join(f"paid-{order}" for order in ORDERS)
+ENVIRON = environments.ENVIRON | {"OPENAI_API_KEY": "none", "OPENAI_AGENTS_DISABLE_TRACING": "1"}
+ENVIRON |= {"PYDANTIC_AI_NO_BANNER": "1", "PYDANTIC_AI_NO_VERSION_CHECK": "1"}
 LATENCY = 0.03  # Seconds, of the bank and of the model.
 
 
@@ -101,13 +103,12 @@ def sweep(framework, kills, seed=0):
     has_pins = (environments.HERE / "pins" / f"{framework}.txt").exists()  # Then it is another engine's.
     python = environments.python(framework) if has_pins else sys.executable
     command = [python, "-P", HERE / "lives.py", FRAMEWORKS / f"{framework}.py"]
-    environ = environments.ENVIRON | {"OPENAI_API_KEY": "none", "OPENAI_AGENTS_DISABLE_TRACING": "1"}
     with ExitStack() as stack:
         bank = stack.enter_context(HTTPServer(("127.0.0.1", 0), Teller))
         threading.Thread(target=bank.serve_forever, args=[0.01], daemon=True).start()
         stack.callback(bank.shutdown)
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        parent = stack.enter_context(subprocess.Popen(command, env=environ, **pipes))
+        parent = stack.enter_context(subprocess.Popen(command, env=ENVIRON, **pipes))
 
         def life(run, folder, kill_after):
             with Provider() as provider:  # Its own, so that a dead life's last request is not taken for the next one's.

@@ -34,8 +34,11 @@ class Payment(BaseModel):
 
 
 def write(function):
-    """Make a tool with a probe and an inverse. Both find the write by `call.key`, so one pair serves all."""
-    booking = tool(function)
+    return recoverable(tool(function))
+
+
+def recoverable(booking):
+    """Give a tool a probe and an inverse. Both find the write by `call.key`, so one pair serves all."""
 
     @booking.probe(settle=0)  # What the database has not committed, it never will.
     def did_it_happen(call: Call):

@@ -22,8 +22,11 @@ def said(role, recording):
 @model
 def recorded(messages, call: Call) -> Reply:
     """It keeps no place of its own, so a kill cannot lose it: the conversation shows how far it has got."""
-    replies = said("assistant", recordings(call.vars["data"])[Path(call.vars["database"]).stem])
-    step = sum(message.role == "assistant" for message in messages)
+    return reply_at(sum(message.role == "assistant" for message in messages), call.vars)
+
+
+def reply_at(step, vars):
+    replies = said("assistant", recordings(vars["data"])[Path(vars["database"]).stem])
     if step >= len(replies):
         return Reply(text="(The recording ends here.)")
     calls = [

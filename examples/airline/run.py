@@ -19,15 +19,14 @@ from logos import Agent, LogosError, Runtime
 AT_ONCE = 8
 
 
-def airline(data, rules):
-    return Agent(
-        "airline",
-        model=recorded,
-        instructions=Path(data, "airline", "wiki.md").read_text(encoding="utf-8"),
-        tools=LOOKUPS + BOOKINGS,
-        policy=POLICY if rules else [],
-        checks=CHECKS if rules else [],
-    )
+def airline(options):
+    instructions = Path(options.data, "airline", "wiki.md").read_text(encoding="utf-8")
+    rules = {"policy": POLICY, "checks": CHECKS} if options.rules else {}
+    if options.pydantic_ai:
+        import on_pydantic_ai
+
+        return on_pydantic_ai.entry(instructions, **rules)
+    return Agent("airline", model=recorded, instructions=instructions, tools=LOOKUPS + BOOKINGS, **rules)
 
 
 async def play(rt, agent, session, vars):
@@ -47,7 +46,7 @@ async def undo(rt, session):
 
 
 async def drive(options, sessions):
-    agent, room = airline(options.data, options.rules), asyncio.Semaphore(AT_ONCE)
+    agent, room = airline(options), asyncio.Semaphore(AT_ONCE)
 
     async def one(session):
         async with room:
@@ -65,6 +64,7 @@ def arguments():
     parser.add_argument("--state", type=Path, default=".logos/airline", help="for the log and the databases")
     parser.add_argument("--runs", type=int, default=100, help="take only the first so many runs")
     parser.add_argument("--rules", action="store_true", help="enforce five rules of the airline's policy")
+    parser.add_argument("--pydantic-ai", action="store_true", help="let an agent of Pydantic AI play them")
     action = parser.add_mutually_exclusive_group()
     action.add_argument("--undo", action="store_true", help="take back every session's writes")
     action.add_argument("--dump", action="store_true", help="print what has changed in each database")
