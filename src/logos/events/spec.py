@@ -46,6 +46,7 @@ class ToolSpec(FunctionSpec, kw_only=True):
     identity: list[str] | None = None  # The arguments that make two calls the same. By default, all of them.
     parallel: bool = False  # Its calls neither wait for the others of a reply, nor hold them up.
     settle: Annotated[float, Meta(ge=0)] = SETTLE_SECONDS  # How long a request may take to land, once cut off.
+    transaction: bool = False  # It commits its key with its writes, so its probe can always tell in the end.
     source: list[str] = []  # Of a driver's tool: the module, folder and attribute from which it can be imported.
 
 

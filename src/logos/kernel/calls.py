@@ -286,7 +286,7 @@ def deliver(
         lost = extended({"call": call.seq, "outcome": cast(Loss, status)}, {**data, "saved": "saved" in content})
         log.log(Type.CALL_LOST, call.started, lost, content)
         return
-    if status == "error" and call.unsure:  # This attempt did nothing, but an earlier one may have.
+    if status == "error" and call.unsure and data.get("reason") != "rolled_back":  # An earlier attempt may stand.
         status, content = "unknown", {**content, "error": f"{content['error']} There was an earlier attempt. {UNKNOWN}"}
     elif status == "ok" and call.kind in MODEL_KINDS:
         content = {"text": "", **content["value"]}

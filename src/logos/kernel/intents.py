@@ -60,6 +60,10 @@ def probe(log: SessionLog, call: OpenCall, tool: ToolSpec | None, stopping: bool
     if answer.data["status"] == "ok":
         log.finish(call, "ok", answer.content, answer.seq, found=True)
         return False
+    if tool.transaction and call.unsure and not stopping and call.kind == "tool":
+        why = f"Asking the database of {call.name} again whether it was committed. {answer.content.get('error', '')}"
+        pause_for(log, call, log.now + min(max(FIRST_SECONDS, log.now - intent.ended), tool.timeout, 30), why)
+        return False
     if answer.data["status"] == "not_done" and call.unsure and not stopping:
         pause = max(FIRST_SECONDS, min(log.now - intent.ended, tool.settle / 4))
         why = f"No sign of {call.name} yet, but its request may still land. Looking again."

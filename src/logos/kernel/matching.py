@@ -50,6 +50,7 @@ def find(log: SessionLog, call: OpenCall, tool: ToolSpec) -> Consulted | None:
     is_answered = same is not None and same.intent.status in ("settled", "done", "closed")
     repeats = repeated(log, call, tool, roots, unheard) if is_new and not is_answered else []
     repeats = [effect for effect in repeats if not (same and effect.session in unheard and effect.key == same.key)]
+    repeats = [effect for effect in repeats if not (same and tool.transaction and effect.key == same.key)]
     found = Precedents(same, [] if is_busy else rewordings, repeats, is_busy)
     return found.news(log, call, tool, ("busy", "like", "repeats") if is_new else ("busy",))
 

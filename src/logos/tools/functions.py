@@ -4,7 +4,7 @@ import copy
 import functools
 import re
 from collections.abc import Callable, Iterable
-from typing import Any, Generic, Literal, ParamSpec, Self, TypedDict, TypeVar, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, Self, TypedDict, TypeVar, Unpack, cast, overload
 
 import msgspec
 
@@ -23,6 +23,9 @@ from logos.events.spec import (
 from logos.events.values import normalise
 from logos.tools.call import Call
 from logos.tools.signature import EMPTY, Signature, unwrapped
+
+if TYPE_CHECKING:
+    from logos.tools.transactions import Database
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -54,6 +57,7 @@ class ToolOptions(Hosting, total=False):
     hidden: bool
     identity: Iterable[str]
     parallel: bool
+    transaction: Any
 
 
 class CheckOptions(Hosting, total=False):
@@ -132,12 +136,15 @@ class Function:
 class Tool(Function, Generic[P, R]):
     """With an explicit `schema`, the function takes its arguments as one dict named `args`."""
 
+    database: "Database | None" = None
+
     def __init__(self, fn: Callable[P, R], **options: Unpack[ToolOptions]) -> None:
         roles: dict[str, Signature] = {}
         kept: dict[str, Any] = {}
         if isinstance(inner := resolved(fn), Tool):  # Under another name it must still ask, probe and undo.
             given = {key: getattr(inner, key) for key in Hosting.__annotations__} | inner.options | options
             kept = {key: given.pop(key) for key in ("settle", "undo") if key in inner.options}
+            self.database = inner.database
             fn, roles, options = inner.main.fn, inner.roles, cast(ToolOptions, given)
         if "fallback" in options:
             options["fallback"] = names([options["fallback"]])[0]
@@ -148,12 +155,26 @@ class Tool(Function, Generic[P, R]):
             raise UsageError(f"{self.name!r:.80} cannot name a tool. Pass name= with up to 64 letters, digits, _ or -.")
         self.roles = roles | {"tool": self.main}
         self.options |= kept
+        if "transaction" in options:
+            self._transact(options["transaction"])
         self._checked(ToolSpec)
         schema = options.get("schema")
         known = self.main.defaults.keys() - {self.main.call_name} if schema is None else schema.get("properties")
         for name in options.get("identity", ()):
             if known is not None and name not in known:
                 raise UsageError(f"The identity of {self.name} names {name!r}, which it lacks. {suggest(name, known)}")
+
+    def _transact(self, source: Any) -> None:
+        from logos.tools.transactions import Database, parameter_of
+
+        if self.options.get("effect") == "read":
+            raise UsageError(f'{self.name} only reads, so it needs no transaction. Remove that, or effect="read".')
+        if not (name := parameter_of(self.main.fn)):
+            raise UsageError(f"{self.name} needs a parameter for its connection. Name it db, or give it that type.")
+        if not (source is True and self.database):  # Else it is the same tool under another name.
+            self.database = Database(source, self.name, self.main.is_async)
+        self.main = self.roles["tool"] = self.roles["probe"] = Signature(self.main.fn, connection=name)
+        self.options |= {"transaction": True, "effect": "idempotent", "settle": 0.0}
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         result: R = self.main.fn(*args, **kwargs)
@@ -168,6 +189,8 @@ class Tool(Function, Generic[P, R]):
 
         A request may still be on its way, so `NOT_DONE` is believed only `settle` seconds after the call was cut off.
         """
+        if self.database:
+            raise UsageError(f"{self.name} needs no probe, since its transaction says whether it happened. Remove it.")
         if fn is None:
             return functools.partial(self.probe, settle=settle)
         self.options["settle"] = settle
@@ -186,11 +209,19 @@ class Tool(Function, Generic[P, R]):
         """Declare the inverse. An `idempotent` one is run again after a crash, with no person needed."""
         if fn is None:
             return functools.partial(self.undo, effect=effect)
-        self.options["undo"] = effect
-        return self._add("undo", fn, "result", "saved")
+        self._add("undo", fn, "result", "saved")
+        self.options["undo"] = "idempotent" if self.roles["undo"].connection else effect
+        return fn
 
     def _add(self, role: str, fn: F, *extras: str) -> F:
-        self._must_be_given(role, signature := Signature(fn), extras)
+        signature = Signature(fn)
+        if self.database:
+            from logos.tools.transactions import parameter_of
+
+            signature = Signature(fn, connection=parameter_of(fn))
+            if signature.connection and signature.is_async != self.main.is_async:
+                raise UsageError(f"{signature.name} and {self.name} must both be async, or neither.")
+        self._must_be_given(role, signature, extras)
         self.roles[role] = signature
         return fn
 
@@ -274,7 +305,8 @@ def resolved(fn: Any) -> object:
         given = dict(zip(inner.main.defaults, fn.args, strict=False)) | fn.keywords
 
         def narrowed(part: Signature) -> Signature:
-            return Signature(functools.partial(part.fn, **{k: v for k, v in given.items() if k in part.defaults}))
+            chosen = {name: value for name, value in given.items() if name in part.defaults}
+            return Signature(functools.partial(part.fn, **chosen), connection=part.connection)
 
         return inner._with(narrowed)
     return fn

@@ -5,13 +5,14 @@ import contextlib
 import functools
 import inspect
 import itertools
+import os
 import sys
 import threading
 import time
 import traceback
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
 import msgspec
 
@@ -29,7 +30,11 @@ from logos.tools.histories import Histories
 from logos.tools.receipts import Receipt
 from logos.tools.resources import Entered, Resources, Uses
 from logos.tools.secrets import Secrets
+from logos.tools.signature import Signature
 from logos.tools.stepping import Stepper
+
+if TYPE_CHECKING:
+    from logos.tools.transactions import Database, Transaction
 
 ERROR_CHARS: Final = 20_000
 MAX_YIELDS: Final = 1_000_000
@@ -50,6 +55,7 @@ class ExecutorState:
         self.resources, self.histories = Resources(), Histories()
         self.set_up = contextlib.AsyncExitStack()  # What the module's `plugin` function has to tear down.
         self.functions: dict[tuple[type[Function], str], Function] = {}
+        self.databases: set[Database] = set()
         self.answers = False  # Whether frames are read while a call runs, so that its queries can be answered.
 
     def offer(self, functions: Iterable[Function]) -> None:
@@ -58,6 +64,8 @@ class ExecutorState:
         self.stepper = Stepper({f.name: f for f in self.functions.values() if isinstance(f, Flow)})
 
     async def clear(self) -> None:
+        for database in self.databases.copy():
+            await database.tidy()
         await self.resources.leave()
         await self.set_up.aclose()
 
@@ -73,6 +81,7 @@ class Invocation:
         self._replying = threading.Lock()
         self._saved: dict[str, Any] = {}
         self._held = ""
+        self._transaction: Transaction | None = None
         self._queries: dict[int, Future[Any]] = {}
         self._numbers = itertools.count()
         self._cut_off = self._has_lingered = False
@@ -182,7 +191,31 @@ class Invocation:
         self.refuse_placeholders()
         extras = state.secrets.restore(self._extras) if role in ("probe", "undo") else self._extras
         target, arguments = function.bind(role, self._args, extras, self.call)
+        if isinstance(function, Tool) and function.database and target.connection:
+            return self._transact(function.database, role, target, arguments), {}
         return target.fn, arguments
+
+    def _transact(self, database: "Database", role: str, target: Signature, given: dict[str, Any]) -> Callable[[], Any]:
+        from logos.tools.transactions import Transaction, now
+
+        def content(value: Any) -> Any:
+            try:
+                return self.state.secrets.redact(self.content(exhausted(value))) | self._saved
+            except ValueError as error:
+                raise ToolError(f"It was rolled back, since its result cannot be used: {error}.") from None
+
+        request = self.request
+        attempt = self._transaction = Transaction(database, role, request.key, request.attempt == 1, self._is_given_up)
+
+        @functools.wraps(target.fn)
+        def run() -> Any:
+            steps = attempt.run(lambda connection: target.fn(**given, **{target.connection: connection}), content)
+            return steps if database.awaits else now(steps)
+
+        return run
+
+    def _is_given_up(self) -> bool:
+        return self.is_stopping or self.offspring.is_over
 
     def refuse_placeholders(self) -> None:
         is_effect = self.request.kind in ("tool", "notify", "service") and self.request.effect != "read"
@@ -229,7 +262,7 @@ class Invocation:
             raise TypeError(f"call.save needs a value that can be stored as JSON, and {error}") from None
         if len(encode(value)) > MAX_VALUE_BYTES:
             raise TypeError(f"call.save takes up to {MAX_VALUE_BYTES >> 20} MB. Put it in a file, and save its path.")
-        if self._receipt and not self._replying.locked():
+        if self._receipt and not (self._replying.locked() or self._transaction):
             self._receipt.save(value)
         self._saved = {"saved": value}
 
@@ -269,6 +302,8 @@ class Invocation:
         kind = self.request.kind
         if value is NOT_DONE and kind == "probe":
             return self.reply("not_done", {})
+        if self._transaction:
+            return self.reply("ok", value)
         try:
             if kind == "check" and not isinstance(value, Verdict):
                 raise ValueError("a check must return a Verdict")
@@ -289,6 +324,13 @@ class Invocation:
         self.is_out_of_memory = isinstance(error, MemoryError)
         if isinstance(error, ModelError) and is_model:
             status, after = "overflow" if error.overflow else "retry" if error.retry else "refused", error.after
+        elif self._transaction:
+            if not isinstance(error, ToolError):
+                text = f"{type(error).__name__}: {error}"
+                self._show(error)
+            content = {"error": clip(self.state.secrets.redact(clean(text)), ERROR_CHARS)}
+            is_undone = self._transaction.is_undone
+            return self.reply("error" if is_undone else "raised", content, reason="rolled_back" if is_undone else "")
         elif self.is_refusal(error) and not is_model:
             status = "error"
         elif isinstance(error, ConnectionLost):
@@ -318,7 +360,7 @@ class Invocation:
     def reply(self, status: str, content: dict[str, Any], after: float | None = None, reason: str = "") -> bytes:
         if self._held:
             self.state.send(pack(Delta(self.request.id, self.state.secrets.redact(self._held))))
-        content = self.state.secrets.redact(content) | self._saved
+        content = self.state.secrets.redact(content) | ({} if self._transaction else self._saved)
         seconds = round(max(time.time() - self.began, 0), 6)
         wait = None if after is None else min(max(0.0, float(after)), 1e9)
         result = encode(Result(self.request.id, status, content, seconds, wait, reason))
@@ -326,6 +368,9 @@ class Invocation:
             raise ValueError(f"it takes {len(result) >> 20} MB, and the limit is {MAX_VALUE_BYTES >> 20} MB")
         if self._receipt and self._replying.acquire(blocking=False):  # A thread that was given up may end later.
             self.doomed = not self._receipt.finish(result)
+            if self._transaction:
+                self.state.databases.add(self._transaction.database)
+                self._transaction.end(os.path.join(self.state.receipts, self.request.receipt) * (status == "ok"))
         self.offspring.is_over = True
         return result + b"\n"
 

@@ -23,15 +23,15 @@ EMPTY = inspect.Parameter.empty
 
 
 class Signature:
-    def __init__(self, fn: Callable[..., Any], *, first_is_call: bool = False) -> None:
-        self.fn, self._first_is_call = fn, first_is_call
+    def __init__(self, fn: Callable[..., Any], *, first_is_call: bool = False, connection: str = "") -> None:
+        self.fn, self._first_is_call, self.connection = fn, first_is_call, connection
         inner, given = unwrapped(fn), set(getattr(fn, "keywords", ()) if isinstance(fn, functools.partial) else ())
         self.name: str = getattr(fn, "__name__", None) or getattr(inner, "__name__", type(inner).__name__)
         self._body = inner if inspect.isroutine(inner) or inspect.isclass(inner) else type(inner).__call__
         self.is_async = any(map(inspect.iscoroutinefunction, (fn, self._body, inspect.unwrap(self._body))))
         self.defaults = {}
         for name, parameter in inspect.signature(fn).parameters.items():
-            if name in given:  # The caller has chosen it, so a model may not.
+            if name in given or name == connection:  # The caller has chosen it, so a model may not.
                 continue
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise UsageError(f"{self.name} has the parameter {parameter}. Give each parameter a name.")
@@ -52,9 +52,8 @@ class Signature:
     def bound_to(self, instance: object, owner: type) -> "Signature":
         if not self.is_unbound:
             return self
-        return Signature(
-            MethodType(self.fn, owner if "cls" in self.defaults else instance), first_is_call=self._first_is_call
-        )
+        bound = MethodType(self.fn, owner if "cls" in self.defaults else instance)
+        return Signature(bound, first_is_call=self._first_is_call, connection=self.connection)
 
     @cached_property
     def hints(self) -> dict[str, Any]:
