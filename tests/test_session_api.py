@@ -163,6 +163,16 @@ async def test_code_with_a_checkpoint_skips_only_what_that_holds(rt, pay, paid, 
     assert ([to for to, _ in paid], (await rt.get("t")).status) == (list("abcde"), "done")
 
 
+async def test_a_rerun_logs_instructions_only_if_they_have_changed(rt):
+    for count, instructions in enumerate(["Monday", "Monday", "Tuesday"], 1):
+        with pytest.raises(Crash):
+            async with rt.session("t") as s:
+                for _ in range(count):
+                    await s.step("model", str, instructions=instructions)
+                raise Crash
+    assert [event.content["text"] for event in await events(rt, "t", "message.added")] == ["Monday", "Tuesday"]
+
+
 async def test_one_call_can_ask_for_approval(rt, pay, paid):
     async def turn():
         async with rt.session("t") as s:

@@ -86,7 +86,7 @@ class Driver:
         self._owed: set[Recorded] = set()  # Those that were suspended, and have not been asked for again.
         self._unheard: dict[Recorded, Ask] = {}  # Writes whose asker stopped waiting while they ran.
         self._said: dict[int, tuple[str, int]] = {0: ((self.opening or {}).get("text", ""), turn)}  # By scope, as are
-        self._instructions: dict[int, str] = {}  # these,
+        self._instructions = self.record.instructions  # these,
         self._heard: dict[tuple[int, bool], int] = {}  # and the last result, of a model or of anything.
         self._undeclared: list[Tool[..., Any] | Offer] = []  # A mistake in these is raised until the code stops.
         self._is_lenient = self._is_checkpointed = False

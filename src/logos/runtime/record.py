@@ -12,7 +12,7 @@ from logos.kernel.matching import quoted
 from logos.session import Session
 from logos.workflows.steps import is_denied
 
-TYPES: Final = (Type.CALL_REQUESTED, Type.CALL_FINISHED)
+TYPES: Final = (Type.CALL_REQUESTED, Type.CALL_FINISHED, Type.MESSAGE_ADDED)
 LONGEST_PAUSE: Final = 600.0
 GIVEN_UP: Final = ("cancelled", "superseded")
 
@@ -48,11 +48,14 @@ class Record:
         self.calls: dict[int, Recorded] = {}  # By their request, while they are open.
         self._unclaimed: dict[int, dict[bytes, list[Recorded]]] = defaultdict(dict)  # By scope, then by identity.
         self._due: dict[int, dict[Recorded, None]] = defaultdict(dict)  # Those that the code has to ask for.
+        self.instructions: dict[int, str] = {}  # The last that were logged, by scope.
         latest: dict[int, Recorded] = {}
         for event in session.between(turn, session.state.seq, TYPES):
             data = event.data
             if data.get("caller") != turn:
                 pass
+            elif event.type == Type.MESSAGE_ADDED:
+                self.instructions[data.get("within", 0)] = event.content.get("text", "")
             elif event.type == Type.CALL_REQUESTED:
                 self.outcome = None
                 if data["kind"] != "driver":
