@@ -27,6 +27,8 @@ USERS = {  # The modules that only an extra reaches, and those extras. The first
     "store/postgres": ["postgres"],
     "cluster/nats": ["nats"],
     "runtime/spans": ["otel"],
+    "openai_agents": ["openai-agents"],
+    "langchain": ["langchain"],
     "evals/instructions": ["evals"],
     "evals/pydantic_evals": ["evals"],
     "tools/responses": HOSTED,

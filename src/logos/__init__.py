@@ -60,7 +60,7 @@ _HOMES = {  # Lightest first.
     "runtime.entry": ("entry",),
     "server.app": ("http_app",),
 }
-_ADAPTERS = ("pydantic_ai",)  # Each needs the extra of its name.
+_ADAPTERS = ("pydantic_ai", "openai_agents", "langchain")  # Each needs the extra of its name.
 
 if not TYPE_CHECKING:
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 Extra = Literal[
     "openai", "anthropic", "google", "mcp", "server", "local", "memory", "postgres", "nats", "otel", "evals",
-    "pydantic-ai",
+    "pydantic-ai", "openai-agents", "langchain",
 ]  # fmt: skip
 
 DISTRIBUTION: Final = "logos-harness"

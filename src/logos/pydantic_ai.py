@@ -10,11 +10,9 @@ import copy
 import dataclasses
 import functools
 import inspect
-import logging
 from base64 import b64decode
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from hashlib import sha256
 from typing import Any, Final
 
 import jsonschema_rs
@@ -26,6 +24,7 @@ from logos import extras
 from logos.events.errors import UsageError
 from logos.events.messages import IMAGE_TYPES, Image, Native, Offer, Reply, ToolCall, ToolResult, Usage
 from logos.events.values import as_text, encode, normalise
+from logos.runtime.adapters import Args, digest, warn_of
 from logos.runtime.session_api import BlockingSession, Session, StepOptions, current
 from logos.tools import shapes
 from logos.tools.bodies import Output
@@ -46,7 +45,6 @@ from pydantic_ai.usage import RunUsage
 __all__ = ["Durable", "message_history"]
 
 Context = RunContext[Any]
-Args = dict[str, Any]
 
 JSON: Final = durable_exec.JSON_CODEC
 ORIGIN: Final = "pydantic-ai"
@@ -60,7 +58,6 @@ NOTHING_HAPPENED: Final = (
     exceptions.CallDeferred,
 )
 
-logger = logging.getLogger("logos")
 sent: ContextVar[Args] = ContextVar("logos.sent")  # A call's arguments before they were validated.
 requests: ContextVar[list[Any]] = ContextVar("logos.requests")  # What the running tool has asked of its context.
 
@@ -289,10 +286,6 @@ def returning(value: Any) -> Callable[[], Awaitable[Any]]:
     return give
 
 
-def digest(value: Any) -> str:
-    return sha256(encode(normalise(value))).hexdigest()[:12]
-
-
 def keys_of(response: messages.ModelResponse, mark: str) -> dict[str, str]:
     return {call.tool_call_id: f"{mark}-{number}" for number, call in enumerate(response.tool_calls)}
 
@@ -333,11 +326,6 @@ def as_reply(response: messages.ModelResponse, parameters: ModelRequestParameter
             usage.usd = float(response.cost().total_price)
     native = Native(ORIGIN, {"response": data, "mark": mark, "mode": parameters.output_mode})
     return Reply("\n".join(filter(None, texts)), calls, usage if used.total_tokens else None, native)
-
-
-@functools.cache
-def warn_of(kind: str) -> None:
-    logger.warning("The provider runs the tool %s itself, so Logos cannot gate it or keep it from repeating.", kind)
 
 
 class Recorded(WrapperModel):

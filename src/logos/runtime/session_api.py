@@ -110,6 +110,10 @@ class Session:
                     self._known[key] = one
                     self._declared.append(driven.sourced(one) if isinstance(one, Tool) else one)
 
+    def describes(self, name: str) -> bool:
+        """Whether the session has been told more of a tool than its schema."""
+        return f"True {name}" in self._known or name in self._driver.tools
+
     def skip(self, *keys: str) -> None:
         """Say that the code goes on from a checkpoint of its own, which holds the results with these keys.
 
