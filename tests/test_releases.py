@@ -26,6 +26,7 @@ KILLED = {"cut-off", "collected"}  # Their calls were in flight, so they are not
 UNRELEASED = {  # For the next release's folder.
     "call.matched", "gate.counted", "session.imported", "session.vars",
     "call.abandoned", "call.resumed", "turn.started", "turn.suspended", "logos.feedback", "logos.evaluated",
+    "agent.handed", "gate.exceeded", "gate.traced", "flow.patched",
 }  # fmt: skip
 
 pytestmark = pytest.mark.anyio

@@ -24,7 +24,6 @@ from logos import (
     model,
     tool,
 )
-from logos.session import Session
 from logos.store import Transient
 from logos.testing import Script, TestRuntime
 
@@ -242,7 +241,6 @@ async def test_an_outage_of_the_log_as_a_queued_model_call_is_let_in_stops_nothi
     def outage(engine):
         with monkeypatch.context() as patch:
             patch.setattr(engine.store, "transaction", unreachable)
-            patch.setattr(Session, "context", unreachable)
             engine.worker.want("first")
             engine.worker.flush()
 

@@ -168,6 +168,9 @@ class Node:
     def index(self, session, agent):
         return self.world.indexes.get(agent or "agent")
 
+    def is_ready(self, session):
+        return True
+
     def can_supply(self, session, call):
         return True
 

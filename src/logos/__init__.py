@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from logos.events.errors import LogosError, Mismatch, NotFound, UsageError
     from logos.events.event import Event
     from logos.events.messages import Image, Message, Reply, Request, Text, ToolCall, ToolResult, Usage, Verdict
-    from logos.events.spec import Board, Budget, Limits, Paging, Rule, Waits
+    from logos.events.spec import Board, Budget, Limits, Paging, Rule, Throttle, Waits
     from logos.runtime.agent import Agent
     from logos.runtime.entry import entry
     from logos.runtime.handles import Handle
@@ -33,16 +33,16 @@ __all__ = [
     "MCP", "NOT_DONE", "Agent", "BlockingSession", "Board", "Budget", "Call", "CallError", "Conflict", "Context",
     "Critic", "Event", "Graph", "Handle", "Image", "Item", "Limits", "LogosError", "Message", "Mismatch", "ModelError",
     "NotFound", "Paging", "Plugin", "Reply", "Request", "Result", "Rule", "Runtime", "Session", "Suspended", "Text",
-    "ToolCall", "ToolError", "ToolResult", "Usage", "UsageError", "Verdict", "Wait", "Waits", "behavior", "check",
-    "current_call", "current_session", "entry", "external", "http_app", "model", "open_session", "resource", "tool",
-    "workflow",
+    "Throttle", "ToolCall", "ToolError", "ToolResult", "Usage", "UsageError", "Verdict", "Wait", "Waits", "behavior",
+    "check", "current_call", "current_session", "entry", "external", "http_app", "model", "open_session", "resource",
+    "tool", "workflow",
 ]  # fmt: skip
 
 _HOMES = {  # Lightest first.
     "events.errors": ("LogosError", "Mismatch", "NotFound", "UsageError"),
     "events.event": ("Event",),
     "events.messages": ("Image", "Message", "Reply", "Request", "Text", "ToolCall", "ToolResult", "Usage", "Verdict"),
-    "events.spec": ("Board", "Budget", "Limits", "Paging", "Rule", "Waits"),
+    "events.spec": ("Board", "Budget", "Limits", "Paging", "Rule", "Throttle", "Waits"),
     "workflows.items": ("Conflict", "Item"),
     "workflows.view": ("Graph",),
     "tools": ("NOT_DONE", "Call", "CallError", "ModelError", "ToolError", "check", "model", "resource", "tool"),

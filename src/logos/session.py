@@ -1,7 +1,7 @@
 """A session: the kernel, the conversation, flows and the team over one log. Inputs go in and events come out."""
 
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Final, Protocol, Self, Unpack, cast
 
 import msgspec
@@ -15,10 +15,24 @@ from logos.events.errors import LogosError
 from logos.events.event import OWN, Event, Input, Type, ancestors, is_users
 from logos.events.messages import Message, Request, value_of
 from logos.events.spec import CheckSpec, FlowSpec, ModelSpec, ToolSpec
-from logos.kernel import budget, builtins, calls, cases, commands, effects, forks, signals, undo, waits
-from logos.kernel.agent_index import with_defaults
+from logos.kernel import (
+    budget,
+    builtins,
+    calls,
+    cases,
+    commands,
+    effects,
+    forks,
+    handoffs,
+    provenance,
+    signals,
+    throttles,
+    undo,
+    waits,
+)
+from logos.kernel.agent_index import AgentIndex, with_defaults
 from logos.kernel.commands import Ready
-from logos.kernel.session_log import Others, Reader, SessionLog
+from logos.kernel.session_log import Claim, Others, Reader, SessionLog
 from logos.kernel.state import MODEL_KINDS, UNRECEIPTED, OpenCall, State
 from logos.teams import board, sync, team
 from logos.teams.sync import Sync
@@ -31,6 +45,9 @@ PAGE: Final = 2000
 MAX_ROUNDS: Final = 20_000  # Of deciding, with no news from outside.
 SPINNING: Final = (
     "{} kept deciding without getting anywhere, last on {}. That is a fault in Logos, and nothing was kept."
+)
+CHARGING: Final = frozenset(
+    {Type.CALL_STARTED, Type.CALL_LOST, Type.CALL_FINISHED, Type.WAIT_OPENED, Type.WAIT_CLOSED, Type.CHILD_REPORTED}
 )
 PROPOSED: Final = Proposed.__optional_keys__
 SITE_DEAD: Final = "The site that had the call was declared dead."
@@ -51,6 +68,7 @@ SERVED: Final[dict[str, Handler]] = {  # The calls that have no plugin.
     "message": team.message,
     "send": team.send,
     "receive": team.receive,
+    "handoff": handoffs.serve,
     "loan": budget.lend,
     "sync": lambda log, call, answer: log.sync.pulse_board(log, call, answer),
     "board_read": lambda log, call, answer: log.sync.read(log, call, answer),
@@ -121,10 +139,19 @@ class Session(SessionLog):
             self.sync.fold(event)
             self.driven.fold(event)
 
+    def log(self, type: str, cause: int | None, data: Data, content: Any = None) -> Event:
+        before = budget.contribution(self) if type in CHARGING and self.is_sharing else None
+        event = super().log(type, cause, data, content)
+        if before is not None:
+            budget.charge(self, event, before)
+        return event
+
     def accept(self, input: Input) -> None:
         """Log an input, unless it has lost its meaning while it was in the inbox."""
         state, talk = self.state, self.talk
         match input.type:
+            case Type.WAIT_CLOSED if "wait" not in input.data:
+                return throttles.wake(self, input.data["of"])
             case Type.WAIT_CLOSED:
                 wait = state.waits.get(input.data["wait"])
                 waits.answer(self, input.data, input.content)
@@ -156,7 +183,8 @@ class Session(SessionLog):
             case _:
                 wanted = True
         if wanted:
-            event = self.log(input.type, None, input.data, input.content)
+            is_outside = state.spec and "caller" not in input.data and input.type in self.index.settings.untrusted
+            event = self.log(input.type, None, extended(input.data, {"untrusted": bool(is_outside)}), input.content)
             if event.type == Type.SESSION_FORKED:
                 self._recording = None
                 forks.inherit(self, event, lambda: self.recording)
@@ -199,6 +227,8 @@ class Session(SessionLog):
             ended = self.read(self.talk.ended)
             told = {"value": self.output} if "answer" in ended.data else ended.content
             team.report(self, self.status, told, self.team.heard)
+        if state.untrusted:
+            self.outbox[:] = map(provenance.marked, self.outbox)
         return commands.ready(self)
 
     def _advance(self) -> None:
@@ -245,13 +275,15 @@ class Session(SessionLog):
             self._rounds = 0
         if call.kind == "tool" and call.caller and status == "ok" and call.name != builtins.GRAPH_PATCH.name:
             data["checked"] = bool(self.index.checks_after(call.name))
+        if provenance.is_outside(self, call) and (call.attempt or status == "ok"):
+            data["untrusted"] = True
         super().finish(call, status, content, cause, **data)
 
     def confirm(self, of: int) -> bool | None:
         return self.sync.confirm(self, of)
 
     def may_ask(self) -> bool:
-        return self.sync.may_ask(self)
+        return not self.state.is_handing and self.sync.may_ask(self)
 
     def may_answer(self, reply: Event) -> bool:
         return self.team.may_answer(self, reply) and self.sync.may_answer(self, reply)
@@ -291,7 +323,17 @@ class Session(SessionLog):
 
     @property
     def awaits_others(self) -> bool:
-        return bool(self.state.children) or any(w.kind in waits.BETWEEN_SESSIONS for w in self.state.waits.values())
+        kinds = (wait.kind for wait in self.state.waits.values())
+        return bool(self.state.children) or any(kind in (*waits.BETWEEN_SESSIONS, "throttle") for kind in kinds)
+
+    @property
+    def successor(self) -> str:
+        """The agent that is to take the conversation over now, if one is."""
+        state = self.state
+        return state.handed if state.is_handing and not (state.calls or state.waits) else ""
+
+    def hand_over(self, index: AgentIndex) -> None:
+        self.log(Type.AGENT_SET, None, index.data | {"handed": True}, index.content)
 
     @property
     def in_flight(self) -> list[OpenCall]:
@@ -333,7 +375,7 @@ class Session(SessionLog):
     @property
     def wake_at(self) -> float | None:
         """When an owner is next needed. While a call is in flight, that is always."""
-        if self.in_flight:
+        if self.in_flight or self.successor:
             return 0.0
         return self.next_timer
 
@@ -437,6 +479,9 @@ class Log(Reader, Protocol):
     def original(self, session: str) -> str | None: ...
     def intents(self, root: str) -> dict[str, bool]: ...
     def queue_for(self, session: str) -> None: ...
+    def total(self, key: str, /) -> float: ...
+    def budget_waits(self, vars: Mapping[str, object], /) -> list[tuple[str, int]]: ...
+    def acquire(self, session: str, claims: Sequence[Claim], now: float, /) -> Claim | None: ...
 
 
 class Stored:
@@ -444,6 +489,7 @@ class Stored:
 
     def __init__(self, store: Log) -> None:
         self._store, self.head, self.family, self.intents = store, store.head, store.family, store.intents
+        self.total, self.budget_waits, self.acquire = store.total, store.budget_waits, store.acquire
 
     def open(self, session: str) -> Session | None:
         found = load(self._store, session)

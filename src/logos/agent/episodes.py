@@ -13,7 +13,8 @@ TRIES: Final = 6
 
 def keep(log: SessionLog, began: int, ended: Event) -> None:
     if (scope := memory.learns(log)) is not None and (text := describe(log, began, ended)):
-        memory.tell(log, scope, began, ended.seq, text=text, kind="episode")
+        mark = {"untrusted": True} if log.state.untrusted else {}  # It may quote a tool's error.
+        memory.tell(log, scope, began, ended.seq, text=text, kind="episode", **mark)
 
 
 def describe(log: SessionLog, began: int, ended: Event) -> str:

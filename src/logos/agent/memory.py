@@ -89,6 +89,7 @@ def write(log: SessionLog, call: OpenCall, _: Event | None) -> None:
     if not same:
         kind = args.get("kind") or (known[replaces].kind if replaces else said.kind)
         source = {"session": cited[0], "seq": cited[1]} if cited else {}
+        source |= {"untrusted": True} if args.get("untrusted") else {}
         changes.insert(0, Change(id, kind, {"text": text, "time": log.now, "about": about, **source}))
     patches.commit(log, patches.plan(log, changes), call.seq)
     return log.finish(call, "ok", {"value": id})
@@ -103,7 +104,7 @@ def learns(log: SessionLog) -> dict[str, Any] | None:
 
 
 def is_persons(message: Event) -> bool:
-    is_from_outside = message.cause is None and "from" not in message.data
+    is_from_outside = message.cause is None and message.data.keys().isdisjoint({"from", "untrusted"})
     return message.type == Type.MESSAGE_RECEIVED and is_from_outside and not is_erased(message)
 
 

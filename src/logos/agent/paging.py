@@ -245,7 +245,10 @@ class Pager:
         found = self._answer("memory", list[Reminder], REMIND.name, args, scope=memory.name_of(scope))
         if taken := eviction.within(found or [], self._room(), lambda reminder: reminder.line):
             ids = sorted((reminder.id for reminder in taken), key=lambda id: (len(id), id))  # Oldest first.
-            log.log(Type.CONTEXT_REMEMBERED, self.cause, {"of": window.answers["memory"], "memories": ids})
+            data: Data = {"of": window.answers["memory"], "memories": ids}
+            log.log(
+                Type.CONTEXT_REMEMBERED, self.cause, extended(data, {"untrusted": any(one.untrusted for one in taken)})
+            )
             self._measure(self.layout)
 
 

@@ -213,11 +213,17 @@ def outcome(result: Event, review: Event | None) -> tuple[str, bool, dict[str, A
     """A result as the checks let the model have it: its text, whether it failed, and what holds its images."""
     content, failed = result.content, result.data["status"] != "ok"
     text = content["error"] if failed else as_text(content["value"]) + NOT_AGAIN * ("told" in result.data)
+    if "edited" in content:
+        text = f"{edit_note(content['edited'])}\n{text}"
     if review and review.data["action"] == "deny":
         return f"The call ran, but its result is withheld. {review.content['why']}", True, {}
     if review and review.data["action"] == "revise":
         return f"{text}\n\nDo not rely on this result. {review.content['why']}", True, content
     return text, failed, content
+
+
+def edit_note(args: Any) -> str:
+    return f"[The person who approved this call changed its arguments to {as_text(args)}.]"
 
 
 def spoken(event: Event, lens: Lens, room: int | None = None) -> Message:

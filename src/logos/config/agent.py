@@ -12,7 +12,9 @@ from msgspec.structs import replace
 
 from logos.config.plugins import Plugin, PluginSource, gather
 from logos.config.reading import read_text
+from logos.config.varying import UNCHOSEN, Choose, Varying, take_varying
 from logos.events.errors import UsageError, suggest
+from logos.events.event import Type, is_users
 from logos.events.spec import (
     DRIVER,
     INHERITED,
@@ -26,6 +28,7 @@ from logos.events.spec import (
     Rule,
     Settings,
     Spec,
+    Throttle,
     ToolSpec,
     Waits,
 )
@@ -62,17 +65,19 @@ Part = str | os.PathLike[str] | Plugin | Critic | Callable[..., Any]
 class Options(TypedDict, total=False):
     model: ModelChoice | Sequence[ModelChoice]
     description: str
-    instructions: str
+    instructions: str | Choose
     instructions_file: str | os.PathLike[str]
     tools: Iterable[Part]
     checks: Iterable[Part]
     behaviors: Iterable[Part]
     agents: Iterable[Any]
+    handoffs: Iterable[Any]
     board: Board | bool | None
     schemas: Iterable[type] | Mapping[str, type]
     output: Any
     policy: Iterable[Rule]
     budget: Budget | Sequence[Budget] | None
+    throttles: Iterable[Throttle]
     cheaper: ModelChoice | None
     context: Paging | Mapping[str, Any]
     limits: Limits
@@ -81,6 +86,7 @@ class Options(TypedDict, total=False):
     on_failure: Literal["keep", "undo"]
     on_wait: Part | None
     secrets: Iterable[str]
+    untrusted: Iterable[str]
     isolation: Isolation | None
 
 
@@ -94,6 +100,7 @@ class AgentConfig:
     is_agent: bool = True  # Else it is only plugins, for other sites' agents.
     files: list[str] = field(default_factory=list)  # What it was read from, as absolute paths. Members have their own.
     is_muted: bool = False  # It is being evaluated, so its plugins and its members' may publish nothing.
+    varying: Varying = field(default_factory=Varying)
     entry: Signature | None = None  # The function that drives its turns, where this process has it.
     isolation: Isolation | None = None  # For its plugins and its members', unless they say.
 
@@ -111,6 +118,16 @@ class AgentConfig:
         """The tools of a driver's that are known before it runs."""
         own = (one for source in self.sources if source.recipe.name == DRIVER for one in source.functions)
         return [one for one in own if isinstance(one, Tool)]
+
+    @property
+    def varies(self) -> bool:
+        return any(one.varying for one in self.team())
+
+    @property
+    def needs(self) -> set[str]:
+        """The vars that its team's budgets and throttles go by."""
+        team = [agent.settings for agent in self.team()]
+        return ({b.by for one in team for b in one.budgets} | {t.by for one in team for t in one.throttles}) - {""}
 
     def team(self) -> "list[AgentConfig]":
         return [self, *(one for member in self.members for one in member.team())]
@@ -148,6 +165,7 @@ class Collector:
         self.critics: list[Critic] = []
         self.natives: dict[str, ToolSpec] = {}
         self.members: dict[str, AgentConfig] = {}
+        self.handoffs: list[str] = []
 
     def claim(self, source: PluginSource) -> None:
         name = source.recipe.name
@@ -172,7 +190,7 @@ class Collector:
         else:
             raise UsageError(f"{part!r} is not a tool. Pass a function, a file's path, or a plugin's name.")
 
-    def member(self, member: AgentConfig) -> None:
+    def member(self, member: AgentConfig, takes_over: bool = False) -> None:
         name = member.settings.name
         if member.settings.workflow or not member.settings.route:
             raise UsageError(f"{name} has no model, so it cannot be given a task. Only an agent with one can.")
@@ -184,7 +202,20 @@ class Collector:
             raise UsageError(f"Two sub-agents are named {name}. Rename one.")
         if member.depth >= MAX_DEPTH:
             raise UsageError(f"Sub-agents go at most {MAX_DEPTH} levels deep, and those of {name} go deeper.")
-        self.natives |= {name: builtins.of_member(name, member.settings.description), "collect": builtins.COLLECT}
+        if (name in self.handoffs) != takes_over:
+            raise UsageError(f"{name} is both a sub-agent and a hand-off. Make a second agent with another name.")
+        if not takes_over:
+            self.natives |= {name: builtins.of_member(name, member.settings.description), "collect": builtins.COLLECT}
+
+    def handoff(self, target: Any) -> None:
+        """A name is that of an agent which hands over to this one, and so cannot have been made before it."""
+        member = None if isinstance(target, str) else config_of(target)
+        name, description = (member.settings.name, member.settings.description) if member else (target, "")
+        if member:
+            self.handoffs += [name] * (name not in self.members)
+            self.member(member, takes_over=True)
+        tool = builtins.of_handoff(name, description)
+        self.natives[tool.name] = tool
 
     def model(self, choice: ModelChoice) -> str:
         if isinstance(choice, str | Plugin):
@@ -269,7 +300,17 @@ def draw(name: str, cwd: str, **options: Unpack[Options]) -> AgentConfig:
         collector.add(part)
     for agent in listed(given.pop("agents", ())):
         collector.member(config_of(agent))
+    for target in listed(given.pop("handoffs", ())):
+        collector.handoff(target)
+    varying = take_varying(given, cwd)
     route = [collector.model(choice) for choice in listed(given.pop("model", [] if behaviors else "local"))]
+    if varying.model and any(not critic.model for critic in collector.critics):
+        raise UsageError(f"The model of {name} is chosen from vars, so its critics each need a model= of their own.")
+    if collector.handoffs and behaviors:
+        raise UsageError(
+            f"The behaviors of {name} would stop once it had handed over. Give them an agent of their own."
+        )
+    route, given["handoffs"] = [UNCHOSEN] if varying.model else route, collector.handoffs
     if board := given.pop("board", None):
         given["board"] = board = Board() if board is True else board
         collector.natives |= {tool.name: tool for tool in builtins.of_board(board)} if isinstance(board, Board) else {}
@@ -288,11 +329,18 @@ def draw(name: str, cwd: str, **options: Unpack[Options]) -> AgentConfig:
     if output not in (None, str):
         given["output"], check = output_check(output)
         collector.functions.append(check)
-    given |= {key: listed(given.get(key)) for key in ("policy", "secrets")}
+    given |= {key: listed(given.get(key)) for key in ("policy", "secrets", "throttles", "untrusted")}
     given["budgets"] = listed(given.pop("budget", None))
     given["critics"] = [collector.critic(critic, next(iter(route), "local")) for critic in collector.critics]
     given |= {"name": name, "route": route, "natives": list(collector.natives.values())}
     settings = checked(given, Settings, f"The agent {name}", "setting")
+    for type in (
+        type
+        for type in settings.untrusted
+        if type in collector.sources or not (is_users(type) or type == Type.MESSAGE_RECEIVED)
+    ):
+        way = "To mark a tool, use @tool(untrusted=True), or `untrusted` on its plugin or server."
+        raise UsageError(f"`untrusted` of {name} lists types of event, such as mail.received, and not {type!r}. {way}")
     if settings.policy:
         Policy(settings.policy)
     if settings.cheaper and not settings.budgets:
@@ -302,4 +350,4 @@ def draw(name: str, cwd: str, **options: Unpack[Options]) -> AgentConfig:
         collector.claim(source)
     output = None if isinstance(output, dict) or output is str else output
     sources, members = list(collector.sources.values()), list(collector.members.values())
-    return AgentConfig(settings, sources, None, output, members, files=files, isolation=isolation)
+    return AgentConfig(settings, sources, None, output, members, files=files, isolation=isolation, varying=varying)

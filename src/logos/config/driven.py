@@ -13,7 +13,7 @@ from logos.config import loading
 from logos.config.agent import AgentConfig, Critic, Part, draw, is_agent, listed
 from logos.config.plugins import PluginSource, place_of
 from logos.events.errors import UsageError, suggest
-from logos.events.spec import DRIVER, Budget, Limits, PluginConfig, Price, Rule, Waits
+from logos.events.spec import DRIVER, Budget, Limits, PluginConfig, Price, Rule, Throttle, Waits
 from logos.tools.functions import Check, Tool, as_function
 from logos.tools.loader import explain
 
@@ -27,6 +27,7 @@ class DriverOptions(TypedDict, total=False):
     agents: Iterable[Any]
     policy: Iterable[Rule]
     budget: Budget | Sequence[Budget] | None
+    throttles: Iterable[Throttle]
     price: tuple[float, float] | Mapping[str, tuple[float, float]]
     limits: Limits
     waits: Waits
@@ -34,6 +35,7 @@ class DriverOptions(TypedDict, total=False):
     on_failure: Literal["keep", "undo"]
     on_wait: Part | None
     secrets: Iterable[str]
+    untrusted: Iterable[str]
 
 
 def draw_driven(name: str, **options: Unpack[DriverOptions]) -> AgentConfig:

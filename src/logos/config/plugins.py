@@ -23,7 +23,7 @@ MCP_BRIDGE: Final = "logos.builtin.mcp"
 COMMAND_BRIDGE: Final = "logos.builtin.command"
 MODEL_FILE: Final = "logos.builtin.model_file"
 PYTHON_FILE: Final = re.compile(r"(.+\.py)(?::(\w+))?")
-HOSTING: Final = ("requires", "processes", "memory_mb", "remote")
+HOSTING: Final = ("requires", "processes", "memory_mb", "remote", "untrusted")
 
 
 @dataclass

@@ -15,12 +15,12 @@ from logos.config.plugins import MCP, Plugin
 from logos.config.reading import read_text
 from logos.config.variables import Variables
 from logos.events.errors import UsageError, suggest
-from logos.events.spec import Board, Budget, Isolation, Limits, Origin, Paging, Record, Rule, Waits
+from logos.events.spec import Board, Budget, Isolation, Limits, Origin, Paging, Record, Rule, Throttle, Waits
 
 DEFAULT_FILE: Final = "logos.toml"
 AS_WRITTEN: Final = (  # The keys that mean in the file just what they mean in Python.
-    *("description", "instructions", "instructions_file", "board", "policy", "budget", "limits", "waits"),
-    *("on_doubt", "on_failure", "on_wait", "secrets", "isolation"),
+    *("description", "instructions", "instructions_file", "board", "policy", "budget", "throttles", "limits", "waits"),
+    *("on_doubt", "on_failure", "on_wait", "secrets", "untrusted", "isolation"),
 )
 T = TypeVar("T")
 
@@ -45,6 +45,8 @@ class File(Record):
     checks: list[str] = []
     behaviors: list[str] = []
     agents: dict[str, "str | File"] = {}
+    handoffs: list[str] = []
+    throttles: list[Throttle] = []
     board: Board | bool = False
     policy: list[Rule] = []
     budget: Budget | list[Budget] = []
@@ -56,6 +58,7 @@ class File(Record):
     on_failure: Literal["keep", "undo"] = "keep"
     on_wait: str | None = None
     secrets: list[str] = []
+    untrusted: list[str] = []
     isolation: Isolation | None = None
     mcp: str | dict[str, dict[str, Any]] = {}
     plugins: dict[str, dict[str, Any]] = {}
@@ -65,6 +68,7 @@ class File(Record):
 TABLES: Final[dict[str, type[Record]]] = {
     "policy": Rule,
     "budget": Budget,
+    "throttles": Throttle,
     "critic": CriticTable,
     "context": Paging,
     "limits": Limits,
@@ -135,11 +139,13 @@ def drawn(config: File, name: str, cwd: str, depth: int) -> AgentConfig:
     for critic in critics:
         critic.model = model(critic.model) if isinstance(critic.model, str) else None
     summary = config.context.summary
+    members = {key: member(key, given, config, cwd, depth + 1) for key, given in config.agents.items()}
     agent = draw(
         name,
         cwd,
         model=[model(name) for name in listed("local" if config.model is None else config.model)],
-        agents=[member(key, given, config, cwd, depth + 1) for key, given in config.agents.items()],
+        agents=[one for key, one in members.items() if key not in config.handoffs],
+        handoffs=[members.get(key, key) for key in config.handoffs],
         cheaper=model(config.cheaper) if config.cheaper else None,
         tools=plugins(config, variables) + servers(config.mcp, variables),
         checks=critics,

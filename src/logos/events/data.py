@@ -12,7 +12,8 @@ CallKind = Literal[
     "notify", "service", "step", "own", "driver", "value"
 ]  # fmt: skip
 WaitKind = Literal[
-    "approval", "question", "doubt", "budget", "capability", "timer", "event", "site", "child", "reply", "loan"
+    "approval", "question", "doubt", "budget", "capability", "timer", "event", "site", "child", "reply", "loan",
+    "throttle"
 ]  # fmt: skip
 Effect = Literal["read", "idempotent", "write"]
 CallStatus = Literal[
@@ -31,7 +32,7 @@ Amounts = dict[str, float]  # Spend by the name of its limit: steps, tokens, usd
 
 # Where a field means one thing in one event and another elsewhere, it is `Any`.
 Sent = TypedDict("Sent", {"from": str}, total=False)
-Raising = TypedDict("Raising", {"raise": Amounts, "per": str, "covers": list[str]}, total=False)
+Raising = TypedDict("Raising", {"raise": Amounts, "per": str, "shared_by": str, "covers": list[str]}, total=False)
 
 
 class Created(TypedDict, total=False):
@@ -108,6 +109,7 @@ class Finished(Ended, total=False):
     rejected: bool
     checked: bool
     model: str
+    untrusted: bool
     due: float
     event: int
     child: str
@@ -148,6 +150,7 @@ class SessionData(Created, total=False):
     answer: int
     unasked: bool
     entry: bool
+    handed: bool
     turn: Any
     blocks: bool
 
@@ -174,6 +177,9 @@ class GateData(Opened, total=False):
     calls: dict[str, dict[str, int]]
     confidence: float
     override: bool
+    edited: bool
+    sources: list[list[Any]]
+    soft: bool
     amount: float
 
 

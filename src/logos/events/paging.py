@@ -67,10 +67,12 @@ class Memory(Struct, omit_defaults=True):
     seq: int = 0
     about: str = ""  # A newer memory about the same thing replaces this one.
     replaced_by: str = ""
+    untrusted: bool = False  # It may quote outside text.
 
 
-class Reminder(Struct):
+class Reminder(Struct, omit_defaults=True):
     """A memory as a model is told it."""
 
     id: str
     line: str
+    untrusted: bool = False

@@ -47,6 +47,9 @@ class ToolSpec(FunctionSpec, kw_only=True):
     parallel: bool = False  # Its calls neither wait for the others of a reply, nor hold them up.
     settle: Annotated[float, Meta(ge=0)] = SETTLE_SECONDS  # How long a request may take to land, once cut off.
     transaction: bool = False  # It commits its key with its writes, so its probe can always tell in the end.
+    untrusted: bool = False  # Its results are outside text.
+    guarded: list[str] | None = None  # The arguments that have to be accounted for after that. By default, all.
+    handoff: str = ""  # The agent that it passes the conversation to.
     source: list[str] = []  # Of a driver's tool: the module, folder and attribute from which it can be imported.
 
 
@@ -121,6 +124,7 @@ class PluginConfig(Record):
     env: list[str] = []
     script: str = ""
     inline: bool = False
+    untrusted: bool = False  # What its tools return is outside text.
     remote: bool = False  # With a bus, other sites serve it.
     muted: bool = False  # It serves an evaluation, so what it publishes goes nowhere.
     inherited: bool = False  # An ancestor's plugin, of which only what guards calls applies.
@@ -141,6 +145,7 @@ class Rule(Record, kw_only=True):
 class Budget(Record, kw_only=True):
     """Limits on a turn, a session, or a session's day in UTC. A step is a model call.
 
+    With `by`, it is one budget for all the sessions that share that var: for each day, or else for good.
     Past `soft` of any limit the agent uses its `cheaper` model; at the limit it waits for a person.
     """
 
@@ -151,6 +156,27 @@ class Budget(Record, kw_only=True):
     calls: dict[str, Count] = {}
     per: Literal["turn", "session", "day"] = "turn"
     soft: Annotated[float, Meta(gt=0, le=1)] = 0.8
+    by: str = ""
+
+
+class Throttle(Record, kw_only=True):
+    """At most `concurrency` at once, and `rate` in any `per` seconds, over all workers.
+
+    It counts the calls to a `tool` or a `model`, where "*" is each one, or with neither, the agent's turns. With `by`,
+    each value of that var has a limit of its own. Those who wait take turns by the var `fair`.
+    """
+
+    tool: str = ""
+    model: str = ""
+    concurrency: Annotated[int, Meta(ge=1)] | None = None
+    rate: Annotated[int, Meta(ge=1)] | None = None
+    per: Positive = 60.0
+    by: str = ""
+    fair: str = ""
+
+    def __post_init__(self) -> None:
+        if not (self.concurrency or self.rate) or (self.tool and self.model):
+            raise ValueError("a throttle needs a concurrency or a rate, and may name a tool or a model but not both")
 
 
 class Limits(Record, kw_only=True):
@@ -162,7 +188,7 @@ class Limits(Record, kw_only=True):
     repeats: Count = 10  # Steps without progress before the turn fails. 0 turns loop detection off.
     confidence: Annotated[float, Meta(ge=0, le=1)] = 0.0  # A check that allows with less asks a person.
     cascade: Count = 16  # How many behaviors may set one another off in a chain.
-    concurrency: dict[str, Annotated[int, Meta(ge=1)]] = {}  # Calls at once in one runtime, by model or "*".
+    concurrency: dict[str, Annotated[int, Meta(ge=1)]] = {}  # Short for throttles on models, by name or "*".
 
 
 class Waits(Record, kw_only=True):
@@ -208,6 +234,7 @@ class Settings(Record, kw_only=True):
     output: dict[str, Any] | None = None
     policy: list[Rule] = []
     budgets: list[Budget] = []
+    throttles: list[Throttle] = []
     limits: Limits = field(default_factory=Limits)
     waits: Waits = field(default_factory=Waits)
     context: Paging = field(default_factory=Paging)
@@ -218,6 +245,7 @@ class Settings(Record, kw_only=True):
     on_failure: Literal["keep", "undo"] = "keep"
     on_wait: str | None = None
     secrets: list[str] = []
+    untrusted: list[str] = []  # The types of event that hold outside text.
     natives: list[ToolSpec] = []  # Tools that the core itself serves.
     workflow: str = ""  # What `run` starts, in place of a conversation.
     driven: bool = False  # Its turns are run by code of the user's, and not by a model of its own.
@@ -227,7 +255,9 @@ class Settings(Record, kw_only=True):
     schemas: dict[str, dict[str, Any]] = {}  # By the type of object or relation.
     board: Board | None = None
     inherited: list[list[Rule]] = []  # Each ancestor's policy.
-    borrows: list[str] = []  # The limits in its ancestors' budgets.
+    borrows: list[str] = []  # The limits in its ancestors' budgets, and
+    charged: list[str] = []  # the shared totals that its loans are added to there.
+    handoffs: list[str] = []  # Those of its members that it passes the conversation to.
 
 
 class Origin(Record):

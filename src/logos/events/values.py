@@ -11,6 +11,8 @@ import msgspec
 
 MAX_DEPTH = 100
 MAX_VALUE_BYTES = 64 * 2**20
+# Thai, Lao, Tibetan, Burmese, Khmer, Japanese, Chinese and Korean, where a space does not end each word.
+UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3005-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
 TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 
 encode = msgspec.json.Encoder().encode
@@ -102,6 +104,15 @@ def whole_numbers(value: Any) -> Any:
     if isinstance(value, list):
         return [whole_numbers(item) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """The scalars in a JSON value, with its keys."""
+    if isinstance(value, dict | list):
+        for item in (*value, *value.values()) if isinstance(value, dict) else value:
+            yield from leaves(item)
+    else:
+        yield value
 
 
 def as_text(value: Any) -> str:

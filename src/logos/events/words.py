@@ -7,9 +7,9 @@ from typing import Final
 
 import Stemmer
 
+from logos.events.values import UNSPACED as UNSPACED
+
 WORD_CHARS: Final = 200
-# Thai, Lao, Tibetan, Burmese, Khmer, Japanese, Chinese and Korean, where a space does not end each word.
-UNSPACED: Final = "\u0e00-\u109f\u1780-\u17ff\u3005-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
 LATIN: Final = "0-9a-z\u00df-\u02af"
 WORD: Final = re.compile(f"[{LATIN}]+|[{UNSPACED}]|[^ {LATIN}{UNSPACED}]+")
 # Marks that writers may leave out: accents, Hebrew and Arabic vowels, and variation selectors.

@@ -10,10 +10,10 @@ from logos.events.errors import UsageError
 from logos.events.event import KIN, OWN, Event, Type, is_erased
 from logos.events.spec import Budget, Rule
 from logos.history import reading
-from logos.kernel import budget, gate
+from logos.kernel import budget, gate, provenance
 from logos.kernel.agent_index import AgentIndex
 from logos.kernel.state import DAY_SECONDS, MODEL_KINDS, OpenCall
-from logos.session import Session
+from logos.session import Session, Stored
 from logos.store import Store
 
 REFUSALS: Final = ("denied", "expired", "cancelled", "interrupted", "stale")
@@ -30,7 +30,7 @@ class Saved(Struct):
 
 
 class Stop(Struct):
-    """The call that the event `seq` asked for. `by` is `rule:NAME` or `budget`, and `action` is deny or ask.
+    """The call that the event `seq` asked for. `by` is `rule:NAME`, `provenance` or `budget`. `action` is deny or ask.
 
     `ran` is false where something else stopped it at the time.
     """
@@ -69,7 +69,8 @@ class Under(Session):
             # As an ancestor's, since those may count the calls of tools that this agent never had.
             settings = replace(spec.settings, policy=[], inherited=[self.trial.policy])
             index = self.trial.indexes[key] = AgentIndex(replace(spec, settings=settings))
-            index.budgets = [] if self.state.parent else self.trial.budgets  # A child's loans meet its root's.
+            budgets = [] if self.state.parent else self.trial.budgets  # A child's loans meet its root's.
+            index.budgets, index.shared = [b for b in budgets if not b.by], [b for b in budgets if b.by]
             index.counts_dollars = False
         return self.trial.indexes[key]
 
@@ -78,10 +79,10 @@ class Trial:
     def __init__(self, store: Store, policy: list[Rule], budgets: list[Budget]) -> None:
         self._store, self.policy, self.budgets = store, policy, budgets
         self.indexes: dict[tuple[str, bool], AgentIndex] = {}
-        self.found = Backtest()
+        self.found, self._totals = Backtest(), dict[str, float]()
 
     def run(self, name: str) -> None:
-        self._session = session = Under(name, self._store)
+        self._session = session = Under(name, self._store, Stored(self._store) if KIN in name else None)
         session.trial, inherited = self, reading.inherited(self._store, name)
         self._stopped: set[int] = set()  # Calls that would not have been made.
         self._held = ""  # The period for the rest of which a budget would have held the session.
@@ -97,6 +98,7 @@ class Trial:
                 self._judge(call, event)
             stopped = call is not None and call.seq in self._stopped
             spent = replace(session.state.spent, calls=dict(session.state.spent.calls)) if stopped else None
+            before = budget.contribution(session) if session.is_sharing and event.seq > inherited else None
             session.fold(event)
             if spent:  # What would not have happened counts against no later limit.
                 self._save(session.state.spent, spent)
@@ -106,7 +108,10 @@ class Trial:
                     period.raised = {}
             elif event.type == Type.TURN_ENDED and self._held == "turn":
                 self._held = ""
+            if before is not None and not stopped and event.type not in (Type.WAIT_CLOSED, Type.SESSION_FORKED):
+                budget.charge(session, event, before)
             session.committed()
+            session.charges = self._totals  # Sessions are taken one after another, oldest first.
 
     def _save(self, after: Any, before: Any) -> None:
         saved = self.found.saved
@@ -133,7 +138,8 @@ class Trial:
         if tool and not self._passes(call, args, ran):
             return None
         self.found.unpriced += is_step and "usd" not in event.data and any(b.usd is not None for b in self.budgets)
-        if ran and (short := budget.shortfall(session, call, event.data if is_step else {})):
+        budgets = [*session.index.budgets, *session.index.shared]
+        if ran and (short := budget.overrun(session, call, event.data if is_step else {}, budgets)):
             why = short[0].partition(" Approving")[0]
             self.found.stops.append(Stop(session.name, call.seq, tool, args, "budget", "ask", why))
             self._stopped.add(call.seq)
@@ -146,9 +152,11 @@ class Trial:
         tool = session.index.tools.get(call.name)
         if tool is None or session.index.misfit(tool.schema, args):
             return False
-        for by, verdict in gate.rulings(session, tool, args).items():
+        is_traced = call.traced or not (session.index.asks_origins or provenance.is_guarded(session, call, tool))
+        found = None if is_traced else provenance.doubtful(session, tool, args)
+        for by, verdict in gate.rulings(session, tool, args, replace(call, counts=0), found).items():
             if verdict.action != "allow":
-                rule = f"rule:{by.split(':', 2)[2]}"
+                rule = by if by == "provenance" else f"rule:{by.split(':', 2)[2]}"
                 self.found.stops.append(
                     Stop(session.name, call.seq, tool.name, args, rule, verdict.action, verdict.why, ran)
                 )

@@ -14,6 +14,7 @@ from logos.history import reading
 from logos.kernel.budget import CHARS_PER_TOKEN
 from logos.session import load
 from logos.store import Store
+from logos.store.reading import LAST_SEQ
 
 
 class Seen(Struct):
@@ -44,7 +45,19 @@ def why(store: Store, name: str, what: int | str) -> list[Event]:
     link: tuple[str, int] | None = name, seq
     while link and link not in chain and (found := store.read(*link, link[1])):
         chain[link], link = found[0], report_behind(store, found[0]) or cause_of(found[0])
-    return list(reversed(chain.values()))
+    told = (one for event in reversed(chain.values()) for one in (*outside_text(store, event), event))
+    return list({(one.session, one.seq): one for one in told}.values())
+
+
+def outside_text(store: Store, event: Event) -> list[Event]:
+    """Where a call's doubtful values were read, and the event that says which they are."""
+    is_call = event.type == Type.CALL_REQUESTED and event.data["kind"] == "tool"
+    seq = is_call and store.latest(event.session, index_key("traced", event.seq), LAST_SEQ)
+    traced = store.read(event.session, seq, seq) if seq else []
+    return [
+        *(found for one in traced for name, at in one.data["sources"] for found in store.read(name, at, at)),
+        *traced,
+    ]
 
 
 def report_behind(store: Store, event: Event) -> tuple[str, int] | None:

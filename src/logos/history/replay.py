@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from logos.events.data import Data
+from logos.events.data import Data, extended
 from logos.events.event import Event, Input, Type, is_erased, is_users
 from logos.events.spec import DRIVER, Spec
 from logos.events.values import decode, encode
@@ -99,7 +99,11 @@ class Record:
         if self._is_changed and event.type == Type.AGENT_SET and self.is_current(event):
             today = self._today_for(AgentIndex(msgspec.convert(event.content, Spec)))
             self._is_current[today.version] = True
-            return replace(event, data=today.data | {"name": event.data["name"]}, content=today.content)
+            return replace(
+                event,
+                data=extended(today.data, {"name": event.data["name"], "handed": "handed" in event.data}),
+                content=today.content,
+            )
         return event
 
     def read(
@@ -146,9 +150,12 @@ class Rerun(Session):
             raise Parted(decided)
         return self.take()
 
-    def consult(self, type: str, cause: int, find: Callable[[], Consulted | None]) -> Event | None:
-        wanted = type, cause, self.now
-        return self.take() if self.next and (self.next.type, self.next.cause, self.next.time) == wanted else None
+    def consult(
+        self, type: str, cause: int, find: Callable[[], Consulted | None], fits: Callable[[Data], bool] = bool
+    ) -> Event | None:
+        event = self.next
+        is_it = event and (event.type, event.cause, event.time) == (type, cause, self.now)
+        return self.take() if event and is_it and (fits is bool or fits(event.data)) else None
 
     def take(self) -> Event:
         """Fold the next event as it was recorded."""
@@ -269,6 +276,7 @@ async def run_again(session: Rerun, event: Event, today: CurrentAgent | None, fo
     """Put a step before today's code, and compare what that asks for, writes and returns."""
     order, recorded = steps.order(session, event.data["call"]), event.content["value"]
     names = [start["name"] for start in order.get("starts", ())] or [event.data["name"]]
+    order["patches"] = [name for outcome in recorded for name in outcome.get("patches", ())]
     if "starts" in order:  # How many of a batch were run was a matter of time.
         order["starts"] = order["starts"][: len(recorded)]
     result = await today.step(session, names[0], order) if today else None

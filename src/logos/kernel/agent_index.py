@@ -1,5 +1,6 @@
 """An agent's spec, indexed for the gate. One index serves every session of that version."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, Final
@@ -11,9 +12,9 @@ from logos.events.data import Data
 from logos.events.event import Type
 from logos.events.messages import Offer, Request
 from logos.events.spec import DRIVER, EVERY_TOOL, Budget, CheckSpec, FlowSpec, ModelSpec, PluginSpec, Spec, ToolSpec
-from logos.events.values import clip, encode
+from logos.events.values import clip, encode, leaves
 from logos.kernel.builtins import CHOOSE, GRAPH_PATCH, LOAD_TOOLS, PAGER, RECALL, REMEMBER, REMIND
-from logos.kernel.conditions import fields
+from logos.kernel.conditions import fields, uses
 from logos.kernel.policy import Condition, Policy
 
 if TYPE_CHECKING:
@@ -34,6 +35,16 @@ def with_defaults(tool: ToolSpec, args: dict[str, Any]) -> dict[str, Any]:
     """The arguments as the tool will see them, so that leaving one out cannot slip past a rule."""
     properties = tool.schema.get("properties", {})
     return {name: p["default"] for name, p in properties.items() if isinstance(p, dict) and "default" in p} | args
+
+
+def choices(schema: Any) -> Iterator[Any]:
+    for key, value in (
+        schema.items() if isinstance(schema, dict) else enumerate(schema) if isinstance(schema, list) else ()
+    ):
+        if key in ("enum", "const") and not isinstance(value, dict):
+            yield from leaves(value)
+        elif key not in ("default", "examples"):
+            yield from (*(value if key == "properties" and isinstance(value, dict) else ()), *choices(value))
 
 
 class AgentIndex:
@@ -66,12 +77,15 @@ class AgentIndex:
         self.recall, self.load_tools = self._add(RECALL), self._add(LOAD_TOOLS)
         if spec.settings.context.memory:
             self._add(REMEMBER)
-        self.budgets = list(spec.settings.budgets)
+        self.budgets = [budget for budget in spec.settings.budgets if not budget.by]
+        self.shared = [budget for budget in spec.settings.budgets if budget.by]
+        self.is_throttled = bool(spec.settings.throttles or spec.settings.limits.concurrency)
         if all(budget.steps is None for budget in self.budgets) and not spec.settings.driven:
             self.budgets.append(OWN_STEPS)
-        self.counts_dollars = "usd" in spec.settings.borrows or any(b.usd is not None for b in self.budgets)
+        self.counts_dollars = "usd" in spec.settings.borrows or any(b.usd is not None for b in spec.settings.budgets)
         self.answer_checks = [check for check in self.checks.values() if check.answer]
         self._validators: dict[int, Validator] = {}
+        self._vocabularies: dict[str, set[Any]] = {}
         self._declaring: dict[bytes, AgentIndex] = {}
 
     @cached_property
@@ -159,6 +173,24 @@ class AgentIndex:
         named = (name for rules in layers for rule in rules for name in fields(rule.when, "calls"))
         below = (name for member in self.spec.members for name in AgentIndex(member).uncounted)
         return dict.fromkeys([*named, *below, *self.tools], 0)
+
+    @cached_property
+    def marks(self) -> bool:
+        """Whether it, or any of its team, takes anything for outside text."""
+        is_marked = bool(self.settings.untrusted) or any(tool.untrusted for tool in self.tools.values())
+        return is_marked or any(AgentIndex(member).marks for member in self.spec.members)
+
+    @cached_property
+    def asks_origins(self) -> bool:
+        return any(
+            uses(rule.when, "origins") for rules in (*self.settings.inherited, self.settings.policy) for rule in rules
+        )
+
+    def vocabulary(self, tool: ToolSpec) -> set[Any]:
+        """The names and the choices in a tool's schema."""
+        if tool.name not in self._vocabularies:
+            self._vocabularies[tool.name] = set(choices(tool.schema))
+        return self._vocabularies[tool.name]
 
     @cached_property
     def filters(self) -> dict[str, Condition]:

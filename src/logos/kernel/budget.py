@@ -1,15 +1,17 @@
 """Budgets are folds. A call's cost is reserved before it starts and corrected when it ends."""
 
 from collections.abc import Iterator
-from typing import Any, Final
+from typing import Any, Final, cast
 
-from logos.events.data import Amounts, Data, Opened
+from logos.events.data import Amounts, Data, Opened, extended
+from logos.events.event import Event, Type
 from logos.events.spec import Budget, ModelSpec
 from logos.kernel import waits
 from logos.kernel.agent_index import OWN_STEPS, limits
-from logos.kernel.session_log import SessionLog
+from logos.kernel.session_log import Consulted, SessionLog
 from logos.kernel.state import CHARS_PER_TOKEN as CHARS_PER_TOKEN
 from logos.kernel.state import DAY_SECONDS, MODEL_KINDS, OpenCall, Period
+from logos.kernel.throttles import digest
 
 FIRST_OUTPUT_TOKENS: Final = 100
 CRITIC_CHARS: Final = 60_000  # The most of a conversation that a critic is shown.
@@ -52,18 +54,53 @@ def measure(log: SessionLog, call: OpenCall, reported: dict[str, Any] | None, re
     return usage
 
 
-def needs(log: SessionLog, call: OpenCall, reserve: Data) -> Amounts:
-    """What a call would add to the spend, with what the calls in flight have reserved."""
+def wants(log: SessionLog, call: OpenCall, reserve: Data) -> Amounts:
+    """What a call would add to the spend."""
     if call.kind == "own":  # A child's loan.
-        found = {"seconds": 0.0, **log.args(call)}
-    elif call.kind in MODEL_KINDS:
-        found = {"seconds": 0, "steps": call.attempt == 0, "tokens": reserve["tokens"], "usd": reserve.get("usd", 0.0)}
-    else:
-        return {"seconds": 0} if call.counted == call.name else {"seconds": 0, f"calls.{call.name}": 1}
-    for other in log.state.calls.values():
-        if other.tokens:
-            found |= {name: found[name] + getattr(other, name) for name in ("tokens", "usd") if name in found}
-    return found
+        return {"seconds": 0.0, **log.args(call)}
+    if call.kind in MODEL_KINDS:
+        return {"seconds": 0, "steps": call.attempt == 0, "tokens": reserve["tokens"], "usd": reserve.get("usd", 0.0)}
+    return {"seconds": 0} if call.counted == call.name else {"seconds": 0, f"calls.{call.name}": 1}
+
+
+def reserved(log: SessionLog, name: str) -> float:
+    return sum(getattr(call, name) for call in log.state.calls.values()) if name in ("tokens", "usd") else 0
+
+
+def needs(log: SessionLog, call: OpenCall, reserve: Data) -> Amounts:
+    """The same, with what the calls in flight have reserved."""
+    return {name: amount + reserved(log, name) for name, amount in wants(log, call, reserve).items()}
+
+
+def share(budget: Budget, name: str) -> str:
+    """Budgets that agree in this add to one total, whichever agents have them."""
+    return f"{budget.by} {'day' if budget.per == 'day' else 'ever'} {name}"
+
+
+def total_key(log: SessionLog, budget: Budget, name: str) -> str:
+    day = log.now // DAY_SECONDS * (budget.per == "day")
+    return digest([share(budget, name), log.vars.get(budget.by), day])
+
+
+def contribution(log: SessionLog) -> Amounts:
+    """What the session has spent and reserved, under the key of each shared total that it adds to."""
+    index = log.index
+    return {
+        total_key(log, budget, name): log.state.spent.amount(name) + reserved(log, name)
+        for budget in index.shared
+        for name in limits(budget)
+        if share(budget, name) not in index.settings.charged
+    }
+
+
+def charge(log: SessionLog, event: Event, before: Amounts) -> None:
+    """Note what an event has added to the shared totals. What a person adds to a limit is a total of its own."""
+    added = {key: amount - before.get(key, 0) for key, amount in contribution(log).items()}
+    if event.type == Type.WAIT_CLOSED and "shared_by" in event.data:
+        budget = Budget(by=event.data["shared_by"], per="day" if event.data["per"] == "day" else "session")
+        added |= {total_key(log, budget, f"+{name}"): amount for name, amount in event.data["raise"].items()}
+    for key, amount in added.items():
+        log.charges[key] = log.charges.get(key, 0) + amount
 
 
 def demands(
@@ -71,6 +108,17 @@ def demands(
 ) -> Iterator[tuple[str, float, float, float]]:
     """For each limit that binds this call: its name, its size, what is allowed, and what the call would make it."""
     state = log.state
+    if budget.by:
+        wanted = wants(log, call, reserve)
+        for name, size in ((name, size) for name, size in limits(budget).items() if name in wanted):
+            adds = wanted[name]
+            if share(budget, name) in log.index.settings.charged:  # The total has its loans already.
+                adds += state.spent.amount(name) + reserved(log, name) - state.lent.get(name, 0)
+                if adds <= 1e-9:
+                    continue
+            used, raised = (log.total(total_key(log, budget, sign + name)) for sign in ("", "+"))
+            yield name, size, size + raised, used + adds
+        return
     spent, period = state.spent, state.periods[budget.per]
     if budget is OWN_STEPS:
         if call.kind in MODEL_KINDS:
@@ -86,17 +134,23 @@ def demands(
             yield name, size, size + period.raised.get(name, 0), total
 
 
-def is_tight(log: SessionLog, call: OpenCall, model: ModelSpec) -> bool:
+def is_tight(log: SessionLog, call: OpenCall, model: ModelSpec, sharing: bool) -> bool:
     """Whether this call on this model would pass a soft limit."""
     reserve = estimate(log, call, model)
-    return any(
-        total > allowed * budget.soft
-        for budget in log.index.budgets
-        for _, _, allowed, total in demands(log, call, budget, reserve)
+
+    def passes(budgets: list[Budget]) -> bool:
+        found = ((budget, demand) for budget in budgets for demand in demands(log, call, budget, reserve))
+        return any(total > allowed * budget.soft for budget, (_, _, allowed, total) in found)
+
+    def find() -> Consulted | None:
+        return ({"call": call.seq, "soft": True}, None) if passes(log.index.shared) else None
+
+    return passes(log.index.budgets) or bool(
+        sharing and log.is_sharing and log.consult(Type.GATE_EXCEEDED, call.seq, find, lambda data: "soft" in data)
     )
 
 
-def shortfall(log: SessionLog, call: OpenCall, reserve: Data) -> tuple[str, Opened] | None:
+def shortfall(log: SessionLog, call: OpenCall, reserve: Data, sharing: bool = True) -> tuple[str, Opened] | None:
     """Why the call does not fit a budget, and what approving it would grant."""
     index = log.index
     if reserve and "usd" not in reserve and index.counts_dollars and UNPRICED not in log.state.gate(call.seq).approved:
@@ -104,17 +158,37 @@ def shortfall(log: SessionLog, call: OpenCall, reserve: Data) -> tuple[str, Open
         where = "`price=(IN, OUT)` on the session" if call.caller else "`price = [IN, OUT]` in its options"
         way = f"Give it a price ({where}) and resume, or approve this one call."
         return f"{why} {way}", {"covers": [UNPRICED]}
-    for budget in index.budgets:
+    return overrun(log, call, reserve, index.budgets) or (
+        shared_overrun(log, call, reserve) if sharing and log.is_sharing else None
+    )
+
+
+def overrun(log: SessionLog, call: OpenCall, reserve: Data, budgets: list[Budget]) -> tuple[str, Opened] | None:
+    for budget in budgets:
         for name, size, allowed, total in demands(log, call, budget, reserve):
-            if total > allowed + 1e-12:
+            if total > allowed + 1e-9:
                 amount = max(size, total - allowed)
                 cause = "calls have taken" if name == "seconds" else "this call would make it"
-                why = f"The {budget.per}'s budget for {name} is {allowed:.8g}, and {cause} {total:.8g}."
+                whose = f"This {budget.by}'s{' daily' * (budget.per == 'day')}" if budget.by else f"The {budget.per}'s"
+                why = f"{whose} budget for {name} is {allowed:.8g}, and {cause} {total:.8g}."
                 data: Opened = {"per": budget.per, "raise": {name: amount}}
+                if budget.by:
+                    data["shared_by"] = budget.by
                 if budget.per == "day":
                     data["until"] = (log.now // DAY_SECONDS + 1) * DAY_SECONDS
                 return f"{why} Approving adds {amount:.8g}.", data
     return None
+
+
+def shared_overrun(log: SessionLog, call: OpenCall, reserve: Data) -> tuple[str, Opened] | None:
+    def find() -> Consulted | None:
+        found = overrun(log, call, reserve, log.index.shared)
+        return found and (extended({"call": call.seq}, found[1]), {"why": found[0]})
+
+    event = log.consult(Type.GATE_EXCEEDED, call.seq, find, lambda data: "soft" not in data)
+    if event is None:
+        return None
+    return event.content["why"], cast(Opened, {key: value for key, value in event.data.items() if key != "call"})
 
 
 def affords(log: SessionLog, call: OpenCall, reserve: Data) -> bool:
@@ -150,5 +224,6 @@ def lend(log: SessionLog, call: OpenCall, _: object) -> None:
 
 def reconsider(log: SessionLog, call: OpenCall, model: ModelSpec | None) -> None:
     """End a call's wait for its budget, if it fits now."""
-    if shortfall(log, call, estimate(log, call, model) if model else {}) is None:
+    is_shared = "shared_by" in log.read(log.state.gate(call.seq).wait).data  # Looking again would log an event.
+    if is_shared or shortfall(log, call, estimate(log, call, model) if model else {}, sharing=False) is None:
         waits.close(log, log.state.waits[log.state.gate(call.seq).wait], "retry", log.state.spec)

@@ -134,5 +134,10 @@ def of_board(board: Board) -> list[ToolSpec]:
     return [BOARD_READ, *(replace(tool, rehearse=not board.name) for tool in (BOARD_WRITE, *overwrite))]
 
 
+def of_handoff(name: str, description: str) -> ToolSpec:
+    told = f"Pass the conversation to the agent {name}, who then answers the user. {description}".strip()
+    return native(f"transfer_to_{name}"[:64], told, {}, {}, original="handoff", handoff=name)
+
+
 def of_member(name: str, description: str) -> ToolSpec:
     return replace(DELEGATE, name=name, description=f"Give a task to the agent {name}. {description}".strip())

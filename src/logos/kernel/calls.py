@@ -6,7 +6,7 @@ from logos.events.data import CallStatus, Ended, Loss, extended
 from logos.events.event import Event, Type, is_erased
 from logos.events.spec import DRIVER, ModelSpec, ToolSpec
 from logos.events.values import encode
-from logos.kernel import budget, gate, intents, matching, order, recovery, waits
+from logos.kernel import budget, gate, intents, matching, order, recovery, throttles, waits
 from logos.kernel.session_log import UNKNOWN, SessionLog
 from logos.kernel.state import MODEL_KINDS, UNRECEIPTED, GateState, OpenCall
 
@@ -31,7 +31,7 @@ def advance(log: SessionLog, call: OpenCall) -> None:
             waits.close(log, log.state.waits[gathered.wait], "withdrawn")
         elif 0 < gathered.wait < log.state.spec and log.state.waits[gathered.wait].kind == "budget":
             # The agent has changed since, and may have a larger budget or a price.
-            budget.reconsider(log, call, route(log, call)[0] if call.kind in MODEL_KINDS else None)
+            budget.reconsider(log, call, route(log, call, quietly=True)[0] if call.kind in MODEL_KINDS else None)
         elif gathered.wait and log.state.waits[gathered.wait].kind in ("approval", "doubt"):
             intents.reconsider(log, call, spec_of(log, call))
         if gathered.wait or 0 in gathered.reports.values():
@@ -57,7 +57,8 @@ def needs_driver(log: SessionLog, call: OpenCall) -> bool:
 def dispatch(log: SessionLog, call: OpenCall) -> None:
     match call.kind:
         case "driver" | "value":
-            log.log(Type.CALL_STARTED, call.lost or call.seq, {"call": call.seq})
+            if throttles.admit(log, call):
+                log.log(Type.CALL_STARTED, call.lost or call.seq, {"call": call.seq})
         case "model" | "critic" | "summary":
             start_model(log, call)
         case "own":
@@ -110,7 +111,7 @@ def gone(call: OpenCall) -> str:
 
 def advance_tool(log: SessionLog, call: OpenCall, tool: ToolSpec) -> None:
     rehearsal = log.state.rehearsal and not log.state.case  # An evaluation's calls pass the gate first: see `start`.
-    if rehearsal and (recorded := log.recorded(call)):
+    if rehearsal and not tool.handoff and (recorded := log.recorded(call)):
         verdicts = gate.rulings(log, tool, log.args(call)).values()
         if all(verdict.action != "deny" for verdict in verdicts):
             return log.finish_like(call, recorded, recorded=recorded.seq)
@@ -130,7 +131,7 @@ def advance_tool(log: SessionLog, call: OpenCall, tool: ToolSpec) -> None:
     if not (gate.admit(log, call, tool) and budget.affords(log, call, {})):
         return None
     if not tool.plugin:
-        return log.serve(call, None)
+        return log.serve(call, None) if throttles.admit(log, call) else None
     if call.is_idle and tool.plugin == DRIVER:
         return None
     if tool.effect != "read":
@@ -154,7 +155,7 @@ def look_ahead(log: SessionLog, call: OpenCall, tool: ToolSpec, first: OpenCall,
 
 def start(log: SessionLog, call: OpenCall) -> None:
     """Whoever commits this assigns the receipt."""
-    if not log.stands_in(call):
+    if not log.stands_in(call) and (call.kind not in ("tool", "step") or throttles.admit(log, call)):
         log.log(Type.CALL_STARTED, call.lost or call.seq, {"call": call.seq, "receipt": ""})
 
 
@@ -212,7 +213,7 @@ def handle_unavailable(log: SessionLog, call: OpenCall, why: str) -> None:
         waits.open_wait(log, "capability", call.seq, why)
 
 
-def route(log: SessionLog, call: OpenCall) -> list[ModelSpec]:
+def route(log: SessionLog, call: OpenCall, quietly: bool = False) -> list[ModelSpec]:
     """The models that may serve a call, from the one that it has reached."""
     index = log.index
     if call.caller:
@@ -222,7 +223,7 @@ def route(log: SessionLog, call: OpenCall) -> list[ModelSpec]:
         names = [check.critic]
     elif call.kind == "summary" and isinstance(summariser := index.settings.context.summary, str):
         names = [summariser]
-    elif cheaper and budget.is_tight(log, call, index.models[names[0]]):
+    elif cheaper and budget.is_tight(log, call, index.models[names[0]], sharing=not quietly):
         names = [cheaper]
     return [index.models[name] for name in (names[names.index(call.model) :] if call.model in names else names)]
 
@@ -247,7 +248,7 @@ def start_model(log: SessionLog, call: OpenCall) -> None:
             waits.open_wait(log, "timer", call.seq, why, None, until=log.now + delay, brief=delay <= limits.patience)
             return None
     reserve = budget.estimate(log, call, models[0])
-    if budget.affords(log, call, reserve):
+    if budget.affords(log, call, reserve) and throttles.admit(log, call, models[0].name):
         log.log(Type.CALL_STARTED, call.lost or call.seq, extended({"call": call.seq}, reserve))
     return None
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from logos.events.data import Amounts
 from logos.events.event import Delivery, Event
 from logos.kernel import calls
 from logos.kernel.session_log import SessionLog
@@ -24,6 +25,7 @@ class Ready(NamedTuple):
     events: list[Event]
     deliveries: list[Delivery]
     commands: list[Start | Stop]
+    charges: Amounts = {}
 
 
 def ready(log: SessionLog) -> Ready:
@@ -34,4 +36,4 @@ def ready(log: SessionLog) -> Ready:
     commands: list[Start | Stop] = list(map(Start, started))
     if state.cancel or state.undo or state.ending:
         commands += [Stop(call) for call in state.calls.values() if call.started and calls.is_stopping(log, call)]
-    return Ready(log.fresh, log.outbox, commands)
+    return Ready(log.fresh, log.outbox, commands, log.charges)

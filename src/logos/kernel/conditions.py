@@ -62,5 +62,5 @@ def tool_tests(source: str) -> Iterator[str]:
     )
 
 
-def counts_calls(source: str) -> bool:
-    return "calls" in re.findall(rf"{STRING}|(?<![\w.])(calls)\b", source)
+def uses(source: str, variable: str) -> bool:
+    return variable in re.findall(rf"{STRING}|(?<![\w.])({variable})\b", source)

@@ -6,7 +6,7 @@ from typing import Any, Final, Literal, NamedTuple
 
 from logos.events.event import KIN, Event, Type, is_erased
 from logos.events.index_keys import index_key
-from logos.kernel import relatives
+from logos.kernel import handoffs, relatives
 from logos.kernel.builtins import GRAPH_PATCH
 from logos.kernel.session_log import SessionLog
 from logos.kernel.state import EFFECT_KINDS, OpenCall
@@ -83,7 +83,8 @@ def plan(log: SessionLog, to: int) -> Plan:
 
 
 def group_of(log: SessionLog, result: Event, inverted: dict[int, str]) -> Group | None:
-    tool, status, inverse = log.index.tools.get(result.data["name"]), result.data["status"], inverted.get(result.seq)
+    tool = handoffs.index_at(log, result.seq).tools.get(result.data["name"])
+    status, inverse = result.data["status"], inverted.get(result.seq)
     if status == "unknown":
         return "unknown" if result.data["kind"] == "tool" else None
     if status != "ok" or inverse == "ok":

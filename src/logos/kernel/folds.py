@@ -9,6 +9,7 @@ from logos.kernel.state import (
     CHARS_PER_TOKEN,
     EFFECT_KINDS,
     MODEL_KINDS,
+    GateState,
     Intent,
     IntentStatus,
     OpenCall,
@@ -55,6 +56,11 @@ def session_imported(state: State, event: Event) -> None:
 
 def agent_set(state: State, event: Event) -> None:
     state.agent, state.version, state.spec = event.data["name"], event.data["version"], event.seq
+    state.is_handing &= "handed" not in event.data
+
+
+def agent_handed(state: State, event: Event) -> None:
+    state.handed, state.is_handing = event.data["name"], True
 
 
 def call_requested(state: State, event: Event) -> None:
@@ -76,6 +82,12 @@ def call_requested(state: State, event: Event) -> None:
 
 def call_redirected(state: State, event: Event) -> None:
     call = state.calls[event.data["call"]]
+    call.traced = 0
+    if "edited" in event.data:  # It is another call now, for which the same questions have been answered.
+        call.args, call.is_edited = event.seq, True
+        call.key, call.seen, call.matched, call.saved, call.unsure = "", 0, 0, 0, False
+        state.gates[call.seq] = GateState(approved=event.data["covers"] * 2)
+        return
     if event.data["name"] != call.name and not call.attempt:
         call.key, call.seen, call.matched = "", 0, 0
     call.asked = call.asked or call.name
@@ -122,6 +134,7 @@ def call_started(state: State, event: Event) -> None:
     data = event.data
     call = state.calls[data["call"]]
     state.date(event.time)
+    state.has_begun = True
     if call.kind in MODEL_KINDS:
         state.spent.steps += call.attempt == 0
         if call.model != data["model"]:
@@ -284,6 +297,14 @@ def gate_counted(state: State, event: Event) -> None:
     state.calls[event.data["call"]].counts = event.seq
 
 
+def gate_traced(state: State, event: Event) -> None:
+    state.calls[event.data["call"]].traced = event.seq
+
+
+def session_erased(state: State, event: Event) -> None:
+    state.erased = event.seq
+
+
 def gate_judged(state: State, event: Event) -> None:
     by, action = event.data["by"], event.data["action"]
     state.gate(event.data["of"]).verdicts[by] = event.seq
@@ -341,7 +362,7 @@ def wait_closed(state: State, event: Event) -> None:
         gathered.approved += data.get("covers", ())
         if wait.kind == "approval":
             gathered.shown = wait.seq
-        for limit, amount in data.get("raise", {}).items():
+        for limit, amount in () if "shared_by" in data else data.get("raise", {}).items():
             raised = state.periods[data["per"]].raised
             raised[limit] = raised.get(limit, 0.0) + amount
         if call and wait.kind in ("doubt", "timer", "capability") and not wait.settling:
@@ -357,7 +378,7 @@ def cancel_requested(state: State, event: Event) -> None:
 
 
 def turn_ended(state: State, event: Event) -> None:
-    state.cancel, state.revisions = 0, {}
+    state.cancel, state.revisions, state.has_begun = 0, {}, False
     state.ending.pop(event.data.get("turn", 0), None)
     is_open = {*state.calls, *(call.of for call in state.calls.values()), *(wait.of for wait in state.waits.values())}
     state.gates = {of: gathered for of, gathered in state.gates.items() if of in is_open}
@@ -425,6 +446,7 @@ FOLDS: Final[dict[str, Callable[[State, Event], None]]] = {
     Type.SESSION_FORKED: session_forked,
     Type.SESSION_IMPORTED: session_imported,
     Type.AGENT_SET: agent_set,
+    Type.AGENT_HANDED: agent_handed,
     Type.CALL_REQUESTED: call_requested,
     Type.CALL_REDIRECTED: call_redirected,
     Type.CALL_MATCHED: call_matched,
@@ -434,6 +456,8 @@ FOLDS: Final[dict[str, Callable[[State, Event], None]]] = {
     Type.CALL_LOST: call_lost,
     Type.CALL_FINISHED: call_finished,
     Type.GATE_COUNTED: gate_counted,
+    Type.GATE_TRACED: gate_traced,
+    Type.SESSION_ERASED: session_erased,
     Type.GATE_JUDGED: gate_judged,
     Type.GATE_REVIEWED: gate_reviewed,
     Type.WAIT_OPENED: wait_opened,

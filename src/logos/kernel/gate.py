@@ -10,10 +10,12 @@ from logos.events.event import Event, Type
 from logos.events.messages import Verdict
 from logos.events.spec import CheckSpec, ToolSpec
 from logos.events.values import as_text, clip, encode
-from logos.kernel import intents, relatives, waits
+from logos.kernel import intents, provenance, relatives, waits
 from logos.kernel.agent_index import OUTPUT_CHECK, with_defaults
 from logos.kernel.session_log import Consulted, SessionLog
 from logos.kernel.state import GateState, OpenCall
+
+Found = list[provenance.Doubtful] | None
 
 ALLOW: Final = Verdict.allow()
 CHANGED: Final = "This has changed since it was approved."
@@ -36,8 +38,9 @@ def fits(log: SessionLog, call: OpenCall, tool: ToolSpec) -> bool:
 
 def examine(log: SessionLog, call: OpenCall, tool: ToolSpec) -> Verdict | None:
     """The verdict on a call as things stand, or None while a check or a person has yet to answer."""
+    provenance.trace(log, call, tool)
     if log.index.policies and (log.state.parent or log.state.children or call.counts):
-        known = facts(log, tool, log.args(call))
+        known = facts(log, tool, log.args(call), call)
         now = log.now - log.state.lag
         if counting := [by for by, policy in log.index.policies.items() if policy.needs_calls(known, now)]:
             log.consult(Type.GATE_COUNTED, call.seq, lambda: count_tree(log, call, counting))
@@ -46,12 +49,16 @@ def examine(log: SessionLog, call: OpenCall, tool: ToolSpec) -> Verdict | None:
     return judge(log, call.seq, checks, verdicts, tool) if verdicts or checks else ALLOW
 
 
-def rulings(log: SessionLog, tool: ToolSpec, args: dict[str, Any], call: OpenCall | None = None) -> dict[str, Verdict]:
-    """What policy says of a call."""
+def rulings(
+    log: SessionLog, tool: ToolSpec, args: dict[str, Any], call: OpenCall | None = None, found: Found = None
+) -> dict[str, Verdict]:
+    """What policy and provenance say of a call. `found` stands in for what the call's own trace has."""
     index, verdicts = log.index, {}
-    if not index.policies:
+    is_guarded = call is not None and provenance.is_guarded(log, call, tool)
+    if not (index.policies or is_guarded):
         return {}
-    known = facts(log, tool, args)
+    found = provenance.traced(log, call) if call and found is None else found or []
+    known = facts(log, tool, args, call, found)
     counted = log.read(call.counts).data["calls"] if call and call.counts else {}
     for by, policy in index.policies.items():
         counts = index.uncounted | counted.get(by, log.state.spent.calls)
@@ -59,11 +66,22 @@ def rulings(log: SessionLog, tool: ToolSpec, args: dict[str, Any], call: OpenCal
             counts[tool.name] -= 1
         if match := policy.judge(known | {"calls": counts}, log.now - log.state.lag):
             verdicts[f"{by}:{match[0]}"] = match[1]
-    return verdicts
+            is_guarded &= not (match[1].action == "allow" and match[0] in policy.aware)
+    held = provenance.verdict(log, tool, found) if is_guarded else None
+    return verdicts | ({"provenance": held} if held else {})
 
 
-def facts(log: SessionLog, tool: ToolSpec, args: dict[str, Any]) -> dict[str, Any]:
-    return {"tool": tool.name, "args": with_defaults(tool, args), "vars": log.vars}
+def facts(
+    log: SessionLog, tool: ToolSpec, args: dict[str, Any], call: OpenCall | None, found: Found = None
+) -> dict[str, Any]:
+    whole = with_defaults(tool, args)
+    known: dict[str, Any] = {"tool": tool.name, "args": whole, "vars": log.vars}
+    known["untrusted"] = provenance.is_exposed(log, call) if call else bool(log.state.untrusted)
+    if log.index.asks_origins:
+        known["origins"] = provenance.origins(
+            whole, provenance.traced(log, call) if call and found is None else found or []
+        )
+    return known
 
 
 def count_tree(log: SessionLog, call: OpenCall, policies: list[str]) -> Consulted | None:

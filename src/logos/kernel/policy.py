@@ -23,6 +23,7 @@ def environment(about_calls: bool) -> Any:
     variables = {"vars": anything, "now": kind.TIMESTAMP}
     if about_calls:
         variables |= {"tool": kind.STRING, "args": anything, "calls": kind.Map(kind.STRING, kind.INT)}
+        variables |= {"untrusted": kind.BOOL, "origins": kind.Map(kind.STRING, kind.STRING)}
     else:
         variables |= {"event": anything, "match": kind.List(kind.DYN)}
     return cel.NewEnv(variables=variables, extensions=[ext_strings.ExtStrings()])
@@ -64,12 +65,19 @@ class Policy:
                 raise UsageError(f"{label} has the name of an earlier one. Approvals go by name, so rename it.")
             self._rules.append((rule, Condition(rule.when, label, about_calls=True)))
 
+    @functools.cached_property
+    def aware(self) -> set[str]:
+        """The rules that were written with outside text in mind. Only they can let through what provenance holds."""
+        return {
+            rule.name for rule, _ in self._rules if any(conditions.uses(rule.when, v) for v in ("untrusted", "origins"))
+        }
+
     def needs_calls(self, facts: dict[str, Any], now: float) -> bool:
         """Whether it cannot decide from these facts, which lack the counts."""
         bound = self._rules[0][1].bind(facts, now)
         for rule, condition in self._rules:
             if (value := condition.test(bound)) is not False:
-                return value is not True and conditions.counts_calls(rule.when)
+                return value is not True and conditions.uses(rule.when, "calls")
         return False
 
     def judge(self, facts: dict[str, Any], now: float) -> tuple[str, Verdict] | None:

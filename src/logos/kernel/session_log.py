@@ -1,13 +1,13 @@
 """A session's log as the rules see it: read the past, append to the future."""
 
 import math
-from collections.abc import Callable, Collection
-from typing import Any, Final, Protocol, Unpack, cast
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, Final, NamedTuple, Protocol, Unpack, cast
 
 import msgspec
 
 from logos.events.abridging import left_out
-from logos.events.data import CallKind, CallStatus, Data, Finished, Proposed, Requested, extended
+from logos.events.data import Amounts, CallKind, CallStatus, Data, Finished, Proposed, Requested, extended
 from logos.events.errors import suggest
 from logos.events.event import ERASED, Delivery, Event, Input, Type, is_erased
 from logos.events.index_keys import index_keys
@@ -42,6 +42,17 @@ class Reader(Protocol):
         """The index keys up to `at` that begin with `prefix`."""
 
 
+class Claim(NamedTuple):
+    """A call's want of one of a throttle's `size` slots. With `seconds`, the slot stays taken for that long."""
+
+    key: str
+    call: int
+    size: int
+    seconds: float
+    team: str
+    why: str
+
+
 class Others(Protocol):
     """The other sessions in the log, as they have been committed."""
 
@@ -59,6 +70,14 @@ class Others(Protocol):
 
     def lock(self, root: str) -> None: ...
 
+    def total(self, key: str, /) -> float:
+        """Of a shared budget."""
+
+    def budget_waits(self, vars: Mapping[str, object], /) -> list[tuple[str, int]]: ...
+
+    def acquire(self, session: str, claims: Sequence[Claim], now: float, /) -> Claim | None:
+        """The first of these slots that is not to be had."""
+
 
 Consulted = tuple[Data, Any]  # An event's data and content.
 
@@ -69,6 +88,7 @@ class SessionLog:
         self.now = 0.0
         self.fresh: list[Event] = []  # Logged, and not yet committed.
         self.outbox: list[Delivery] = []  # Inputs for other sessions, which commit with those events.
+        self.charges: Amounts = {}  # What they add to the totals of shared budgets.
         self.added: dict[int, list[Message]] = {}  # What the newest request added, so that sending it derives nothing.
         self.reader = reader
         self.memo: dict[str, Any] = {}  # What is slow to derive from the log, and may be dropped at any time.
@@ -83,6 +103,8 @@ class SessionLog:
         assert event.seq == self.state.seq + 1, f"{self.name} has a gap before event {event.seq}"
         self.state.seq = event.seq
         self._cache[event.seq] = event
+        if "untrusted" in event.data:
+            self.state.untrusted = self.state.untrusted or event.seq
         if fold := FOLDS.get(event.type):
             fold(self.state, event)
 
@@ -94,10 +116,20 @@ class SessionLog:
         self.fold(event)
         return event
 
-    def consult(self, type: str, cause: int, find: Callable[[], Consulted | None]) -> Event | None:
-        """Log what `find` makes of other sessions. They move on, so a replay takes that from the record."""
+    def consult(
+        self, type: str, cause: int, find: Callable[[], Consulted | None], fits: Callable[[Data], bool] = bool
+    ) -> Event | None:
+        """Log what `find` makes of other sessions. They move on, so a replay takes the next event, if that `fits`."""
         found = find()
         return self.log(type, cause, *found) if found else None
+
+    @property
+    def is_sharing(self) -> bool:
+        """Whether it draws on a budget with other sessions. An evaluation has its own."""
+        return bool(self.state.spec and self.index.shared and not self.state.case)
+
+    def total(self, key: str) -> float:
+        return (self.others.total(key) if self.others else 0) + self.charges.get(key, 0)
 
     def open(self, session: str) -> "SessionLog | None":
         return self if session == self.name else self.others.open(session) if self.others else None
@@ -110,7 +142,7 @@ class SessionLog:
         call.receipt = self.read(call.started).data["receipt"] = receipt
 
     def committed(self) -> None:
-        self.fresh, self.outbox, self._indexed = [], [], {}
+        self.fresh, self.outbox, self.charges, self._indexed = [], [], {}, {}
         if len(self._cache) > 2 * RECENT:
             oldest = self.state.seq - RECENT
             self._cache = {seq: event for seq, event in self._cache.items() if seq > oldest}
@@ -251,6 +283,8 @@ class SessionLog:
         data = extended({"call": call.seq, "kind": call.kind, "name": call.name, "status": status}, more)
         if call.caller:
             data["caller"] = call.caller
+        if call.is_edited:
+            data["args"], content = data.get("args", call.args), {**content, "edited": self.args(call)}
         if call.within:
             data["within"] = call.within
         if call.key and call.key != f"{self.state.id}-{call.seq}":
@@ -268,6 +302,7 @@ class SessionLog:
         self.log(Type.CALL_FINISHED, cause or call.lost or call.seq, data, content)
 
     def finish_like(self, call: OpenCall, result: Event, cause: int = 0, **more: Unpack[Finished]) -> None:
+        more |= {"untrusted": True} if "untrusted" in result.data else {}
         self.finish(call, cast(CallStatus, result.data["status"]), result.content, cause, **more)
 
     def refuse(self, call: OpenCall, status: CallStatus, why: str, cause: int = 0) -> None:

@@ -8,6 +8,7 @@ from logos.kernel.session_log import SessionLog
 from logos.kernel.state import OpenCall, OpenWait
 
 BETWEEN_SESSIONS: Final = ("child", "reply", "loan")  # Another session closes these, and people never see them.
+RAISING: Final = ("per", "raise", "shared_by")
 ASSIGNED: Final = ("approval", "question", "doubt", "budget")
 
 
@@ -20,7 +21,7 @@ def outcomes(kind: WaitKind) -> tuple[Outcome, ...]:
             return "answered", "denied"
         case "doubt":
             return "done", "not_done"
-        case "capability" | "timer":
+        case "capability" | "timer" | "throttle":
             return "retry", "denied"
         case "event":
             return ("denied",)
@@ -79,17 +80,34 @@ def answer(log: SessionLog, data: Data, content: Any) -> None:
     wait = log.state.waits.get(data["wait"])
     if wait is None or (wait.is_open and data["outcome"] == "not_done"):
         return
-    if data["outcome"] not in outcomes(wait.kind) and not (log.state.case and data["outcome"] == "elapsed"):
-        return  # An evaluation does not sit through its waits.
+    is_raised = data["outcome"] == "retry" and "shared_by" in log.read(wait.seq).data  # For another session.
+    is_skipped = log.state.case and data["outcome"] == "elapsed"  # An evaluation does not sit through its waits.
+    if not (data["outcome"] in outcomes(wait.kind) or is_raised or is_skipped):
+        return
     if data["outcome"] == "approved":  # Repeat what was approved, so that folding needs no other event.
         asked = log.read(wait.seq).data
-        data = extended({}, {key: value for key, value in asked.items() if key in ("covers", "per", "raise")}) | data
+        data = extended({}, {key: value for key, value in asked.items() if key in ("covers", *RAISING)}) | data
     closed = log.log(Type.WAIT_CLOSED, None, data, content)
-    if "raise" in data:  # One raise answers every call that waits for this limit. Those that still do not fit ask anew.
+    if content and "args" in content:
+        edit(log, log.state.calls[wait.of], closed)
+    if "shared_by" in data:
+        by = data["shared_by"]
+        for name, seq in log.others.budget_waits({by: log.vars.get(by)}) if log.others else ():
+            log.post(name, Type.WAIT_CLOSED, {"wait": seq, "outcome": "retry"})
+    elif (
+        "raise" in data
+    ):  # One raise answers every call that waits for this limit. Those that still do not fit ask anew.
         for other in list(log.state.waits.values()):
             asked = log.read(other.seq).data
-            if asked.get("per") == data["per"] and asked["raise"].keys() == data["raise"].keys():
+            is_alike = asked.get("per") == data["per"] and "shared_by" not in asked
+            if is_alike and asked["raise"].keys() == data["raise"].keys():
                 close(log, other, "approved", closed.seq)
+
+
+def edit(log: SessionLog, call: OpenCall, closed: Event) -> None:
+    """A person has approved the call with other arguments, which pass the whole gate again."""
+    data: Data = {"call": call.seq, "name": call.name, "effect": call.effect, "covers": closed.data["covers"]}
+    log.log(Type.CALL_REDIRECTED, closed.seq, data | {"edited": True}, {"args": closed.content["args"]})
 
 
 def elapse(log: SessionLog) -> None:
@@ -122,5 +140,7 @@ def describe(log: SessionLog, seq: int) -> dict[str, Any]:
     details: dict[str, Any] = {key: event.data[key] for key in ("until", "assignee", "site") if key in event.data}
     if (call := log.state.calls.get(event.data["of"])) and (call.unsure or call.started):
         details["key"] = log.state.key_of(log.read(call.of)) if call.kind == "undo" else log.state.key(call)
+    if call and call.traced and (sources := log.read(call.traced).data["sources"]):
+        details["sources"] = [{"session": session, "seq": seq} for session, seq in dict.fromkeys(map(tuple, sources))]
     told = {key: event.content[key] for key in ("why", "preview") if key in event.content}
     return {"id": f"w{seq}", "kind": event.data["kind"], **subject, **told, **details}

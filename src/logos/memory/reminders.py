@@ -59,7 +59,7 @@ async def remind(library: Library, args: dict[str, Any], call: Call) -> list[Rem
     room, taken = args["chars"], []
     for memory in ranked:
         if (size := len(msgspec.json.encode(text := line(memory)))) <= room:
-            taken.append(Reminder(memory.id, text))
+            taken.append(Reminder(memory.id, text, memory.untrusted))
             room -= size
     return taken
 

@@ -99,7 +99,13 @@ class Agent:
         ) -> Result: ...
         def send(self, session: str, prompt: Prompt, **options: Unpack[Keyed]) -> Result: ...
         def approve(
-            self, session: str, wait: str | None = ..., *, amount: float | None = ..., **options: Unpack[Noted]
+            self,
+            session: str,
+            wait: str | None = ...,
+            *,
+            args: Mapping[str, Any] | None = ...,
+            amount: float | None = ...,
+            **options: Unpack[Noted],
         ) -> Result: ...
         def deny(self, session: str, wait: str | None = ..., **options: Unpack[Noted]) -> Result: ...
         def answer(

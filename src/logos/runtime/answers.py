@@ -1,6 +1,7 @@
 """What a person says: the answer to a wait, or what became of a write whose outcome is unknown. The first wins."""
 
 import re
+from collections.abc import Mapping
 from typing import Any, Final, NamedTuple, cast
 
 from logos.events.data import Data, Outcome, extended
@@ -45,6 +46,7 @@ async def approve(
     session: str,
     wait: str | None = None,
     *,
+    args: Mapping[str, Any] | None = None,
     amount: float | None = None,
     by: str | None = None,
     note: str | None = None,
@@ -54,10 +56,13 @@ async def approve(
 ) -> Handle:
     """Let a call or an answer through, or raise a budget: by `amount`, or else by as much again.
 
+    With `args`, the call is made with those in place of its own, once they have passed the gate too.
     Closing a wait that is assigned to someone other than `by` is logged as an `override`, or else refused.
     """
     data: Data = {"outcome": "approved"} if amount is None else {"outcome": "approved", "amount": amount}
-    return await give(sessions, session, Answer(wait, data, {"by": by, "note": note}, key, override), agent)
+    return await give(
+        sessions, session, Answer(wait, data, {"by": by, "note": note, "args": args}, key, override), agent
+    )
 
 
 async def deny(
@@ -147,6 +152,7 @@ async def give(sessions: Sessions, root: str, answer: Answer, agent: Runnable | 
         if root_of(session.name) != root_of(root):  # A fork has inherited it.
             await sessions.bind_agent(session.name, agent)
     elif wait := open_wait(session, id, answer.data["outcome"]):
+        content = with_edit(session, wait, content)
         input, id = Input(Type.WAIT_CLOSED, closing(session, wait, answer), content or None), f"w{wait.seq}"
     else:
         session, id = (session, id) if id else last_asked(sessions, session)
@@ -229,6 +235,22 @@ def open_wait(session: Session, id: str | None, outcome: str) -> OpenWait | None
     return wait
 
 
+def with_edit(session: Session, wait: OpenWait, content: dict[str, Any]) -> dict[str, Any]:
+    """An answer's content, with its `args` checked, and without them if they change nothing."""
+    if "args" not in content:
+        return content
+    call = session.state.calls.get(wait.of)
+    if not (wait.kind == "approval" and call and call.kind == "tool" and (tool := session.index.tools.get(call.name))):
+        raise UsageError(f"w{wait.seq} is not about a call that has yet to be made, so it has no arguments to change.")
+    if content["args"] == session.args(call):
+        return {key: value for key, value in content.items() if key != "args"}
+    if call.attempt:
+        raise UsageError(f"{call.name} has been tried with its own arguments already. Approve it as it is, or deny it.")
+    if misfit := session.index.misfit(tool.schema, content["args"]):
+        raise UsageError(f"Those are not arguments of {call.name}. {misfit}. Give all of them, changed or not.")
+    return content
+
+
 def closing(session: Session, wait: OpenWait, answer: Answer) -> Data:
     asked = session.read(wait.seq).data
     data = extended({"wait": wait.seq}, answer.data)
@@ -272,8 +294,10 @@ def must_agree(session: Session, id: str | None, data: Data, content: Any, queue
         raise UsageError(f"{session.name} has no {what}{f' {id}' if id else ''}. Open waits: {listing}.")
     said, amounts = first.content or {}, list(first.data.get("raise", {}).values())
     is_same = first.data["outcome"] == data["outcome"] and said.get("value") == content.get("value")
+    is_same &= said.get("args") == content.get("args")
     if not is_same or ("amount" in data and amounts != [data["amount"]]):
         how = first.data["outcome"] + (f" by {said['by']}" if "by" in said else "")
         how += f": {clip(encode(said['value']).decode(), 500)}" if "value" in said else ""
+        how += f", with the arguments {clip(encode(said['args']).decode(), 500)}" if "args" in said else ""
         how += f", adding {amounts[0]:g}" if amounts else ""
         raise Contradiction(f"{id} of {session.name} is closed already, as {how}. Open waits: {listing}.")

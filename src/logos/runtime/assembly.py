@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from logos.config.plugins import MCP_BRIDGE
+from logos.config.varying import UNCHOSEN
 from logos.events.errors import UsageError, suggest
 from logos.events.event import is_users
 from logos.events.spec import (
@@ -35,6 +36,9 @@ def fit(recipe: PluginConfig, manifest: Manifest) -> Manifest:
         kind: [replace(f, plugin=recipe.name, shared=f.shared or together) for f in getattr(manifest, kind)]
         for kind in ("tools", "checks", "models", "flows")
     }
+    if recipe.untrusted:  # The files tools that write return nothing of what a file holds.
+        is_files = recipe.module == "logos.builtin.files"
+        changes["tools"] = [replace(one, untrusted=one.effect == "read" or not is_files) for one in changes["tools"]]
     requires = sorted({*manifest.requires, *recipe.requires})
     memory_mb = recipe.memory_mb or manifest.memory_mb
     manifest = replace(manifest, sensor=False) if recipe.muted else manifest
@@ -84,7 +88,7 @@ def aliased(plugin: str, tool: ToolSpec) -> ToolSpec:
     return replace(tool, name=f"{prefix}_{tool.name}"[:64], original=tool.name)
 
 
-def verify(index: AgentIndex) -> list[str]:
+def verify(index: AgentIndex, own: Settings) -> list[str]:
     """Refuse a setting that names no tool, since a typo would switch a guard off in silence. Returns any warnings."""
     verify_flows(index)
     if index.settings.driven:
@@ -92,8 +96,12 @@ def verify(index: AgentIndex) -> list[str]:
         return []
     if any((plugin.missing or plugin.recipe.remote) and not plugin.manifest.tools for plugin in index.spec.plugins):
         return []  # It may be one that we cannot see.
-    known = known_tools(index)
-    for user, name in uses(index):
+    for name in (name for name in own.untrusted if name in index.tools):
+        raise UsageError(f"`untrusted` lists types of event, and {name} is a tool. Mark it with @tool(untrusted=True).")
+    known, models = known_tools(index), {*index.models, *models_below(index.spec)}
+    for name in (one.model for one in own.throttles if one.model not in ("", "*", *models) and UNCHOSEN not in models):
+        raise UsageError(f"A throttle names the model {name!r}, which the agent does not have. {suggest(name, models)}")
+    for user, name in uses(index, own):
         if name not in known:
             raise UsageError(f"{user} names the tool {name!r}, which the agent does not have. {suggest(name, known)}")
     return list(unknown_names(index.settings.policy, [*index.tools.values(), *tools_below(index.spec)], known))
@@ -104,7 +112,7 @@ def refuse_near_misses(index: AgentIndex) -> None:
     known, way = known_tools(index), "If both are tools, list them in tools=."
     named = [(f"The rule {rule.name!r}", name) for rule in index.settings.policy for name in tool_names(rule.when)]
     offered = [offer.name for offer in index.request.tools]
-    for user, name in (*uses(index), *named):
+    for user, name in (*uses(index, index.settings), *named):
         if name not in known and (meant := near_miss(name, set(offered) - {name for _, name in named})):
             raise UsageError(f"{user} names the tool {name!r}, which the session lacks. Did you mean {meant!r}? {way}")
 
@@ -114,14 +122,19 @@ def known_tools(index: AgentIndex) -> set[str]:
     return {*index.tools, *(tool.name for tool in tools_below(index.spec)), *required}
 
 
-def uses(index: AgentIndex) -> list[tuple[str, str]]:
+def uses(index: AgentIndex, own: Settings) -> list[tuple[str, str]]:
     """The tools that its settings name, each after what names it."""
     settings = index.settings
     checks = [check for check in index.checks.values() if not check.name.startswith(INHERITED)]
     found = [(f"The check {c.name}", name) for c in checks for name in (*c.before, *c.after) if name != EVERY_TOOL]
-    found += [("The budget", name) for budget in settings.budgets for name in budget.calls]
+    found += [("The budget", name) for budget in own.budgets for name in budget.calls]
+    found += [("A throttle", one.tool) for one in own.throttles if one.tool not in ("", EVERY_TOOL)]
     found += [(f"The fallback of {tool.name}", tool.fallback) for tool in index.tools.values() if tool.fallback]
     return found + ([("on_wait", settings.on_wait)] if settings.on_wait else [])
+
+
+def models_below(spec: Spec) -> Iterator[str]:
+    yield from (*spec.settings.route, *(name for member in spec.members for name in models_below(member)))
 
 
 def tools_below(spec: Spec) -> Iterator[ToolSpec]:

@@ -1,16 +1,13 @@
 """Attempts in flight: sent after their commit, watched until they end, and closed when nothing is heard."""
 
-import math
 from collections.abc import Callable
 from typing import Any, Final, Unpack, cast
 
 from logos.events.data import CallStatus, Ended, Loss
-from logos.events.event import root_of
-from logos.events.spec import INHERITED, TOOL_SECONDS, ModelSpec
+from logos.events.spec import TOOL_SECONDS, ModelSpec
 from logos.kernel import calls
 from logos.kernel.state import MODEL_KINDS, OpenCall
 from logos.runtime.executors import Executors
-from logos.runtime.fairness import Turns
 from logos.session import Session
 from logos.store.base import lease_seconds
 from logos.tools.frames import CallAborted, CallRequest, Delta, Frame, Result
@@ -51,27 +48,15 @@ class Attempts:
         self._guard, self._patience = guard, lease_seconds()
         self._executors, self._clock, self._ended, self._preview = executors, clock, ended, preview
         self.open: dict[str, Attempt] = {}
-        self._turns = Turns[Attempt]()
 
     def send(self, session: Session, call: OpenCall) -> None:
         attempt = Attempt(session, call, self._clock())
         self.open[attempt.id] = attempt
-        limits, model = session.index.settings.limits.concurrency, call.model.rpartition(INHERITED)[2]
-        limit = limits and call.kind in MODEL_KINDS and (limits.get(model) or limits.get("*"))
-        if limit and not self._turns.admit(attempt, model, root_of(session.name), limit):
-            attempt.look_at = math.inf
-        else:
-            self._send(attempt, whole=False)
+        self._send(attempt, whole=False)
 
     def _forget(self, attempt: Attempt) -> None:
         self._executors.forget(attempt.id, attempt.receipt)
         del self.open[attempt.id]
-        for admitted in self._turns.leave(attempt):
-            admitted.sent, admitted.look_at = self._clock(), 0.0
-            try:
-                self._send(admitted, whole=False)
-            except Exception:  # Not the trouble of the session that made room. The next attempt meets it, if it lasts.
-                admitted.lost = CallAborted(admitted.id)
 
     def _send(self, attempt: Attempt, whole: bool) -> None:
         session, call, function, plugin = attempt.session, attempt.call, attempt.function, attempt.plugin

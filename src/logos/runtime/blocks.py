@@ -28,6 +28,7 @@ from logos.store.writing import key_digest
 from logos.tools.call import Suspended
 
 RIVAL_SECONDS: Final = 0.5  # For another process to find that its driver has gone.
+QUEUED_SECONDS: Final = 2.0  # Between looks at a turn that a throttle holds back.
 TAKEN: Final = "{} has a driver already, and can have only one at a time. Wait for that one, or cancel the session."
 
 
@@ -130,7 +131,8 @@ async def drive(sessions: Sessions, config: AgentConfig, turn: Turn) -> Driver:
     loaded = await engine.load(engine.alike(config))
     vars = loaded.secrets.redact(inputs.variables(turn.vars))
     turn = turn._replace(vars=None if turn.vars is None else vars)
-    is_new = not store.exists(name)
+    if is_new := not store.exists(name):
+        inputs.must_have(vars, config)
     if not is_new and not isinstance(found := opening(sessions, loaded, load(store, name), turn), Input):
         return found
     if name in engine.drivers.live or name in engine.drivers.expected:
@@ -151,12 +153,13 @@ async def drive(sessions: Sessions, config: AgentConfig, turn: Turn) -> Driver:
     try:
         engine.bound[name] = loaded
         while not attached.done():
-            if not is_held or name not in engine.worker.held:
-                engine.worker.apply(name, begin)
-                await engine.submit(name, [inputs.creation(name, vars, loaded.name)] * is_new)
+            engine.worker.apply(name, begin) if not is_held else None
+            await engine.submit(name, [inputs.creation(name, vars, loaded.name)] * is_new)
             if not (attached.done() or is_held) and time.monotonic() - began > patience(sessions, name):
                 raise Conflict(TAKEN.format(name))
-            await asyncio.wait([attached], timeout=TICK_SECONDS) if not attached.done() else None
+            if is_held and not (attached.done() or load(store, name).driven.is_busy):
+                raise Conflict(f"That turn of {name} was ended while it waited to begin.")
+            await asyncio.wait([attached], timeout=QUEUED_SECONDS if is_held else TICK_SECONDS)
         return attached.result()
     finally:
         engine.drivers.expected.pop(name, None)

@@ -79,7 +79,9 @@ async def examine(scratch: Sessions, config: AgentConfig, changes: Changes) -> l
         if all(finding.status != "problem" for finding in findings):  # Each works alone. Do they fit together?
             findings += [Finding("plugin", "problem", p.problem) for p in await plugins(scratch, config) if p.problem]
             team = (await scratch.engine.load(config)).team()
-            findings += [Finding("policy", "warning", why) for one in team for why in verify(one.index)]
+            findings += [
+                Finding("policy", "warning", why) for one in team for why in verify(one.index, one.config.settings)
+            ]
     except LogosError as error:
         findings.append(Finding("config", "problem", str(error)))
     return findings

@@ -6,7 +6,7 @@ import contextvars
 import functools
 import logging
 import time
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Callable, Collection, Coroutine, Iterator, Mapping, Sequence
 from typing import Any, Final
 
 from logos.config.agent import AgentConfig
@@ -15,16 +15,18 @@ from logos.events.event import EVALS, Event, Type, ancestors, root_of
 from logos.events.spec import Manifest, Spec
 from logos.events.values import encode
 from logos.isolation.pools import IsolatedPlugin
+from logos.kernel import handoffs
 from logos.kernel.agent_index import AgentIndex
 from logos.kernel.builtins import PAGER
 from logos.kernel.state import OpenCall
-from logos.runtime import inputs, tracing
+from logos.runtime import inputs, tracing, variants
 from logos.runtime.drivers import Drivers
 from logos.runtime.executors import Executors
 from logos.runtime.loaded_agent import LoadedAgent
 from logos.runtime.loading import Loader
 from logos.runtime.observers import Observers
 from logos.runtime.unlogged import UnloggedCalls
+from logos.runtime.variants import Chosen, Variant
 from logos.runtime.worker import Worker
 from logos.session import Session, load
 from logos.store import Delivery, Store, StoreError, Transient
@@ -35,6 +37,7 @@ from logos.workflows.triggers import selects
 TICK_SECONDS: Final = 0.025
 WATCH_TICKS: Final = 8  # Between looks at plugins' files.
 RELOAD_SECONDS: Final = 10.0
+IDLE_MODELS: Final = 100  # Of those that vars have chosen, so many are kept loaded.
 NAMESAKES: Final = 100  # So many agents of one name mean that a new one is made for each request.
 
 Listener = Callable[[Session, Sequence[Event]], None]  # Hears of each commit, on the engine's thread.
@@ -63,7 +66,10 @@ class Engine:
         self._loop = asyncio.get_running_loop()
         self._loaded: dict[AgentConfig, LoadedAgent] = {}
         self._logged: dict[str, AgentConfig] = {}  # Rebuilt from a log, by the version that it had there.
-        self._driven: dict[bytes, list[AgentConfig]] = {}  # By their settings.
+        self._alike: dict[bytes, list[AgentConfig]] = {}  # By their settings.
+        self._variants: dict[str, Variant] = {}  # By root, while it is being driven.
+        self._choosing: dict[str, list[str]] = {}  # The sessions that wait for their root's.
+        self._varies = False
         self.known: dict[str, LoadedAgent] = {}  # Those that it was opened with, by name.
         self.bound: dict[str, LoadedAgent] = {}  # Sessions that were handed one of their own.
         self.served: set[str] = set()
@@ -82,7 +88,8 @@ class Engine:
     async def load(self, config: AgentConfig) -> LoadedAgent:
         if (loaded := self._loaded.get(config)) is None:
             loaded = self._loaded[config] = LoadedAgent(config, self.store, self.loader)
-            if sum(other.name == loaded.name for other in self._loaded.values()) == NAMESAKES:
+            self._varies |= config.varies
+            if config.is_agent and sum(other.name == loaded.name for other in self._loaded.values()) == NAMESAKES:
                 way = "Make it once, and pass what differs as vars=."
                 logger.warning("This runtime keeps %d agents named %s. %s", NAMESAKES, loaded.name, way)
         await self.loader.pager()
@@ -95,8 +102,8 @@ class Engine:
         return loaded
 
     def alike(self, config: AgentConfig) -> AgentConfig:
-        """A block draws up its agent each time that it is entered. Those that come out the same are one."""
-        same = self._driven.setdefault(encode(config.settings), [])
+        """A block draws up its agent, and a session its models, each time. Those that come out the same are one."""
+        same = self._alike.setdefault(encode(config.settings), [])
         found = next((one for one in same if (one.sources, one.members) == (config.sources, config.members)), None)
         same += [] if found else [config]
         return found or config
@@ -162,8 +169,8 @@ class Engine:
     async def agent_for(self, session: Session, *, lenient: bool = False) -> LoadedAgent:
         """The agent for a session that came without one: ours of that name, its file, or what its log says."""
         if loaded := self.find(session.name, session.state.agent):
-            await self.renew(loaded)
-            return loaded
+            await self.renew(loaded.root)
+            return loaded.root
         spec, version = self.logged(session), session.state.version
         if not (lenient or self.worker.is_passive or spec.origin) and (cause := self._stranded(spec)):
             way = "Pass it as agent=, or give it to Runtime(agents=[...])."
@@ -202,19 +209,62 @@ class Engine:
             session.accept(input)  # A schedule's run has its agent in its inbox. This copy is never committed.
         if not session.state.spec:
             raise UsageError(f"{session.name} has yet to be begun by its agent. Give that, as with `-c logos.toml`.")
-        if session.state.spec <= self.store.imported(session.name):
+        if handoffs.first_set(session).seq <= self.store.imported(session.name):
             problem = f"The session {session.name} was imported, so the code that it names is not run."
             raise UsageError(f"{problem} Say which agent is to go on with it, as with `-c logos.toml`.")
-        return session.index.spec
+        return handoffs.first_agent(session).spec
 
     def find(self, session: str, agent: str) -> LoadedAgent | None:
         root = root_of(session)
         loaded = self.bound.get(root) or self.known.get(agent.partition("/")[0])
-        return loaded if root == session else loaded.member(agent) if loaded and agent else None
+        member = loaded.member(agent) if loaded and agent else None
+        return (member or loaded) if root == session else member  # A root's is a member once it has been handed on.
 
     def index(self, session: str, agent: str) -> AgentIndex | None:
-        loaded = self.find(session, agent)
-        return loaded.index if loaded else None
+        loaded, variant = self.find(session, agent), self._variants.get(root_of(session))
+        return (variant.of(loaded) if variant and variant.root is loaded.root else loaded.index) if loaded else None
+
+    async def choose(self, session: str, loaded: LoadedAgent, vars: Mapping[str, Any]) -> None:
+        """Work out what the agent and its team make of a session's vars."""
+        chosen = []
+        for member in (member for member in loaded.team() if member.config.varying):
+            instructions, models = await variants.choose(member.config, vars, self.executors.in_process.on_caller)
+            having = await self.load(self.alike(models)) if models else None
+            chosen.append(Chosen(member.name, member.secrets.redact(instructions), having))
+        if chosen:
+            self._variants[root_of(session)] = Variant(loaded, tuple(chosen))
+
+    def is_ready(self, session: str) -> bool:
+        async def choose(loaded: LoadedAgent) -> None:
+            try:
+                await self.choose(root, loaded, self.store.vars(root))
+            except Exception as error:
+                self._choosing.pop(root)
+                return self.worker.drop(session, error)
+            for name in self._choosing.pop(root):
+                self.worker.want(name)
+            return None
+
+        root = root_of(session)
+        if not self._varies or not (row := self.store.row(root)) or not row.agent:
+            return True
+        if (loaded := self.find(root, row.agent)) is None:  # What its log names may be another tenant's here.
+            return False
+        if not loaded.root.config.varies or ((variant := self._variants.get(root)) and variant.root is loaded.root):
+            return True
+        if root not in self._choosing:
+            self._spawn(choose(loaded.root), self.executors.in_process.contexts.get(root))
+        self._choosing.setdefault(root, []).append(session)
+        return False
+
+    def _keep_variants(self, roots: Collection[str]) -> None:
+        self._variants = {root: variant for root, variant in self._variants.items() if root in roots}
+        used = {one.models for variant in self._variants.values() for one in variant.chosen}
+        idle = [config for same in self._alike.values() for config in same if not config.is_agent]
+        idle = [config for config in idle if (one := self._loaded.get(config)) and one.is_loaded and one not in used]
+        for config in () if self._choosing or self.loading else idle[:-IDLE_MODELS]:
+            self._alike[encode(config.settings)].remove(config)
+            self.forget(config)
 
     def listener_for(self, session: str, type: str) -> LoadedAgent | None:
         """The agent for a session that an event creates: the one of its name, or the one that reacts to it."""
@@ -247,7 +297,7 @@ class Engine:
 
     def _unbind(self, session: str, agent: str) -> None:
         """A session needs no binding to the agent that it would find by name."""
-        if session in self.bound and self.bound[session] is self.known.get(agent):
+        if session in self.bound and self.bound[session] is self.known.get(agent.partition("/")[0]):
             del self.bound[session]
 
     def _on_frame(self, frame: Frame) -> None:
@@ -356,19 +406,22 @@ class Engine:
                 processes.keep({PAGER.version, *offered})
                 known = {plugin.spec.version for loaded in self._everyone() for plugin in loaded.plugins.values()}
                 self.executors.in_process.keep({PAGER.version, *known})
-            self.executors.in_process.keep_contexts(map(root_of, (*self.worker.watched, *self.worker.held)))
+            roots = {root_of(name) for name in (*self.worker.watched, *self.worker.held, *self.worker.wanted)}
+            self.executors.in_process.keep_contexts(roots)
+            if self._varies:
+                self._keep_variants(roots)
 
     def notice(self) -> None:
         """Have the next look at the plugins read their log, as it does after another process has written."""
         self._news = True
 
-    def _spawn(self, work: Any) -> asyncio.Task[Any]:
+    def _spawn(self, work: Any, context: contextvars.Context | None = None) -> asyncio.Task[Any]:
         def done(task: asyncio.Task[Any]) -> None:
             self._tasks.discard(task)
             if not task.cancelled() and (error := task.exception()):
                 complain(error)
 
-        task = self._loop.create_task(work, context=self.executors.in_process.context.copy())
+        task = self._loop.create_task(work, context=(context or self.executors.in_process.context).copy())
         self._tasks.add(task)
         task.add_done_callback(done)
         return task

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from logos.config.agent import AgentConfig, Collector, ModelChoice, config_of, listed
 from logos.config.plugins import gather
+from logos.config.varying import Varying
 from logos.events.data import Data
 from logos.events.errors import UsageError
 from logos.events.event import EVALS, KIN, Type, root_of
@@ -64,7 +65,7 @@ async def fork(
     said = [] if message is None else [inputs.message(message)]
     loaded = None
     if agent or store.latest(source, "agent", LAST_SEQ):
-        base = config_of(agent) if agent else (await sessions.bind_agent(source, None)).config
+        base = config_of(agent) if agent else (await sessions.bind_agent(source, None)).root.config
         loaded = await engine.load(varied(base, model, instructions))
         content, said = loaded.secrets.redact(content), loaded.secrets.redact(said)
     whose = [loaded.name, loaded.index.settings.route, instructions] if loaded else []
@@ -111,7 +112,13 @@ def varied(base: AgentConfig, model: ModelChoice | None, instructions: str | Non
         names = {source.recipe.name for source in sources}
         added = (*collector.sources.values(), *gather(functions, collector.cwd, "script:fork"))
         sources += [source for source in added if source.recipe.name not in names]
-    return dataclasses.replace(base, settings=settings, sources=sources, origin=None)
+    own = base.varying
+    varying = Varying(
+        own.instructions if instructions in (None, base.settings.instructions) else None,
+        own.model if model is None else None,
+        own.cwd,
+    )
+    return dataclasses.replace(base, settings=settings, sources=sources, origin=None, varying=varying)
 
 
 async def graph(sessions: Sessions, session: str, at: int | None = None) -> Graph:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from logos.events.spec import INHERITED, CheckSpec, FunctionSpec, Manifest, PluginSpec, Spec, Waits
 from logos.kernel import builtins
 from logos.kernel.agent_index import limits
+from logos.kernel.budget import share
 
 F = TypeVar("F", bound=FunctionSpec)
 
@@ -17,6 +18,10 @@ def inherit(parent: Spec, own: Spec) -> Spec:
     notifier = None if settings.on_wait else above.on_wait
     models = {critic.critic for critic in critics}
     board = settings.board or above.board
+    lent = [(budget, name) for budget in above.budgets for name in limits(budget)]
+    throttles = [one for one in above.throttles if one.tool or one.model]
+    if is_handed := settings.name.rpartition("/")[2] in above.handoffs:  # It has the same session, so needs no loans.
+        lent, throttles, settings = [], above.throttles, replace(settings, budgets=[*settings.budgets, *above.budgets])
     bounds = replace(
         settings.limits,
         confidence=max(settings.limits.confidence, above.limits.confidence),
@@ -25,7 +30,10 @@ def inherit(parent: Spec, own: Spec) -> Spec:
     settings = replace(
         settings,
         inherited=[*above.inherited, *([above.policy] if above.policy else [])],
-        borrows=sorted({*above.borrows, *(name for budget in above.budgets for name in limits(budget))}),
+        borrows=sorted({*above.borrows, *(name for _, name in lent)}),
+        charged=sorted({*above.charged, *(share(budget, name) for budget, name in lent if budget.by)}),
+        throttles=[*settings.throttles, *throttles],
+        untrusted=sorted({*settings.untrusted, *above.untrusted}) if is_handed else settings.untrusted,
         critics=[*settings.critics, *(inherited_critic(critic) for critic in critics)],
         limits=bounds,
         waits=Waits(

@@ -11,7 +11,7 @@ from logos.config import driven, loading
 from logos.config.agent import AgentConfig, config_of
 from logos.events.data import Created, Data
 from logos.events.errors import UsageError
-from logos.events.event import KIN, OWN, Input, Type, creating, users_type
+from logos.events.event import KIN, OWN, Input, Type, creating, has_erased, users_type
 from logos.events.messages import Image
 from logos.events.spec import FlowSpec, Spec
 from logos.events.values import MAX_VALUE_BYTES, as_text, canonical, decode, encode, normalise, whole_numbers
@@ -46,6 +46,13 @@ def variables(vars: Mapping[str, Any] | None) -> dict[str, Any]:
         raise UsageError(f"vars must be a dict, not a {type(vars).__name__}.")
     normal: dict[str, Any] = value(vars or {}, "vars")
     return normal
+
+
+def must_have(vars: Mapping[str, Any], config: AgentConfig) -> None:
+    """Sessions that lacked the var would all share one budget or throttle."""
+    for name in sorted(config.needs - vars.keys()) if not has_erased(list(vars)) else ():
+        problem = f"{config.settings.name} has a budget or a throttle by the var {name!r}, which the session lacks."
+        raise UsageError(f"{problem} Give it, as in vars={{{name!r}: ...}} or --var {name}=...")
 
 
 def delivery(

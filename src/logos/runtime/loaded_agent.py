@@ -20,7 +20,7 @@ from logos.isolation.pools import IsolatedPlugin
 from logos.kernel.agent_index import AgentIndex
 from logos.runtime import inventory
 from logos.runtime.assembly import assemble, fit, verify
-from logos.runtime.changes import Changes
+from logos.runtime.changes import VARIED, Changes
 from logos.runtime.inheritance import inherit
 from logos.runtime.loading import (
     BRIDGES,
@@ -49,6 +49,13 @@ class LoadedAgent:
         self.config, self.root = config, parent.root if parent else self
         self.name: str = f"{parent.name}/{config.settings.name}" if parent else config.settings.name
         self.isolation: Isolation | None = config.isolation or (parent.isolation if parent else None)
+        handed = parent and config.settings.name in parent.config.settings.handoffs
+        self._handers: list[str] = [*parent._handers, parent.config.settings.name] if parent and handed else []
+        for name in (tool.handoff for tool in config.settings.natives if tool.handoff):
+            if name not in (*config.settings.handoffs, *self._handers) and name not in (
+                one.removesuffix(VARIED) for one in self._handers
+            ):
+                raise UsageError(f"{self.name} cannot hand back to {name!r}. {suggest(name, self._handers)}")
         self.changes = Changes(store, self.name)
         self._store, self._loader = store, loader
         sources = [] if parent else [source for member in config.team() for source in member.sources]
@@ -128,7 +135,7 @@ class LoadedAgent:
                 self._publish(self._without_clashes(by_name, first))
             for loaded in self.team() if first and self.root is self else ():
                 if loaded.config.is_agent and not any(source.logged for source in loaded.config.sources):
-                    for warning in verify(loaded.index):
+                    for warning in verify(loaded.index, loaded.config.settings):
                         logger.warning("%s", warning)
             self._applied = applied
 

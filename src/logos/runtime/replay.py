@@ -12,6 +12,7 @@ from logos.events.spec import Manifest, ModelSpec, PluginConfig, PluginSpec, Spe
 from logos.history import reading, wording
 from logos.history import replay as replaying
 from logos.history.replay import Difference, Replay
+from logos.kernel import handoffs
 from logos.kernel.agent_index import AgentIndex
 from logos.runtime import inputs, session_api
 from logos.runtime.assembly import fit
@@ -21,6 +22,7 @@ from logos.runtime.engine import Engine
 from logos.runtime.loaded_agent import LoadedAgent
 from logos.runtime.loading import BRIDGES
 from logos.runtime.sessions import Sessions
+from logos.runtime.variants import fixed
 from logos.session import Session
 from logos.tools.failures import explain
 from logos.tools.frames import CallAborted, CallRequest, Result
@@ -34,7 +36,8 @@ async def replay(sessions: Sessions, name: str, given: AgentConfig | None, logge
     try:
         try:
             if root.state.spec and not logged and (chosen := given or own(engine, root)):
-                config = quiet(chosen, root.index.spec)
+                chosen = await fixed(chosen, root.vars, engine.executors.in_process.on_caller)
+                config = quiet(chosen, handoffs.first_agent(root).spec)
                 loaded = await engine.load(config)
                 for error in (p.error for member in loaded.team() for p in member.plugins.values() if p.error):
                     raise UsageError(error)
@@ -85,9 +88,9 @@ async def run_turns(engine: Engine, loaded: LoadedAgent | None, session: Session
 
 def own(engine: Engine, root: Session) -> AgentConfig | None:
     if loaded := engine.find(root.name, root.state.agent):
-        return loaded.config
+        return loaded.root.config
     is_foreign = root.state.spec <= engine.store.imported(root.name)
-    return None if is_foreign else inputs.rebuild(root.index.spec)
+    return None if is_foreign else inputs.rebuild(engine.logged(root))
 
 
 def quiet(config: AgentConfig, logged: Spec | None) -> AgentConfig:

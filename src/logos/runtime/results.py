@@ -20,7 +20,8 @@ class Wait(Portable, omit_defaults=True):
     """Something that a session is waiting for. `kind` is an open set.
 
     `tool` and `args`, with `result`, or else `answer`, are what it is about. `preview` is the tool's dry run.
-    `key` is that of a call whose outcome is unknown, to look it up by.
+    `key` is that of a call whose outcome is unknown, to look it up by. `sources` are the events with outside text
+    that its values were found in, each as a `session` and a `seq`.
     """
 
     id: str
@@ -35,6 +36,7 @@ class Wait(Portable, omit_defaults=True):
     until: float | None = None
     site: str | None = None
     key: str | None = None
+    sources: list[dict[str, Any]] = []
 
 
 class Spent(Portable):

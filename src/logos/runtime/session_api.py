@@ -14,6 +14,7 @@ from typing import Any, Final, TypedDict, TypeVar, Unpack, overload
 
 import msgspec
 
+from logos.agent.transcript import edit_note
 from logos.config import driven
 from logos.events.data import CallKind
 from logos.events.errors import LogosError, UsageError
@@ -86,6 +87,7 @@ class Session:
         self.images = [Image(one["media_type"], one["data"]) for one in (driver.opening or {}).get("images", ())]
         self.output: Any = None
         self.result: Result | None = None
+        self.notes: dict[str, str] = {}  # For the model, beside a call's result, by its key or else its tool.
         self._text: str | None = None
         self._owner: object = None
         self._known: dict[str, object] = {}
@@ -262,6 +264,8 @@ class Session:
         answer: Answer = ask.answer.result()
         previous.set((self._driver, answer.place))
         data, content, function = answer.result.data, normalise(answer.result.content), ask.body.function
+        if "edited" in content:
+            self.notes[ask.content.get("key", ask.name)] = edit_note(content["edited"])
         if answer.withheld or data["status"] != "ok":
             raise self._error(ask, answer)
         if ask.kind == "model" and not ask.scope:
@@ -308,7 +312,7 @@ class BlockingSession:
     def __init__(self, session: Session) -> None:
         self.aio, self.blocking = session, self
         self.name, self.vars, self.images, self.declare = session.name, session.vars, session.images, session.declare
-        self.turn, self.skip = session.turn, session.skip
+        self.turn, self.skip, self.notes = session.turn, session.skip, session.notes
 
     @property
     def output(self) -> Any:

@@ -72,6 +72,11 @@ async def open_turn(
     loaded = await engine.load(config)
     kind, data, content = inputs.opening(loaded.index, prompt)
     content, given = loaded.secrets.redact(content), loaded.secrets.redact(given)
+    if config.varies or config.needs:
+        known = store.vars(name) if vars is None and store.exists(name) else given
+        inputs.must_have(known, config)
+        if not store.exists(name):  # A mistake is refused before anything is stored.
+            await engine.choose(name, loaded, known)
     created = inputs.creation(name, given, loaded.name)
     said = inputs.delivery(name, kind, data, content, key)
     if new and create(store, created, said):
@@ -81,7 +86,7 @@ async def open_turn(
     expected = content if once else None, None if vars is None else given
     session = load(store, name) if store.exists(name) else Session(name, store)
     sessions.must_match(session, *expected)
-    if store.repeats([said]) and session.state.agent not in ("", loaded.name):
+    if store.repeats([said]) and session.state.agent.partition("/")[0] not in ("", loaded.name):
         raise Contradiction(f"That key has been used in {name} for the agent {session.state.agent}. Use another.")
     if sessions.answered(name, key):
         return

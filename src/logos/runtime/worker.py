@@ -13,7 +13,7 @@ from typing import Final, NamedTuple, Protocol
 from logos.events.errors import Contradiction, LogosError
 from logos.events.event import KIN, Event, Input, Type, root_of
 from logos.events.spec import DRIVER
-from logos.kernel import commands, waits
+from logos.kernel import commands, throttles, waits
 from logos.kernel.agent_index import AgentIndex
 from logos.kernel.commands import Ready, Start, Stop
 from logos.kernel.state import UNRECEIPTED, OpenCall
@@ -38,6 +38,9 @@ class Owner(Protocol):
 
     def asked(self, session: str) -> None:
         """A session whose agent this runtime lacks has been asked for something from here."""
+
+    def is_ready(self, session: str) -> bool:
+        """If it is not, as while its agent is being chosen from its vars, the owner wants it again once it is."""
 
     def can_supply(self, session: Session, call: OpenCall) -> bool:
         """Whether the code that drives a session, or this function of that code, is here."""
@@ -70,6 +73,7 @@ class Held:
         self.keyed: list[tuple[bytes, int]] = []  # the keys of those that had one, each with its event.
         self.settled: list[str] = []  # Receipts to delete after the next.
         self.ready = Ready([], [], [])
+        self.was_throttled = bool(session.state.spec and session.index.is_throttled)
         self._ticks = 0
 
     def outlast_tick(self) -> bool:
@@ -87,12 +91,12 @@ class Worker:
         self.stalled: dict[str, int] = {}  # Where each stalled session stood when we last tried it.
         self.lingering: dict[str, Held] = {}  # Let go in the last two ticks. Their next input often follows at once.
         self._submitted: list[Submission] = []
-        self._wanted: dict[str, None] = {}
+        self.wanted: dict[str, None] = {}
         self._actions: dict[str, list[Callable[[Session], None]]] = {}
         self._dirty: dict[str, Held] = {}
-        self._stretched = 0.0
+        self._stretched = self._tended = 0.0
         self._resting: dict[str, float] = {}
-        self._scheduled = self._draining = False
+        self._scheduled = self._draining = self._has_slots = False
         self.is_passive = False  # It only stores inputs, for other workers to act on.
 
     def submit(self, name: str, deliveries: Sequence[Delivery], done: Callable[[Exception | None], None]) -> None:
@@ -108,7 +112,7 @@ class Worker:
         self.want(name)
 
     def want(self, name: str) -> None:
-        self._wanted[name] = None
+        self.wanted[name] = None
         self._schedule()
 
     def tick(self) -> None:
@@ -129,6 +133,7 @@ class Worker:
         """
         now, store = self._clock(), self.store
         self._resting = {name: until for name, until in self._resting.items() if until > now}
+        self._tend_slots(now)
         unread = store.unread()
         for row in (row for row in unread if row.name in self.held):
             self.want(row.name)
@@ -147,6 +152,18 @@ class Worker:
         for name in names[:room]:
             self.want(name)
         return len(names) > room > 0
+
+    def _tend_slots(self, now: float) -> None:
+        """Until this worker has met a throttle it looks only now and then, for what a dead one has left in line."""
+        if self.is_passive or not (self._has_slots or now - self._tended > RETRY_SECONDS):
+            return
+        self._tended = now
+        if any(due := self.store.slots_due(now)):
+            with self.store.transaction():
+                self.store.renew_slots(now) if due[0] else None
+                told = [sent for delivery in self.store.expire_slots(now) for sent in self._deliver(delivery)]
+            for delivery in told:
+                self._pass_on(delivery)
 
     def _share(self, new: dict[str, str], queued: Collection[str]) -> list[str]:
         """Leave an agent's sessions to other workers while its calls queue here, but never for long."""
@@ -184,7 +201,7 @@ class Worker:
 
     def flush(self) -> None:
         """One transaction for everything that has happened since the last, whichever sessions it concerns."""
-        submitted, self._submitted, wanted, self._wanted = self._submitted, [], self._wanted, {}
+        submitted, self._submitted, wanted, self.wanted = self._submitted, [], self.wanted, {}
         failure: Exception | None = None
         posted: list[Delivery] = []
         try:
@@ -232,7 +249,7 @@ class Worker:
 
     def _pass_on(self, delivery: Delivery) -> None:
         name = delivery.session
-        row = None if name in self.held or name in self._wanted else self.store.row(name)
+        row = None if name in self.held or name in self.wanted else self.store.row(name)
         if not (row and row.agent) or root_of(name) in self.watched or self._owner.index(name, row.agent):
             self.want(name)
         elif delivery.input.type == Type.CALL_REQUESTED:
@@ -261,7 +278,7 @@ class Worker:
     def _take(self, name: str) -> None:
         held, actions = self.held.get(name), self._actions.pop(name, ())
         if is_new := held is None:
-            if (lease := self.store.claim(name)) is None:
+            if not self._owner.is_ready(name) or (lease := self.store.claim(name)) is None:
                 return
             last = self.lingering.pop(name, None)
             session = last.session if last and last.lease.head == lease.head else None
@@ -317,6 +334,9 @@ class Worker:
         session.now = self._clock()
         self._adopt(session)
         held.ready = session.decide()
+        while session.successor and (index := self._owner.index(name, session.successor)):
+            session.hand_over(index)
+            held.ready = session.decide()
         for command in held.ready.commands:
             if isinstance(command, Start) and command.call.kind not in UNRECEIPTED:
                 function = session.function(command.call)
@@ -348,7 +368,13 @@ class Worker:
             self.drop(name)
             self._owner.committed(session, [], True)  # Its new owner may have finished it already.
             return []
-        return [sent for delivery in held.ready.deliveries for sent in self._deliver(delivery)]
+        deliveries = held.ready.deliveries
+        self.store.charge(held.ready.charges)
+        if state.spec and (session.index.is_throttled or held.was_throttled):
+            self._has_slots, held.was_throttled = True, session.index.is_throttled
+            keep = throttles.holders(session, summary.status == "running")
+            deliveries = deliveries + self.store.release(name, keep, self._clock())
+        return [sent for delivery in deliveries for sent in self._deliver(delivery)]
 
     def _may_go(self, session: Session) -> bool:
         return not (session.in_flight or (session.name in self.kept and session.state.waits))

@@ -13,14 +13,14 @@ from logos.events.event import CREATED, Event
 from logos.events.values import decode
 from logos.store import blobs
 from logos.store.base import Summary
-from logos.store.finding import Finding
 from logos.store.reading import LAST_SEQ
+from logos.store.sharing import Sharing
 from logos.store.writing import NEW_KEY, key_digest, slot
 
 CACHES: Final = ("caches", "manifests")  # In the store's folder.
 
 
-class Store(Finding):
+class Store(Sharing):
     @abstractmethod
     def reopen(self) -> "Store | None":
         """Another connection to the same log, for another thread. A log in memory has only one."""
@@ -146,6 +146,7 @@ class Store(Finding):
         for id, _ in self._lineage(session)[:1]:
             for table in ("events", "snapshots"):
                 self._query(f"DELETE FROM {table} WHERE id BETWEEN ? AND ?", id << 32, id << 32 | LAST_SEQ)
+            self._query("UPDATE slots SET holder = '' WHERE session = ?", session)
             for table in ("marks", "waits", "vars", "keys", "inbox"):
                 self._query(f"DELETE FROM {table} WHERE session = ?", id)
             self._query("DELETE FROM sessions WHERE id = ?", id)

@@ -55,6 +55,17 @@ UPDATE sessions SET updated = coalesce((
     ORDER BY id DESC LIMIT 1), updated);
 CREATE INDEX sessions_by_update ON sessions (updated, id)"""
 
+SHARED: Final = """
+CREATE TABLE totals (key text PRIMARY KEY, amount float8 NOT NULL);
+CREATE TABLE slots (
+    key text NOT NULL, session text NOT NULL, call bigint NOT NULL, size bigint NOT NULL,
+    team text NOT NULL, ticket bigint, since float8 NOT NULL, holder text NOT NULL, until float8 NOT NULL);
+CREATE INDEX slots_in_line ON slots (key, ticket, since);
+CREATE INDEX slots_by_team ON slots (key, team, ticket);
+CREATE INDEX slots_by_session ON slots (session, key, call);
+CREATE INDEX slots_by_holder ON slots (holder, until);
+CREATE INDEX slots_by_end ON slots (until)"""
+
 MIGRATIONS: Final = (
     # 2: indexes of open waits, intents and vars, what each key was used for, and search by the words that Logos cuts.
     # A worker of version 1 that is still running would not keep them, so a column that it needs to append is renamed.
@@ -72,6 +83,7 @@ CREATE TABLE vars (session INTEGER NOT NULL, digest BLOB NOT NULL, PRIMARY KEY (
 CREATE INDEX vars_by_digest ON vars (digest);
 INSERT INTO vars SELECT id, x'' FROM sessions;
 {UPDATED};
+{SHARED};
 DROP TABLE IF EXISTS words;
 UPDATE sessions SET indexed = 0 WHERE indexed > 0;
 {INTENTS}""",
@@ -86,6 +98,7 @@ CREATE INDEX vars_by_digest ON vars (digest, session);
 ALTER TABLE vars ALTER digest SET STATISTICS 0;
 INSERT INTO vars SELECT id, '' FROM sessions;
 {UPDATED};
+{SHARED};
 TRUNCATE words;
 ALTER TABLE words DROP vector, ADD stems text NOT NULL, ALTER stems SET STATISTICS 0;
 CREATE INDEX words_by_stem ON words USING gin (({LEXEMES}));

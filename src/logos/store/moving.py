@@ -20,6 +20,9 @@ def move(source: Store, target: Store, progress: Callable[[int, int], None]) -> 
         if busy := source.in_flight():
             problem = f"The session {busy[0]} has a call open, whose receipt is beside {source.label}."
             raise UsageError(f"{problem} Stop its worker, let `logos resume` finish it, and migrate then.")
+        target.charge(dict(source._query("SELECT key, amount FROM totals")))
+        for row in source._query("SELECT * FROM slots"):
+            target._query(f"INSERT INTO slots VALUES ({', '.join('?' * len(row))})", *row)
         names, events = [row.name for row in reversed(source.sessions(inner=True))], 0
         for done, name in enumerate(names, 1):
             copy(source, target, name)

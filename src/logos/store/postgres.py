@@ -169,7 +169,7 @@ class PostgresStore(Store):
                     self._disconnect()
             raise
         finally:
-            self._is_writing = self._is_present = False
+            self._is_writing = self._is_present = self._has_shared_lock = False
             self._broken = None
             self._rows_due.clear()
             self._changes_due.clear()

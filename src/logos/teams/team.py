@@ -5,7 +5,7 @@ from typing import Any, Final
 
 from msgspec import Struct
 
-from logos.events.data import Created, Data, Status, extended
+from logos.events.data import Created, Data, Finished, Status, extended
 from logos.events.errors import suggest
 from logos.events.event import KIN, Event, Type, creating
 from logos.events.index_keys import GAP, index_key
@@ -131,7 +131,13 @@ def delegate(log: SessionLog, call: OpenCall, answer: Event | None) -> None:
     if answer:
         result = told(log, child)
         if result["status"] == "done":
-            return log.finish(call, "ok", {"value": result["output"]}, answer.seq, child=child, claims=[child])
+            report = log.latest(index_key("report", child))
+            more: Finished = {
+                "child": child,
+                "claims": [child],
+                "untrusted": bool(report and "untrusted" in report.data),
+            }
+            return log.finish(call, "ok", {"value": result["output"]}, answer.seq, **more)
         error = f"The agent {call.name} ended as {result['status']}. {result['error'] or ''}".strip()
         return log.finish(call, "error", {"error": error}, answer.seq, child=child, claims=[child])
     if len(state.children) >= MAX_CHILDREN:

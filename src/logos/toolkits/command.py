@@ -33,7 +33,19 @@ from logos.tools import NOT_DONE, Call, Port, Tool, ToolError
 from logos.tools.options import positive
 
 CANCEL_SECONDS = 1.0  # Less than the runtime waits before it kills the host, so that we can say why.
-PASSED_ON = ("name", "description", "effect", "timeout", "approval", "on_doubt", "fallback", "identity", "parallel")
+PASSED_ON = (
+    "name",
+    "description",
+    "effect",
+    "timeout",
+    "approval",
+    "on_doubt",
+    "fallback",
+    "identity",
+    "parallel",
+    "untrusted",
+    "guarded",
+)
 
 
 class Frame(msgspec.Struct, tag_field="op", tag=str.lower, forbid_unknown_fields=True):

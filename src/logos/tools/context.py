@@ -56,10 +56,11 @@ class Context:
         vars: Mapping[str, Any],
         graph: Draft,
         make: Callable[[dict[str, Any]], "asyncio.Future[Outcome]"],
+        patched: Callable[[str], bool],
     ) -> None:
         self.session, self.event, self.match, self.vars, self.graph = event.session, event, match, vars, graph
         self.state: dict[str, Any] = {}
-        self._id, self._make = id, make
+        self._id, self._make, self._patched = id, make, patched
         self._counts: Counter[str] = Counter()
         self._heard: dict[tuple[str, str], int] = {}
         self._emits: list[tuple[str, Any]] = []
@@ -99,6 +100,12 @@ class Context:
         outcome = await self._call(names([agent])[0], {"task": prompt}, key)
         output = getattr(agent, "output", None)
         return Ran(outcome["value"] if output is None else parse(outcome["value"], output), outcome.get("child", ""))
+
+    def patched(self, name: str) -> bool:
+        """Whether to take the new path of a change to this code. False only in a run that was already past here."""
+        if not (isinstance(name, str) and 0 < len(name) <= 200 and name.isprintable()):
+            raise UsageError("A patch's name is 1 to 200 printable characters.")
+        return self._patched(name)
 
     def _seconds(self, when: When) -> float:
         if isinstance(when, datetime) and when.tzinfo is None:

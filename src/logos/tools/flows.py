@@ -46,6 +46,7 @@ class WorkflowOptions(FlowOptions, total=False):
     behaviors: Iterable[Any]
     policy: Iterable[Any]
     budget: Any
+    throttles: Any
     limits: Any
     waits: Any
     board: Any
@@ -53,6 +54,7 @@ class WorkflowOptions(FlowOptions, total=False):
     on_failure: Literal["keep", "undo"]
     on_wait: Any
     secrets: Iterable[str]
+    untrusted: Iterable[str]
 
 
 def schemas_of(types: Iterable[type] | Mapping[str, type]) -> dict[str, dict[str, Any]]:

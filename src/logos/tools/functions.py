@@ -58,6 +58,8 @@ class ToolOptions(Hosting, total=False):
     identity: Iterable[str]
     parallel: bool
     transaction: Any
+    untrusted: bool
+    guarded: Iterable[str]
 
 
 class CheckOptions(Hosting, total=False):
@@ -148,8 +150,9 @@ class Tool(Function, Generic[P, R]):
             fn, roles, options = inner.main.fn, inner.roles, cast(ToolOptions, given)
         if "fallback" in options:
             options["fallback"] = names([options["fallback"]])[0]
-        if "identity" in options:
-            options["identity"] = names(options["identity"])
+        for key in ("identity", "guarded"):
+            if key in options:
+                options[key] = names(options[key])
         super().__init__(fn, dict(options), ToolOptions.__annotations__)
         if not TOOL_NAME.fullmatch(self.name):
             raise UsageError(f"{self.name!r:.80} cannot name a tool. Pass name= with up to 64 letters, digits, _ or -.")
@@ -160,9 +163,9 @@ class Tool(Function, Generic[P, R]):
         self._checked(ToolSpec)
         schema = options.get("schema")
         known = self.main.defaults.keys() - {self.main.call_name} if schema is None else schema.get("properties")
-        for name in options.get("identity", ()):
+        for key, name in ((one, name) for one in ("identity", "guarded") for name in self.options.get(one, ())):
             if known is not None and name not in known:
-                raise UsageError(f"The identity of {self.name} names {name!r}, which it lacks. {suggest(name, known)}")
+                raise UsageError(f"The {key} of {self.name} names {name!r}, which it lacks. {suggest(name, known)}")
 
     def _transact(self, source: Any) -> None:
         from logos.tools.transactions import Database, parameter_of

@@ -112,13 +112,18 @@ class Run:
         self.name, self.loop, self.steps = flow.name, Loop(), 0  # type: ignore[abstract]
         self.logged: dict[str, list[Any]] = {}  # Calls in the log that the code has yet to make again.
         self.mismatch = ""
+        self.patches: dict[str, bool] = {}
+        self.recorded_patches: list[str] | None = None  # In a replay, those that this step took.
+        self._new_patches: list[str] = []
         self._open: dict[str, tuple[dict[str, Any], asyncio.Future[Outcome]]] = {}
         self._keys: set[str] = set()
         self._results: dict[str, Outcome] = {}
         self._new: list[str] = []
         self._base: dict[str, Any] = {}
         event, match = msgspec.convert(opening["event"], Event), msgspec.convert(opening.get("match", []), list[Item])
-        self.context = context = Context(opening["id"], event, match, call.vars, Draft(graph), self._make)
+        self.context = context = Context(
+            opening["id"], event, match, call.vars, Draft(graph), self._make, self._patched
+        )
 
         async def main() -> Any:
             return await flow.begin(context)
@@ -146,13 +151,20 @@ class Run:
             self._open[key] = asked, future
         return future
 
+    def _patched(self, name: str) -> bool:
+        if name not in self.patches:
+            recorded = self.recorded_patches
+            self.patches[name] = not self.logged if recorded is None else name in recorded
+            self._new_patches += [name] * self.patches[name]
+        return self.patches[name]
+
     def _changes_to_state(self) -> tuple[dict[str, Any], list[str]]:
         state = normalise(self.context.state)
         changed = {key: value for key, value in state.items() if key not in self._base or self._base[key] != value}
         return changed, [key for key in self._base if key not in state]
 
     def turn(self, told: dict[str, Any], graph: Source, results: list[Outcome]) -> None:
-        context = self.context
+        context, self.recorded_patches = self.context, told.get("patches")
         if told["state"] != self._base:  # Another flow has changed it while this one was asleep.
             changed, gone = self._changes_to_state()
             for key in (self._base.keys() | told["state"].keys()) - {*changed, *gone}:
@@ -168,6 +180,10 @@ class Run:
             elif not (future := self._open.pop(outcome["key"])[1]).done():
                 future.set_result(outcome)
                 self.loop.settle()
+
+    def take_patches(self) -> dict[str, Any]:
+        new, self._new_patches = self._new_patches, []
+        return {"patches": new} if new else {}
 
     def outcome(self) -> dict[str, Any]:
         calls = [self._open[key][0] for key in self._new if key in self._open and not self._open[key][1].done()]
@@ -261,14 +277,14 @@ class Stepper:
             if story["erased"]:
                 return {"end": {"error": "Part of what it was told has been erased, so it cannot go on.", "keep": True}}
             run = Run(self._flow(story["opening"]["name"]), story["opening"], call, graph(request["at"]))
-            run.logged, late = story["calls"], story["late"]
+            run.logged, late, run.patches = story["calls"], story["late"], dict.fromkeys(story["patches"], True)
             for turn in story["turns"]:
                 run.turn(turn, graph(turn["at"]), turn["results"])
         run.turn(request, graph(request["at"]), late + request["results"])
         return self._leave(id, run, request["count"] + 1)
 
     def _leave(self, id: str, run: Run, steps: int) -> dict[str, Any]:
-        outcome, run.steps = run.outcome(), steps
+        outcome, run.steps = run.take_patches() | run.outcome(), steps
         dropped = [self._live.pop(id, None)]
         if "end" in outcome or run.is_asleep:
             dropped.append(run)

@@ -231,6 +231,8 @@ class Flows(Struct, omit_defaults=True):
     def _apply(self, log: SessionLog, flow: Flow, outcome: dict[str, Any], step: Event) -> bool:
         """True if the flow has ended well."""
         end, calls = outcome.get("end"), outcome.get("calls", ())
+        for name in outcome.get("patches", ()):
+            log.log(Type.FLOW_PATCHED, flow.seq, {"flow": flow.seq, "name": name})
         if end is not None and not (flow.open or calls):
             return self._conclude(log, flow, end)
         if end is not None:

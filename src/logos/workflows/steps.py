@@ -99,6 +99,7 @@ def story(log: SessionLog, flow: int, before: int) -> dict[str, Any]:
                 "turns": [first, *turns],
                 "late": [outcome(log, e) for e in released if e.seq not in told and e.seq not in again],
                 "calls": {e.content["key"]: [e.seq, e.data["name"], e.content["args"]] for e in asked.values()},
+                "patches": [event.data["name"] for event in events if event.type == Type.FLOW_PATCHED],
                 "erased": any(map(is_erased, (*events, log.read(started["event"])))),
             }
         )

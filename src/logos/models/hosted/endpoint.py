@@ -63,6 +63,7 @@ SETTING_PREFIXES = tuple(f"{name}_" for name in PROVIDERS)
 
 class ModelOptions(Struct):
     base_url: str | None = None
+    api_key: str | None = None
     api_key_env: str | None = None
     window: Tokens | None = None
     max_output: Tokens | None = None
@@ -138,6 +139,10 @@ def find_key(
     name: str, provider: Provider, options: ModelOptions, environ: Mapping[str, str], needed: bool
 ) -> tuple[str, str]:
     """The variable and the key in it. A server at an address of the user's choosing may need none."""
+    if options.api_key is not None:
+        if not (options.api_key and options.api_key.isascii() and options.api_key.isprintable()):
+            raise UsageError(f"The api_key of {name} is empty, or holds characters that no key has. Copy it again.")
+        return "its api_key", options.api_key
     variables = provider.keys if options.api_key_env is None else (options.api_key_env,)
     if options.api_key_env and not options.api_key_env.isidentifier():
         raise UsageError(f"The api_key_env of {name} must be the name of a variable, not the key itself.")

@@ -32,6 +32,8 @@ class Override(msgspec.Struct):
     hide: bool = False
     identity: list[str] | None = None
     parallel: bool = False
+    untrusted: bool = False
+    guarded: list[str] | None = None
 
     @property
     def inverse(self) -> Inverse | None:
@@ -89,7 +91,7 @@ class Catalog:
             for mistake in inverse.mistakes(tools[name], tools[inverse.tool]) if inverse else ():
                 raise self._wrong(name, mistake)
             known = tools[name].input_schema.get("properties")
-            for argument in override.identity or ():
+            for argument in (*(override.identity or ()), *(override.guarded or ())):
                 if known is not None and argument not in known:
                     raise self._wrong(name, f"{name} takes no {argument!r}. {suggest(argument, known)}")
 
@@ -123,9 +125,12 @@ class Catalog:
         override = self._override(listed.name)
         optional: dict[str, Any] = {"on_doubt": override.on_doubt} if override.on_doubt else {}
         # If the server has since renamed one of them, fewer are left, and more calls count as the same.
+        known = listed.input_schema.get("properties")
         if override.identity is not None:
-            known = listed.input_schema.get("properties")
             optional["identity"] = [name for name in override.identity if known is None or name in known]
+        if override.guarded is not None and (known is None or known.keys() >= {*override.guarded}):  # Or else all are.
+            optional["guarded"] = override.guarded
+        optional["untrusted"] = override.untrusted
         tool = Tool(
             run,
             name=exposed(self._prefix + listed.name),
