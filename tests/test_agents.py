@@ -60,9 +60,10 @@ class Address(BaseModel):
 
 def test_the_public_api_is_this_list():
     names = """
-        Agent Board Budget Call CallError Conflict Context Critic Event Graph Handle Image Item Limits LogosError MCP
-        Message ModelError NOT_DONE NotFound Paging Plugin Reply Request Result Rule Runtime Text ToolCall ToolError
-        ToolResult Usage UsageError Verdict Wait Waits behavior check http_app model resource tool workflow
+        Agent BlockingSession Board Budget Call CallError Conflict Context Critic Event Graph Handle Image Item Limits
+        LogosError MCP Message Mismatch ModelError NOT_DONE NotFound Paging Plugin Reply Request Result Rule Runtime
+        Session Suspended Text Throttle ToolCall ToolError ToolResult Usage UsageError Verdict Wait Waits behavior
+        check current_call current_session entry external http_app model open_session resource tool workflow
     """
     assert sorted(logos.__all__) == names.split()
     assert all(getattr(logos, name) is not None for name in logos.__all__)

@@ -29,7 +29,7 @@ RULES = {  # Where each is, its words, and what is put in their place.
     "a fork asks before it repeats": (matching, "repeated", "if other != root", "if False"),
     "an attempt outlasts its threads": (Invocation, "lingers", "self.offspring.is_active()", "False"),
     "undo names a child's effects": (effects, "below", "yield from recount(child, undos[-1])", "pass"),
-    "a rule counts over its tree": (gate, "examine", "policy.needs_calls(known, log.now)", "False"),
+    "a rule counts over its tree": (gate, "examine", "policy.needs_calls(known, now)", "False"),
     "a copy has keys of its own": (Worker, "_take", "take_up_import(self.store, session)", "pass"),
 }
 # Where the search for a failing seed begins. These only save time: a change that spoils one makes the search longer.
