@@ -208,6 +208,16 @@ def views(shop, browser):
                 page.wait_for_selector(more[1])
             too_wide += page.evaluate(FAULTS)
             page.screenshot(path=folder / f"{name}-{width}-{theme}.png")
+        page.goto(f"{shop.url}/#/inbox")
+        for name in ("doubt", "budget"):
+            page.locator(".wait", has=page.get_by_role("link", name=name)).evaluate("card => card.scrollIntoView()")
+            page.screenshot(path=folder / f"{name}-{width}-{theme}.png")
+        page.route("**/api/**", lambda route: route.fulfill(status=502))
+        page.wait_for_selector(".stale")
+        page.screenshot(path=folder / f"stale-{width}-{theme}.png")
+        page.evaluate("localStorage.clear(), location.reload()")
+        page.wait_for_selector(".signin")
+        page.screenshot(path=folder / f"signin-{width}-{theme}.png")
         page.close()
     return {"has the pictures": str(folder), "views are too wide": too_wide}
 

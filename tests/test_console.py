@@ -457,11 +457,16 @@ def test_a_graph_is_seen_at_any_time_and_promoted_only_as_it_was_previewed(shop,
         shop.post("/sessions/draft/graph", changes=[{"id": id, "type": "parcel", "data": data}])
 
     start(shop, "master", "Hello.")
-    shop.post("/sessions/master/forks", session="draft")
+    page = visit("sessions/master")
+    button(page, "Fork").click()
+    button(page, "Go on from the end instead").click()
+    expect(page.get_by_role("dialog")).to_have_accessible_name("Fork from the end")
+    fork(page, "draft")
+    assert shop.get("/sessions/draft/forks")["origin"]["at"] == shop.get("/sessions/master")["seq"]
     put("box", note="long " * 99 + "end", number=PARCEL, kg=1.0)
     put("bag")
     first = shop.events("draft", "graph.changed")[0]["seq"]
-    page = visit(f"sessions/draft/timeline?at={first}")
+    visit(f"sessions/draft/timeline?at={first}")
     page.get_by_role("link", name="Graph").click()
     expect(page.locator(".node b")).to_have_text(["box"])
     page.get_by_role("slider").press("End")

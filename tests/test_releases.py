@@ -115,6 +115,17 @@ def test_each_session_can_be_shown(shop, cli):
         assert shown.returncode == 0 and shown.stdout, shown
 
 
+async def test_the_console_can_draw_each_session_and_its_figures_agree(shop):
+    async with Runtime("log.db") as rt:
+        for one in (one for one in await rt.sessions() if one.seq):
+            rows, stats = await rt.history.rows(one.session, 0, one.seq), await rt.history.stats(one.session)
+            assert (stats.steps, stats.tokens) == (one.usage.steps, one.usage.tokens), one.session
+            assert [(await rt.history.detail(one.session, row.seq)).first.seq for row in rows[-9:]] == [
+                row.seq for row in rows[-9:]
+            ]
+            assert [found.wait for found in await rt.waiting(one.session)] == [*one.waits, *one.unsettled]
+
+
 async def test_its_export_imports():
     async with Runtime() as rt:
         names = {one.session for one in await rt.history.import_(EXPORT)}

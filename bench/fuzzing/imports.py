@@ -55,6 +55,9 @@ async def read_in_every_way(rt, name):
             story.tell(event)
     with contextlib.suppress(UsageError):  # The model may not have been asked anything.
         await rt.history.context(name)
+    await rt.history.rows(name)
+    await rt.history.detail(name)
+    await rt.waiting(name)
     assert (await rt.history.diff(name, name)).same
 
 

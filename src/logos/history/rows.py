@@ -291,7 +291,7 @@ def detail(store: Store, name: str, seq: int | None) -> Detail:
     start = first_of(session, session.read(first.cause)) if "number" in first.data and first.cause else first
     is_kept = start.type in (Type.MESSAGE_RECEIVED, Type.TURN_ENDED, Type.UNDO_FINISHED, Type.FLOW_REQUESTED)
     at = session.read(start.seq if is_kept else max(1, start.seq - 1))
-    if first.type == Type.MESSAGE_RECEIVED:
+    if first.type in (Type.MESSAGE_RECEIVED, Type.MESSAGE_ADDED):
         later = reading.walk(store, name, first.seq, {Type.CALL_REQUESTED})
         request = next((one.seq for one in later if one.data["kind"] == "model"), None)
     else:

@@ -1,6 +1,6 @@
 // Two sessions side by side.
 
-import { part } from "./api.js";
+import { part, watch } from "./api.js";
 import { empty, h, icon } from "./dom.js";
 import { asText, count, dotted, pill, visible } from "./format.js";
 import { link, pager, panel } from "./parts.js";
@@ -111,12 +111,15 @@ export function compareView({ session, state, signal }) {
   const other = () => place.fields.with ?? state.origin?.[0] ?? state.forks.at(-1);
   const title = h("summary");
   const choice = picker(session, signal, title);
+  let theirs = ""; // How far the other side has got.
+  const note = ({ spent, status }) => theirs !== (theirs = spent + status) && tell();
+  watch(signal, { path: () => other() && part(other()), every: () => 2000, draw: note });
   const body = panel(signal, {
     path() {
       const [a, b] = other() === state.origin?.[0] ? [other(), session] : [session, other()]; // The parent is on the left.
       return other() && part(a, `/diff/${encodeURIComponent(b)}`, { limit: PAGE, offset: numeric("offset") });
     },
-    version: () => `${state.seq} ${state.spent} ${state.status}`,
+    version: () => `${state.spent} ${state.status} ${theirs}`,
     draw: sides,
   });
   const nothing = empty(

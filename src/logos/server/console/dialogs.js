@@ -13,12 +13,13 @@ const GROUPS = [
 ];
 const MOST = 200; // Effects that are listed at first, in each group.
 
-/** With no seq, it runs the last turn again. */
-export async function forkDialog(session, seq) {
+/** With no seq, it runs the last turn again. With `isFromEnd`, or with no turn to run, it goes on from the end. */
+export async function forkDialog(session, seq, isFromEnd) {
   const { signal } = place;
-  const { first, row, fork_at, message: said } = await get(part(session, "/event", { seq }));
-  const [isTool, isEnd] = [first.type === "call.requested" && first.data.kind === "tool", row?.kind === "ending"];
-  const message = h("textarea", { rows: 2, required: isEnd }, said);
+  const found = isFromEnd ? {} : await get(part(session, "/event", { seq }));
+  const { first, row, fork_at, message: said = null } = seq || found.message != null ? found : {};
+  const isTool = first?.type === "call.requested" && first.data.kind === "tool";
+  const message = h("textarea", { rows: 2 }, said);
   const result = h("textarea.code", {
     rows: 2,
     oninput: () => (message.disabled = said !== null && Boolean(given(result))),
@@ -34,12 +35,16 @@ export async function forkDialog(session, seq) {
     control.value.trim() && !control.disabled && control.value !== control.defaultValue?.replaceAll("\r\n", "\n")
       ? control.value
       : undefined;
+  // At a turn's end, another agent would have nothing to answer.
+  instructions.oninput = agent.onchange = () =>
+    (message.required = (!first || row?.kind === "ending") && Boolean(given(instructions) || given(agent)));
   const start =
     said !== null
-      ? `The model is asked afresh, from the message at event ${fork_at}.`
-      : `The fork has events 1 to ${number(fork_at)}, and goes on from there.`;
+      ? `The model is asked afresh, from the message at event ${fork_at}. `
+      : `The fork has ${first ? `events 1 to ${number(fork_at)}` : "every event"}, and goes on from there. `;
+  const fromEnd = ({ target }) => (target.closest("dialog").close(), forkDialog(session, null, true));
   const body = [
-    h("p.inset", start, isTool && ["  It decides again whether to call ", h("code", visible(row.name)), "."]),
+    h("p.inset", start, isTool && ["It decides again whether to call ", h("code", visible(row.name)), "."]),
     field(said === null ? "A message to add" : "Another message", message),
     field("Other instructions", instructions),
     isTool &&
@@ -51,19 +56,26 @@ export async function forkDialog(session, seq) {
       live,
       h("span", h("b", "Live"), h("small", "Writes really happen. Otherwise they are dry runs, or ask first.")),
     ),
+    first && !seq && h("button", { type: "button", onclick: fromEnd }, "Go on from the end instead"),
   ];
-  dialog(signal, `Fork from event ${first.seq}`, body, h("button.primary", icon("fork"), "Fork"), async () => {
-    const fork = await post(of(session, "/forks"), {
-      at: given(result) ? first.seq : fork_at,
-      session: given(name),
-      agent: given(agent),
-      live: live.checked,
-      message: given(message),
-      instructions: given(instructions),
-      result: given(result) && (await typed(result.value.trim())),
-    });
-    return (isWatched) => isWatched && go(address(fork.session, "compare"));
-  });
+  dialog(
+    signal,
+    first ? `Fork from event ${first.seq}` : "Fork from the end",
+    body,
+    h("button.primary", icon("fork"), "Fork"),
+    async () => {
+      const fork = await post(of(session, "/forks"), {
+        at: given(result) ? first.seq : fork_at,
+        session: given(name),
+        agent: given(agent),
+        live: live.checked,
+        message: given(message),
+        instructions: given(instructions),
+        result: given(result) && (await typed(result.value.trim())),
+      });
+      return (isWatched) => isWatched && go(address(fork.session, "compare"));
+    },
+  );
 }
 
 /** Undo all after the event `to`, or else the row that has the event `seq` and all after that. */
