@@ -217,18 +217,19 @@ def test_sessions_are_filtered_in_the_address_and_every_list_has_a_count_and_a_w
 
     for number in range(50):
         ask(number)
-    page = visit("inbox")
+    page = visit("inbox", PHONE)
     side, main, cards = page.get_by_role("navigation", name="Main"), page.locator("main"), page.locator("article")
     cards.first.get_by_label("Your answer").fill("Mine")
     ask(50)
     expect(main.locator(".pager")).to_contain_text("50 of 51 waits")
     expect(cards.first).to_contain_text("pile-00")
+    expect(button(main, "Next page")).to_be_in_viewport(ratio=1)
     button(main, "Next page").click()
     expect(cards.locator(".whose a")).to_have_text(["pile-50"])
     button(main, "Previous page").click()
     expect(cards.first.get_by_label("Your answer")).to_have_value("Mine")
 
-    side.get_by_label("Find by name").fill("PILE")
+    visit().get_by_label("Find by name").fill("PILE")
     expect(side.locator(".pager")).to_contain_text("40 of 51 sessions")
     button(side, "Next page").click()
     expect(side.locator(".session").last).to_contain_text("pile-00")

@@ -199,7 +199,7 @@ export class Cards {
 }
 
 export function inboxPage({ root, signal }) {
-  const [cards, tally, nothing] = [new Cards(true), h("div"), h("div", h("p.quiet.loading", "Loading…"))];
+  const [cards, tally, nothing] = [new Cards(true), h("footer.tally"), h("div", h("p.quiet.loading", "Loading…"))];
   const offset = () => numeric("offset") ?? 0;
   const path = () => `/console/inbox${query({ ...chosen(), limit: PAGE, offset: offset() })}`;
   const showTally = keyed(tally, ([total, from]) => pager("wait", total, from, PAGE));
@@ -208,7 +208,7 @@ export function inboxPage({ root, signal }) {
     "div.scroll",
     h("div.column.stack", filterChips(signal, ["name", "agent", "vars"]), cards.element, nothing),
   );
-  fill(root, h("header.top", h("div.title", h("h1", "Inbox")), cards.clearer, tally), list);
+  fill(root, h("header.top", h("div.title", h("h1", "Inbox")), cards.clearer), list, tally);
   let shown;
   watch(signal, {
     path,
