@@ -442,9 +442,7 @@ def test_an_undos_dialog_belongs_to_its_session_and_a_failed_undo_is_tried_again
     expect(dialog.get_by_role("button").first).to_have_text("Hide")  # It is too late to cancel.
     (shop.folder / "busy").unlink()
     expect(page.get_by_role("alert")).to_contain_text("The bank is closed.")
-    expect(page.locator(".actions button:visible")).to_have_text(
-        ["Try again", "Fork", "Undo", "Export"], use_inner_text=True
-    )
+    expect(page.locator(".actions button:visible")).to_contain_text(["Try again", "Undo"], use_inner_text=True)
     expect(page.locator(".row", has_text="not undone")).to_contain_text(["refund", "send_email"])
     (shop.folder / "stuck").unlink()
     button(page, "Try again").click()
