@@ -16,7 +16,7 @@ from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.openai import OpenAIResponsesModel
 from pydantic_ai.models.test import TestModel
 from pydantic_ai.providers.openai import OpenAIProvider
-from support import ROOT, events
+from support import ROOT, events, eventually
 
 import logos
 from logos import Budget, Rule, Runtime, Suspended
@@ -302,13 +302,13 @@ async def test_an_entry_function_goes_on_when_approved_and_can_be_replayed_and_f
 
 
 async def test_a_later_turn_is_given_the_earlier_ones(rt, server, hosted, pay):
-    agent = ai.Agent(hosted, tools=[pay], capabilities=[Durable()])
+    agent = ai.Agent(hosted, system_prompt="Be brief.", tools=[pay], capabilities=[Durable()])
     server.script(Say(calls=[("pay", {"to": "ada"}), ("pay", {})]), Say("Paid."), Say("Bye."))
     for prompt in ("Go.", "Thanks."):
         async with rt.session("t", turn=prompt) as s:
             await agent.run(prompt, message_history=await message_history(s))
     last = server.requests[2]
-    assert [kind for kind, _ in last.items] == ["user", "call", "result", "assistant", "user"]
+    assert [kind for kind, _ in last.items] == ["system", "user", "call", "result", "assistant", "user"]
     assert (last.all("user"), last.all("result")[0][1]) == (["Go.", "Thanks."], "paid ada")
 
 
@@ -343,6 +343,40 @@ async def test_an_output_function_is_a_tool(rt, pay, paid):
         await run(rt, agent, policy=ASK)
     await rt.approve("t")
     assert (await twice(rt, agent, policy=ASK)).output == "paid ada" and paid == [("ada", 900)]
+
+
+@pytest.mark.parametrize("effect", ["write", "read"])
+async def test_only_an_output_function_that_reads_is_given_half_an_output(rt, paid, effect):
+    def send(text: str):
+        paid.append(text)
+        return text
+
+    agent = ai.Agent(TestModel(custom_output_text="one two"), output_type=ai.TextOutput(send))
+    durable = Durable(tools=[logos.external("send", effect=effect)])
+    async with rt.session("t"), agent.run_stream("Go.", capabilities=[durable]) as result:
+        assert [one async for one in result.stream_output(debounce_by=None)][-1] == await result.get_output()
+    assert paid == ["one two"] if effect == "write" else paid[0] == "one "
+
+
+async def test_a_second_durable_is_refused(rt):
+    with pytest.raises(ai.UserError, match="durable execution engine"):
+        await run(rt, ai.Agent(calling(), capabilities=[Durable()]))
+
+
+async def test_a_stream_is_shown_to_whoever_watches(rt, server, hosted):
+    server.script(say := Say("abcd", stall=3))
+
+    async def talk():
+        async with rt.session("t") as s, ai.Agent(hosted).run_stream("Go.", capabilities=[Durable(s)]) as result:
+            return await result.get_output()
+
+    async def is_shown():
+        return server.requests and list((await rt.streamed("t")).values()) == ["ab"]
+
+    talking = asyncio.create_task(talk())
+    await eventually(is_shown)
+    say.release.set()
+    assert await talking == "abcd"
 
 
 async def test_runs_side_by_side_get_their_own_results_in_any_order(rt):

@@ -1,7 +1,7 @@
 """The time that an engine adds to a step of an agent of Pydantic AI: one model request, and one call of a tool.
 
-The model and the tool answer at once. Each process times the agent with and without its engine, turn and turn about.
-Run as a script, this is one such process, and needs nothing but Pydantic AI and that engine.
+The model and the tool answer at once. The engines take turns, and each times the agent with and without itself.
+Run as a script, this is one engine's process, and needs nothing but Pydantic AI and that engine.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-STEPS, RUNS, ROUNDS = 20, 8, 3
+STEPS, RUNS = 20, 15
 
 
 def compare():
@@ -23,11 +23,18 @@ def compare():
     from bench.speed import environments
 
     pythons = {"Logos": sys.executable, "DBOS": environments.python("dbos-pydantic-ai")}
-    times = {engine: [] for engine in pythons}
-    for engine in [*pythons] * ROUNDS:
-        with tempfile.TemporaryDirectory() as folder:
-            printed = subprocess.check_output([pythons[engine], "-P", __file__, engine], cwd=folder, env=ENVIRON)
-        times[engine] += json.loads(printed)
+    times, processes = {engine: [] for engine in pythons}, {}
+    with contextlib.ExitStack() as stack:
+        for engine, python in pythons.items():
+            options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": ENVIRON}
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            processes[engine] = stack.enter_context(
+                subprocess.Popen([python, "-P", __file__, engine], cwd=folder, **options)
+            )
+        for run in range(1 + RUNS):
+            for engine, process in processes.items():
+                print(f"run-{run}", file=process.stdin, flush=True)
+                times[engine] += [json.loads(process.stdout.readline())] * bool(run)  # The first warms up.
     added = {}
     for engine, pairs in times.items():
         added[engine], cpu = (statistics.median(durable[n] - bare[n] for bare, durable in pairs) for n in (0, 1))
@@ -72,12 +79,13 @@ async def trial(engine, stack):
         assert await run(name) == "Done."
         return [(time.perf_counter() - wall) * 1000 / STEPS, (time.process_time() - cpu) * 1000 / STEPS]
 
-    return [[await timed(run, f"run-{n}") for run in (bare, durable)] for n in range(1 + RUNS)][1:]
+    while name := await asyncio.to_thread(sys.stdin.readline):
+        print(json.dumps([await timed(run, name.strip()) for run in (bare, durable)]), flush=True)
 
 
 async def main():
     async with contextlib.AsyncExitStack() as stack:
-        print(json.dumps(await trial(sys.argv[1], stack)))
+        await trial(sys.argv[1], stack)
 
 
 if __name__ == "__main__":

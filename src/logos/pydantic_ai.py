@@ -48,7 +48,7 @@ Context = RunContext[Any]
 
 JSON: Final = durable_exec.JSON_CODEC
 ORIGIN: Final = "pydantic-ai"
-GATED: Final = "logos"  # In the metadata of a tool that passes the gate.
+OURS: Final = "logos"  # The name of whatever we add to a tool, an error or a message.
 FRAMEWORKS_OWN: Final = ("tool-search", "capability-load")  # Kinds of tool that only change what is on offer.
 SHOW_SECONDS: Final = 0.05
 NOTHING_HAPPENED: Final = (
@@ -133,7 +133,10 @@ async def message_history(session: Session) -> list[messages.ModelMessage]:
             calls = [messages.ToolCallPart(one.name, one.args, one.id) for one in message.calls if one.id in answered]
             found += [messages.ModelResponse([*[messages.TextPart(text)] * bool(text), *calls])] * bool(text or calls)
         elif isinstance(first, ToolResult) and first.id in answered:
-            found.append(messages.ModelRequest([messages.ToolReturnPart(first.name, text, first.id)]))
+            part = messages.ToolReturnPart(first.name, text, first.id, outcome="failed" if first.error else "success")
+            found.append(messages.ModelRequest([part]))
+    if found:
+        found[0].metadata = {OURS: True}
     return found
 
 
@@ -210,6 +213,12 @@ class Run(capabilities.AbstractCapability[Any]):
             request_context.model = Compacting(request_context.model, self)
         return await handler(request_context)
 
+    async def before_model_request(self, ctx: Context, request_context: ModelRequestContext) -> ModelRequestContext:
+        """Pydantic AI expects a history to bring the agent's `system_prompt`, and `message_history` does not."""
+        if ctx.messages and OURS in (ctx.messages[0].metadata or {}):
+            return await capabilities.ReinjectSystemPrompt[Any]().before_model_request(ctx, request_context)
+        return request_context
+
     async def wrap_tool_execute(
         self, ctx: Context, *, call: messages.ToolCallPart, args: Args, handler: Any, **_: Any
     ) -> Any:
@@ -220,11 +229,15 @@ class Run(capabilities.AbstractCapability[Any]):
         self, ctx: Context, *, output_context: OutputContext, output: Any, handler: Any
     ) -> Any:
         """An output function, such as a hand-off, may do whatever a tool does."""
-        if not (self.session and output_context.has_function) or ctx.partial_output:
+        if not (self.session and output_context.has_function):
             return await handler(output)
+        name, key = output_context.function_name or "output", self.mark
+        if ctx.partial_output:  # Half an output cannot pass the gate, so only a read is given one.
+            if (tool := self.session._driver.tools.get(name)) and tool.options.get("effect") == "read":
+                return await handler(output)
+            raise exceptions.ModelRetry("The output is not complete.")
         given = normalise(to_jsonable_python(output, fallback=str))
         given = given if isinstance(given, dict) else {"output": given}
-        name, key = output_context.function_name or "output", self.mark
         given = await self.session.step(f"{name} arguments", returning(given), key=key, free=True)
 
         async def run(args: Args) -> Any:
@@ -300,7 +313,7 @@ def prompt_of(history: Sequence[messages.ModelMessage]) -> Iterator[str | Image]
         for item in [content] if isinstance(content, str) else content:
             if isinstance(item, messages.BinaryContent) and item.media_type in IMAGE_TYPES.values():
                 yield Image(item.media_type, item.base64)
-            elif (text := as_text(described(item))).strip():
+            elif isinstance(text := described(getattr(item, "content", item)), str) and text.strip():
                 yield text
 
 
@@ -313,6 +326,7 @@ def instructions_of(history: Sequence[messages.ModelMessage]) -> str:
 def as_reply(response: messages.ModelResponse, parameters: ModelRequestParameters) -> Reply:
     """A call of an output tool is the model's answer, so it is logged as text."""
     [data] = messages.ModelMessagesTypeAdapter.dump_python([response], mode="json")
+    data = {name: value for name, value in data.items() if value is not None}
     mark, outputs, used = digest(data), {tool.name for tool in parameters.output_tools}, response.usage
     keys, calls, texts = keys_of(response, mark), [], [response.text]
     for call in response.tool_calls:
@@ -443,14 +457,14 @@ class Gate(WrapperToolset[Any]):
         tools = dict(await super().get_tools(ctx))
         for name, tool in tools.items():
             metadata = tool.tool_def.metadata or {}
-            if GATED not in metadata and tool.tool_def.tool_kind not in FRAMEWORKS_OWN:
-                marked = dataclasses.replace(tool.tool_def, metadata=metadata | {GATED: self.place})
+            if OURS not in metadata and tool.tool_def.tool_kind not in FRAMEWORKS_OWN:
+                marked = dataclasses.replace(tool.tool_def, metadata=metadata | {OURS: self.place})
                 tools[name] = dataclasses.replace(tool, tool_def=marked)
                 declare(ctx, name, tool)
         return tools
 
     async def call_tool(self, name: str, tool_args: Args, ctx: Context, tool: ToolsetTool[Any]) -> Any:
-        if (tool.tool_def.metadata or {}).get(GATED) != self.place:
+        if (tool.tool_def.metadata or {}).get(OURS) != self.place:
             return await super().call_tool(name, tool_args, ctx, tool)
         run, has_run = declare(ctx, name, tool), False
         assert run.session
@@ -462,21 +476,21 @@ class Gate(WrapperToolset[Any]):
         async def call(args: Args) -> Any:
             nonlocal has_run
             has_run, watched = True, copy.copy(ctx)
-            watched.__class__, watched.usage = Watched, copy.deepcopy(ctx.usage)
-            before = copy.deepcopy(ctx.usage)
+            before = copy.copy(ctx.usage)
+            watched.__class__, watched.usage = Watched, copy.copy(before)
             requests.set(asked := list[Any]())
             try:
                 valid = tool_args if args == given else await validated(args, ctx, tool)
                 result = await self.wrapped.call_tool(name, valid, watched, tool)
             except Exception as error:
-                vars(error)[GATED] = traces(asked, watched.usage - before)  # An error is logged with its attributes.
+                vars(error)[OURS] = traces(asked, watched.usage - before)  # An error is logged with its attributes.
                 raise
             return as_output(result, traces(asked, watched.usage - before))
 
         try:
             result, left = restored(await run.call(name, judged, call, key, exceptions.ToolFailed))
         except Exception as error:
-            await retrace(ctx, vars(error).get(GATED, {}), has_run)
+            await retrace(ctx, vars(error).get(OURS, {}), has_run)
             raise
         await retrace(ctx, left, has_run)
         return result
