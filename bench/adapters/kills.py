@@ -120,8 +120,8 @@ def sweep(framework, kills, seed=0):
                 return json.loads(parent.stdout.readline())
 
         while tally.kills < kills:
-            run, bank.ledger, began = Run(tally), [], time.monotonic()
-            is_timing = tally.runs < 2  # The first run warms up, and the second shows how long one takes.
+            run, bank.ledger, began, before = Run(tally), [], time.monotonic(), tally.kills
+            is_timing = tally.runs < 2  # The first run warms up.
             with tempfile.TemporaryDirectory() as folder:
                 while True:
                     is_safe = is_timing or tally.kills == kills
@@ -136,7 +136,10 @@ def sweep(framework, kills, seed=0):
                     raise environments.BenchError("The log does not have one result for each of the model's replies.")
             if "error" in end:
                 raise environments.BenchError(end["error"])
-            span = time.monotonic() - began if is_timing else span
+            if tally.kills == before:  # An unbroken run shows how long one takes under the present load.
+                span = time.monotonic() - began
+            else:
+                span *= 1.02
             tally.runs += 1
             tally.payments += len(bank.ledger)
             tally.repeated += len(bank.ledger) - len(set(bank.ledger))
