@@ -79,7 +79,7 @@ class Seen:
     path: str = ""
 
     def all(self, kind):
-        """Kinds: system, user, image, assistant, signature, call (id, name, args) and result (id, text)."""
+        """Kinds: system, user, image, file, assistant, signature, call (id, name, args) and result (id, text)."""
         return [value for found, value in self.items if found == kind]
 
     @property
@@ -261,12 +261,41 @@ def error_body(wire, fail):
 # What each format accepts.
 
 
+def pdf(media_type, data):
+    raw = base64.b64decode(data, validate=True)
+    need(media_type == "application/pdf" and raw.startswith(b"%PDF-"), "unsupported file")
+    need(b"/Encrypt" not in raw, "the PDF is password protected")
+    return raw
+
+
+def document(pages=1, **options):
+    sheets = [PIL.Image.new("1", (8, 8)).convert("L") for _ in range(pages)]
+    sheets[0].save(saved := io.BytesIO(), "PDF", save_all=True, append_images=sheets[1:], **options)
+    return saved.getvalue()
+
+
+def attached(kind, media_type, data):
+    return (kind, data) if media_type.startswith("image/") else ("file", pdf(media_type, data))
+
+
+def anthropic_source(kind, block):
+    source = block["source"]
+    need(source["type"] == "base64", "unsupported source")
+    need((block["type"] == "image") == source["media_type"].startswith("image/"), "wrong type of block")
+    return attached(kind, source["media_type"], source["data"])
+
+
 def openai_content(role, content):
     for part in [{"text": content}] if isinstance(content, str) else content or ():
         if "image_url" in part:
             need(role in ("user", "output"), "images are allowed only in user messages")
             url = part["image_url"]
             yield "image", (url if isinstance(url, str) else url["url"]).partition(",")[2]
+        elif part.get("type") in ("file", "input_file"):
+            need(role in ("user", "output"), "files are allowed only in user messages")
+            file = part["file"] if part["type"] == "file" else part
+            need(file["filename"].endswith(".pdf"), "a file needs its name")
+            yield "file", pdf(*file["file_data"].removeprefix("data:").split(";base64,"))
         elif role != "output":
             yield {"developer": "system"}.get(role, role), part["text"]
 
@@ -310,7 +339,7 @@ def read_responses(seen):
             output, reasoned = item["output"], False
             text = output if isinstance(output, str) else "".join(part.get("text", "") for part in output)
             yield "result", (item["call_id"], text)
-            yield from (("attached", image) for _, image in openai_content("output", output))
+            yield from (({"image": "attached"}.get(kind, kind), one) for kind, one in openai_content("output", output))
         else:
             yield from openai_content(item["role"], item["content"])
 
@@ -330,8 +359,8 @@ def read_anthropic(seen):
             match block["type"]:
                 case "text":
                     yield message["role"], block["text"]
-                case "image":
-                    yield "image", block["source"]["data"]
+                case "image" | "document":
+                    yield anthropic_source("image", block)
                 case "thinking":
                     need(block["signature"] == sign(seen.model, block["thinking"]), "invalid signature")
                     need(block is not content[-1], "the final block cannot be thinking")
@@ -343,12 +372,15 @@ def read_anthropic(seen):
                     texts = [part["text"] for part in block["content"] if part["type"] == "text"]
                     need(all(text.strip() for text in texts), "text blocks must not be blank")
                     yield "result", (block["tool_use_id"], "".join(texts))
-                    yield from (("attached", p["source"]["data"]) for p in block["content"] if "source" in p)
+                    yield from (anthropic_source("attached", p) for p in block["content"] if "source" in p)
 
 
 def read_gemini(seen):
     def standard(data):  # The SDK sends bytes in the URL-safe alphabet.
         return data.replace("-", "+").replace("_", "/")
+
+    def inline(kind, blob):
+        return attached(kind, blob.get("mimeType") or blob["mime_type"], standard(blob["data"]))
 
     body = seen.body
     for declared in (f for tool in body.get("tools", ()) for f in tool["functionDeclarations"]):
@@ -371,9 +403,9 @@ def read_gemini(seen):
             elif result := part.get("functionResponse"):
                 yield "result", (result["id"], " ".join(map(str, result["response"].values())))
                 for inner in result.get("parts", ()):
-                    yield "attached", standard((inner.get("inlineData") or inner["inline_data"])["data"])
+                    yield inline("attached", inner.get("inlineData") or inner["inline_data"])
             elif "inlineData" in part:
-                yield "image", standard(part["inlineData"]["data"])
+                yield inline("image", part["inlineData"])
             else:
                 yield {"model": "assistant"}.get(content["role"], "user"), part["text"]
 
@@ -526,7 +558,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])).decode())
-        wire = next((wire for wire, (path, *_) in FORMATS.items() if self.path.startswith(path)), None)
+        asked = re.sub(r"^/openai/deployments/[^/]+", "/v1", self.path)  # Azure's.
+        wire = next((wire for wire, (path, *_) in FORMATS.items() if asked.startswith(path)), None)
         if wire is None:
             return self.page(body)
         model = body.get("model") or self.path.rpartition("/")[2].partition(":")[0]

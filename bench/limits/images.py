@@ -16,7 +16,7 @@ def png(width=1, chars=0):
 
 
 def send(*images):
-    [message] = pictures.Pictures(None, sees=True).fit([Message("user", images)], pictures.Reduction())
+    [message] = pictures.Pictures(None, sees=True, reads=True).fit([Message("user", images)], pictures.Reduction())
     for part in (part for part, image in zip(message.parts, images, strict=True) if part != image):
         raise Refused("It was made smaller." if isinstance(part, Image) else part.text)
 

@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 
 from bench.limits.rig import Refused, call, caller, default, large, pad, results, run, trial
-from logos import Agent, Plugin, Runtime, ToolCall
+from logos import Agent, File, Plugin, Runtime, ToolCall
+from logos.events.messages import MAX_FILE_BYTES
 from logos.toolkits import files, shell, workspace
 from logos.toolkits.files import reading
 from logos.toolkits.shell import snapshots
@@ -45,6 +46,12 @@ async def write(n):
 def image(n):
     (root() / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n".ljust(n, b"\0"))
     return call(FILES, "read_file", path="a.png")
+
+
+@trial("A file that is attached", MAX_FILE_BYTES, "limit of 12 MB")
+def attached(n):
+    prompt = ["Read it.", File.load(b"%PDF-".ljust(n), "a.pdf")]
+    assert Agent(model=caller()).run(prompt).status == "done"
 
 
 @trial("A page of a file, a listing or a search", default(files.plugin, "page_chars"), "page=2")

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from logos.config.plugins import MCP, Plugin
     from logos.events.errors import LogosError, Mismatch, NotFound, UsageError
     from logos.events.event import Event
-    from logos.events.messages import Image, Message, Reply, Request, Text, ToolCall, ToolResult, Usage, Verdict
+    from logos.events.messages import File, Image, Message, Reply, Request, Text, ToolCall, ToolResult, Usage, Verdict
     from logos.events.spec import Board, Budget, Limits, Paging, Rule, Throttle, Waits
     from logos.runtime.agent import Agent
     from logos.runtime.entry import entry
@@ -31,17 +31,28 @@ if TYPE_CHECKING:
 
 __all__ = [
     "MCP", "NOT_DONE", "Agent", "BlockingSession", "Board", "Budget", "Call", "CallError", "Conflict", "Context",
-    "Critic", "Event", "Graph", "Handle", "Image", "Item", "Limits", "LogosError", "Message", "Mismatch", "ModelError",
-    "NotFound", "Paging", "Plugin", "Reply", "Request", "Result", "Rule", "Runtime", "Session", "Suspended", "Text",
-    "Throttle", "ToolCall", "ToolError", "ToolResult", "Usage", "UsageError", "Verdict", "Wait", "Waits", "behavior",
-    "check", "current_call", "current_session", "entry", "external", "http_app", "model", "open_session", "resource",
-    "tool", "workflow",
+    "Critic", "Event", "File", "Graph", "Handle", "Image", "Item", "Limits", "LogosError", "Message", "Mismatch",
+    "ModelError", "NotFound", "Paging", "Plugin", "Reply", "Request", "Result", "Rule", "Runtime", "Session",
+    "Suspended", "Text", "Throttle", "ToolCall", "ToolError", "ToolResult", "Usage", "UsageError", "Verdict", "Wait",
+    "Waits", "behavior", "check", "current_call", "current_session", "entry", "external", "http_app", "model",
+    "open_session", "resource", "tool", "workflow",
 ]  # fmt: skip
 
 _HOMES = {  # Lightest first.
     "events.errors": ("LogosError", "Mismatch", "NotFound", "UsageError"),
     "events.event": ("Event",),
-    "events.messages": ("Image", "Message", "Reply", "Request", "Text", "ToolCall", "ToolResult", "Usage", "Verdict"),
+    "events.messages": (
+        "File",
+        "Image",
+        "Message",
+        "Reply",
+        "Request",
+        "Text",
+        "ToolCall",
+        "ToolResult",
+        "Usage",
+        "Verdict",
+    ),
     "events.spec": ("Board", "Budget", "Limits", "Paging", "Rule", "Throttle", "Waits"),
     "workflows.items": ("Conflict", "Item"),
     "workflows.view": ("Graph",),

@@ -7,7 +7,19 @@ from typing import Any, Final, NamedTuple
 from logos.events.abridging import HEAD, KEPT, left_out
 from logos.events.event import Event, Type, is_erased
 from logos.events.index_keys import index_key
-from logos.events.messages import QUOTED, REMEMBERED, Image, Message, Native, Part, Text, ToolCall, ToolResult
+from logos.events.messages import (
+    QUOTED,
+    REMEMBERED,
+    File,
+    Image,
+    Message,
+    Native,
+    Part,
+    Text,
+    ToolCall,
+    ToolResult,
+    attachment,
+)
 from logos.events.values import as_text, clip, encode
 from logos.kernel.agent_index import AgentIndex
 from logos.kernel.session_log import SessionLog
@@ -233,9 +245,22 @@ def spoken(event: Event, lens: Lens, room: int | None = None) -> Message:
     return Message("user", (Text(lens.preview(event.content["text"], event.seq, room)), *images(event.content, room)))
 
 
-def images(content: dict[str, Any], room: int = 0) -> list[Image]:
-    found = content.get("images", ())
-    return [Image(image["media_type"], image["data"]) for image in (found[: room // IMAGE_CHARS] if room else found)]
+def images(content: dict[str, Any], room: int = 0) -> list[Part]:
+    """The pictures and files that fit."""
+    found: list[Part] = []
+    taken = 0
+    for one in map(attachment, content.get("images", ())):
+        if not room or taken + weight(one) <= room:
+            found.append(one)
+            taken += weight(one)
+        elif isinstance(one, File):
+            found.append(Text(f"[The file {one.name} is left out, because there is no room for it.]"))
+    return found
+
+
+def weight(one: Image | File) -> int:
+    """A page is sent as its text and as a picture."""
+    return IMAGE_CHARS * (max(2 * one.pages, 1) if isinstance(one, File) else 1)
 
 
 # One entry at a time: a message, a reply or a result, whose address is its seq.
@@ -325,8 +350,8 @@ def extend(digest: str, added: Iterable[Message]) -> tuple[str, int]:
         state = sha256(state + encoded).digest()[:16]
         chars += len(encoded)
         for part in message.parts:
-            if type(part) is Image:
-                chars += IMAGE_CHARS - len(part.data)
+            if isinstance(part, Image | File):
+                chars += weight(part) - len(part.data)
             elif type(part) is ToolCall:
                 chars += CALL_CHARS
             elif type(part) is Native:

@@ -95,6 +95,9 @@ Drain = Annotated[
 Images = Annotated[
     tuple[File, ...], Parameter(metavar="FILE", help="A picture to send with the text. Repeat it for more.")
 ]
+Files = Annotated[
+    tuple[File, ...], Parameter(metavar="FILE", help="A PDF, text or other file to send with it. Repeat it for more.")
+]
 WaitId = Annotated[str | None, Parameter(help="The wait, such as w7. It may be left out when only one is open.")]
 Note = Annotated[str | None, Parameter(metavar="TEXT", help="Why, for the log. The model sees the note of a denial.")]
 Json = Annotated[bool, Parameter(help="Print the result as JSON.")]

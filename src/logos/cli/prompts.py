@@ -11,7 +11,7 @@ from logos.cli.report import describe
 from logos.cli.screen import Screen, styled
 from logos.events.decoding import text_of
 from logos.events.errors import UsageError
-from logos.events.messages import Image
+from logos.events.messages import Attachment, File, Image
 from logos.events.values import MAX_VALUE_BYTES
 
 
@@ -77,11 +77,12 @@ class WaitPrompt:
         return line.strip()
 
 
-def message(text: str, images: tuple[str, ...]) -> list[str | Image]:
+def message(text: str, images: tuple[str, ...], files: tuple[str, ...]) -> list[str | Attachment]:
     try:
-        parts: list[str | Image] = [*map(Image.load, images)]
+        parts: list[str | Attachment] = [*map(Image.load, images), *map(File.load, files)]
     except OSError as error:
-        raise UsageError(f"The image {error.filename} cannot be read: {error.strerror}. Correct the path.") from None
+        what = f"The {'image' if error.filename in images else 'file'} {error.filename}"
+        raise UsageError(f"{what} cannot be read: {error.strerror}. Correct the path.") from None
     parts.insert(0, text_or_stdin(text))
     check_prompt(parts)  # Before a log is made for it.
     return parts

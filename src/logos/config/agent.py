@@ -36,7 +36,17 @@ from logos.kernel import builtins
 from logos.kernel.policy import Policy
 from logos.tools.bodies import External
 from logos.tools.flows import Flow, Workflow, schemas_of
-from logos.tools.functions import Function, Model, Tool, as_function, isolation_of, names
+from logos.tools.functions import (
+    Function,
+    Model,
+    ModelObject,
+    Tool,
+    as_function,
+    is_model_object,
+    isolation_of,
+    model,
+    names,
+)
 from logos.tools.options import checked
 from logos.tools.output import output_check
 from logos.tools.signature import Signature
@@ -44,7 +54,7 @@ from logos.tools.signature import Signature
 MAX_DEPTH: Final = 8  # Levels of sub-agents.
 FILE_NAME: Final = re.compile(r"[\w~./\\-]+\.(md|mdc|markdown|txt)", re.IGNORECASE)
 
-ModelChoice = str | Plugin | Callable[..., Any]
+ModelChoice = str | Plugin | ModelObject | Callable[..., Any]
 
 
 @dataclass(kw_only=True)
@@ -161,6 +171,7 @@ class Collector:
         self.cwd = cwd
         self.sources: dict[str, PluginSource] = {}
         self.functions: list[Function] = []
+        self.adopted: dict[int, Model[..., Any]] = {}  # By the id of a Pydantic AI model.
         self.models: dict[str, Function | None] = {}
         self.critics: list[Critic] = []
         self.natives: dict[str, ToolSpec] = {}
@@ -226,8 +237,11 @@ class Collector:
                 self.claim(source)
                 self.models[name] = None
             return name
+        if is_model_object(choice):
+            choice = self.adopted[id(choice)] = self.adopted.get(id(choice)) or model(choice)
         if not callable(choice):
-            raise UsageError(f'{choice!r} is not a model. Pass "local", "provider:name" or a function.')
+            kinds = '"local", "provider:name", a function or a Pydantic AI model'
+            raise UsageError(f"{choice!r} is not a model. Pass {kinds}.")
         function = choice if isinstance(choice, Model) else Model(choice)
         other = self.models.setdefault(function.name, function)
         if other is None or other.main.fn != function.main.fn:

@@ -211,6 +211,8 @@ def gather(functions: Iterable[Function], cwd: str, script_name: str) -> list[Pl
             recipe = PluginConfig(name, cwd=cwd, script=script, inline=inline)
         source = sources.setdefault(recipe.name, PluginSource(recipe))
         source.functions.append(function)
+        for key in sorted(getattr(function, "keys", ())):
+            source.env[f"MODEL_{len(source.env) + 1}_KEY"] = key
         if place and source.recipe.only is not None:
             source.recipe.only.append(place[2])
     return list(sources.values())

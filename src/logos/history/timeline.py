@@ -175,7 +175,7 @@ class Timeline:
         )
 
     def _message(self, data: Data, content: Fields) -> Told:
-        images = f" [{count(len(content['images']), 'image')}]" if "images" in content else ""
+        images = f" [{attached(content['images'])}]" if "images" in content else ""
         yield "»", "bold blue", styled((self._cut(content.get("text", ""), 400), "bold"), (images, "dim"))
 
     def _note(self, data: Data, content: Fields) -> Told:
@@ -367,6 +367,11 @@ def used(usage: Fields | None) -> list[str]:
     cached = f" ({usage['cached']:,} cached)" if usage.get("cached") else ""
     cost = [dollars(usage["usd"])] if usage.get("usd") else []
     return [f"{about}{usage['input']:,} in{cached}, {about}{usage['output']:,} out", *cost]
+
+
+def attached(stored: list[dict[str, Any]]) -> str:
+    names = [brief(str(one["name"]), 60) for one in stored if "name" in one]
+    return ", ".join([*names, *[count(len(stored) - len(names), "image")] * (len(stored) > len(names))])
 
 
 def pictured(value: Any) -> Any:

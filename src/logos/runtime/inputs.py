@@ -12,13 +12,13 @@ from logos.config.agent import AgentConfig, config_of
 from logos.events.data import Created, Data
 from logos.events.errors import UsageError
 from logos.events.event import KIN, OWN, Input, Type, creating, has_erased, users_type
-from logos.events.messages import Image
+from logos.events.messages import Attachment, inlined
 from logos.events.spec import FlowSpec, Spec
 from logos.events.values import MAX_VALUE_BYTES, as_text, canonical, decode, encode, normalise, whole_numbers
 from logos.kernel.agent_index import AgentIndex
 from logos.store import Delivery
 
-Prompt = str | Sequence[str | Image]
+Prompt = str | Attachment | Sequence[str | Attachment]
 
 MAX_NAME_CHARS: Final = 200
 CHILD: Final = re.compile(rf"(?<=.)({KIN}\w{{1,10}}){{1,20}}$")
@@ -88,11 +88,14 @@ def creation(session: str, vars: Mapping[str, Any], agent: str = "") -> Delivery
 
 
 def message(prompt: Prompt) -> dict[str, Any]:
-    parts = [prompt] if isinstance(prompt, str | Image) else prompt
-    if not isinstance(parts, Sequence) or not all(isinstance(part, str | Image) for part in parts):
-        raise UsageError(f"A prompt is a string, or a list of strings and Images, not a {type(prompt).__name__}.")
+    parts = [prompt] if isinstance(prompt, str | Attachment) else prompt
+    if not isinstance(parts, Sequence) or not all(isinstance(part, str | Attachment) for part in parts):
+        raise UsageError(
+            f"A prompt is a string, or a list of strings, Images and Files, not a {type(prompt).__name__}."
+        )
+    parts = list(map(inlined, parts))
     content: dict[str, Any] = {"text": "\n".join(part for part in parts if isinstance(part, str))}
-    if images := [part for part in parts if isinstance(part, Image)]:
+    if images := [part for part in parts if isinstance(part, Attachment)]:
         content["images"] = images
     elif not content["text"].strip():
         raise UsageError("The prompt is empty. Say what the agent should do.")

@@ -18,7 +18,7 @@ from logos.agent.transcript import edit_note
 from logos.config import driven
 from logos.events.data import CallKind
 from logos.events.errors import LogosError, UsageError
-from logos.events.messages import Image, Message, Offer, Reply, value_of
+from logos.events.messages import File, Image, Message, Offer, Reply, attachment, value_of
 from logos.events.spec import FlowSpec
 from logos.events.values import encode, normalise
 from logos.runtime import inputs
@@ -84,7 +84,9 @@ class Session:
         self._driver, self.name = driver, driver.session.name
         self.turn = driver.turn  # The event that began it.
         self.vars: Mapping[str, Any] = normalise(driver.vars)
-        self.images = [Image(one["media_type"], one["data"]) for one in (driver.opening or {}).get("images", ())]
+        attached = [attachment(one) for one in (driver.opening or {}).get("images", ())]
+        self.images = [one for one in attached if isinstance(one, Image)]
+        self.files = [one for one in attached if isinstance(one, File)]
         self.output: Any = None
         self.result: Result | None = None
         self.notes: dict[str, str] = {}  # For the model, beside a call's result, by its key or else its tool.
@@ -312,7 +314,7 @@ class BlockingSession:
     def __init__(self, session: Session) -> None:
         self.aio, self.blocking = session, self
         self.name, self.vars, self.images, self.declare = session.name, session.vars, session.images, session.declare
-        self.turn, self.skip, self.notes = session.turn, session.skip, session.notes
+        self.turn, self.skip, self.notes, self.files = session.turn, session.skip, session.notes, session.files
 
     @property
     def output(self) -> Any:

@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections.abc import Callable
 from typing import Any, Final
+from urllib.parse import quote
 
 from mcp import types
 from mcp.server.context import ServerRequestContext
@@ -16,6 +17,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from logos.api import Outcome, Ticket, ToolSession, Wait
 from logos.events.errors import LogosError
+from logos.events.messages import Attachment, Image, attachment
 from logos.events.spec import ToolSpec
 from logos.events.values import as_text
 
@@ -104,12 +106,19 @@ def offered(tool: ToolSpec) -> types.Tool:
     return types.Tool(name=tool.name, description=tool.description, input_schema=tool.schema, annotations=hints)
 
 
+def block(one: Attachment) -> types.ContentBlock:
+    if isinstance(one, Image):
+        return types.ImageContent(data=one.data, mime_type=one.media_type)
+    blob = types.BlobResourceContents(uri=f"attachment:///{quote(one.name)}", mime_type=one.media_type, blob=one.data)
+    return types.EmbeddedResource(resource=blob)
+
+
 def result(outcome: Outcome, note: str = "") -> types.CallToolResult:
     content = outcome.content or {}
     value = content.get("error", content.get("value"))
     texts = [as_text(value), *filter(None, [outcome.warning, note])]
     blocks: list[types.ContentBlock] = [types.TextContent(text=text) for text in texts]
-    blocks += [types.ImageContent(data=one["data"], mime_type=one["media_type"]) for one in content.get("images", ())]
+    blocks += [block(attachment(one)) for one in content.get("images", ())]
     return types.CallToolResult(
         content=blocks,
         structured_content=value if isinstance(value, dict) else None,

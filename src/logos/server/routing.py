@@ -16,7 +16,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from logos.api import Handle, Page, Result, Runnable, Runtime, pairs
 from logos.events.errors import UsageError, suggest
 from logos.events.event import Event
-from logos.events.messages import Image
+from logos.events.messages import File, Image
 from logos.events.values import clip, encode
 from logos.server.access import Person, Role
 
@@ -172,11 +172,19 @@ def route(router: APIRouter, line: str, role: Role, media: str = "", takes: str 
     return register
 
 
-def picture(data: str) -> Image:
+def decoded(data: str, what: str) -> bytes:
     try:
-        return Image.load(base64.b64decode(data.encode("ascii", "replace")))
+        return base64.b64decode("".join(data.split()).encode("ascii", "replace"), validate=True)
     except binascii.Error:
-        raise UsageError("An image is not in base64. Send the file's bytes, encoded.") from None
+        raise UsageError(f"{what} is not in base64. Send the file's bytes, encoded.") from None
+
+
+def picture(data: str) -> Image:
+    return Image.load(decoded(data, "An image"))
+
+
+def file(data: str, name: str | None) -> File:
+    return File.load(decoded(data, "A file"), name)
 
 
 async def outcome(rt: Runtime, handle: Handle, rest: bool) -> Result:

@@ -4,6 +4,8 @@ Receipts, reconnection and redaction stay in this host, so the child needs only 
 """
 
 import asyncio
+import base64
+import contextlib
 import itertools
 import os
 import shlex
@@ -13,7 +15,7 @@ from typing import Any, Literal, NoReturn
 import msgspec
 
 from logos.events.errors import LogosError, UsageError
-from logos.events.messages import Image
+from logos.events.messages import File, Image
 from logos.events.spec import ToolSpec
 from logos.events.values import encode
 from logos.toolkits.foreign import (
@@ -258,4 +260,7 @@ def image_or_value(value: Any) -> Any:
     match value:
         case {"type": "image", "media_type": str(media_type), "data": str(data)} if len(value) == 3:
             return Image(media_type, data)
+        case {"type": "file", "name": str(name), "data": str(data)} if len(value) == 3:
+            with contextlib.suppress(ValueError, UsageError):
+                return File.load(base64.b64decode(data), name)
     return value

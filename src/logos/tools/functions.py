@@ -2,9 +2,24 @@
 
 import copy
 import functools
+import importlib
 import re
+import sys
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, Self, TypedDict, TypeVar, Unpack, cast, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    Literal,
+    ParamSpec,
+    Protocol,
+    Self,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    cast,
+    overload,
+)
 
 import msgspec
 
@@ -281,6 +296,8 @@ class Check(Function, Generic[P, R]):
 class Model(Function, Generic[P, R]):
     """The function takes the messages first, and then `request` and `call` if it wants them."""
 
+    keys: Iterable[str] = ()  # What it signs in with, to be kept out of the log.
+
     def __init__(self, fn: Callable[P, R], **options: Unpack[ModelOptions]) -> None:
         super().__init__(fn, dict(options), ModelOptions.__annotations__)
         if not self.main.defaults:
@@ -298,6 +315,19 @@ class Model(Function, Generic[P, R]):
 
     def bind(self, role: str, args: Any, extras: dict[str, Any], call: Call) -> tuple[Signature, dict[str, Any]]:
         return self.main, self.main.pick(call, {**extras, next(iter(self.main.defaults)): args})
+
+
+class ModelObject(Protocol):
+    """A Pydantic AI model."""
+
+    @property
+    def model_name(self) -> str: ...
+    @property
+    def system(self) -> str: ...
+
+
+def is_model_object(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("pydantic_ai.models"), "Model", ()))
 
 
 def resolved(fn: Any) -> object:
@@ -379,9 +409,16 @@ def check(_: None = None, /, **options: Unpack[CheckOptions]) -> Callable[[Calla
 
 
 @overload
+def model(fn: "ModelObject", /, **options: Any) -> Model[..., Any]: ...
+@overload
 def model(fn: Callable[P, R], /, **options: Unpack[ModelOptions]) -> Model[P, R]: ...
 @overload
 def model(**options: Unpack[ModelOptions]) -> Callable[[Callable[P, R]], Model[P, R]]: ...
-def model(fn: Any = None, /, **options: Unpack[ModelOptions]) -> Any:
-    """Use a function from messages to a `Reply` as a model. `price` is dollars per million tokens in and out."""
+def model(fn: Any = None, /, **options: Unpack[ModelOptions]) -> Any:  # type: ignore[misc]
+    """Use a function from messages to a `Reply` as a model. `price` is dollars per million tokens in and out.
+
+    A Pydantic AI model takes the options of a hosted one.
+    """
+    if is_model_object(fn):
+        return importlib.import_module("logos.models.hosted").adopted(fn, **options)
     return Model(fn, **options) if fn else functools.partial(Model, **options)

@@ -18,7 +18,7 @@ import msgspec
 
 from logos.events.errors import LogosError
 from logos.events.event import ERASED
-from logos.events.messages import Image, Reply, Verdict, without_images
+from logos.events.messages import Attachment, Reply, Verdict, inlined, without_images
 from logos.events.values import MAX_VALUE_BYTES, clean, clip, encode, normalise
 from logos.tools import offspring
 from logos.tools.call import NOT_DONE, Call, ConnectionLost, ModelError, ToolError, guarded, serving
@@ -399,13 +399,15 @@ async def gathered(generator: AsyncIterator[Any]) -> list[Any]:
 
 
 def as_result(value: Any) -> dict[str, Any]:
-    items = [value] if isinstance(value, Image) else value
-    if not isinstance(items, list | tuple) or not any(isinstance(item, Image) for item in items):
+    value = inlined(value)
+    items = [value] if isinstance(value, Attachment) else value
+    if not isinstance(items, list | tuple) or not any(isinstance(item, Attachment) for item in items):
         images: list[Any] = []
         plain = without_images(normalise(value), images)
         return {"value": plain, "images": images, "placed": True} if images else {"value": plain}
-    images = normalise([item for item in items if isinstance(item, Image)])
-    rest = [without_images(normalise(item), images) for item in items if not isinstance(item, Image)]
+    items = list(map(inlined, items))
+    images = normalise([item for item in items if isinstance(item, Attachment)])
+    rest = [without_images(normalise(item), images) for item in items if not isinstance(item, Attachment)]
     return {"value": "\n".join(rest) if all(isinstance(item, str) for item in rest) else rest, "images": images}
 
 

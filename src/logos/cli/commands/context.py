@@ -9,7 +9,7 @@ from logos.cli.options import ACTING, Acting, Common, Seq, Session
 from logos.cli.screen import Piece, output, styled, table
 from logos.cli.text import arguments, count, write_json
 from logos.events.errors import UsageError
-from logos.events.messages import Image, Message, ToolCall, ToolResult
+from logos.events.messages import Attachment, Message, ToolCall, ToolResult
 from logos.events.messages import Text as Words
 from logos.history.explain import Seen
 
@@ -91,4 +91,6 @@ def shown(message: Message) -> Iterator[Text]:
         elif isinstance(part, ToolResult):
             yield styled((f"← {part.name} ", "red" if part.error else "green"), part.text)
         else:
-            yield styled((f"[{part.media_type if isinstance(part, Image) else f'private to {part.origin}'}]", "dim"))
+            yield styled(
+                (f"[{part.media_type if isinstance(part, Attachment) else f'private to {part.origin}'}]", "dim")
+            )

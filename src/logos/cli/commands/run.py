@@ -2,7 +2,7 @@ from typing import Annotated
 
 from logos.api import Prompt, check_name, new_session_name
 from logos.cli.driver import drive
-from logos.cli.options import ACTING, CHOICE, FREE_TEXT, Acting, Choice, Images, Known, Vars, pairs
+from logos.cli.options import ACTING, CHOICE, FREE_TEXT, Acting, Choice, Files, Images, Known, Vars, pairs
 from logos.cli.prompts import message, text_or_stdin
 from logos.config.agent import config_of
 from logos.events.errors import UsageError
@@ -14,6 +14,7 @@ async def run(
     *,
     session: Known | None = None,
     image: Images = (),
+    file: Files = (),
     var: Vars = (),
     choice: Choice = CHOICE,
     common: Acting = ACTING,
@@ -26,11 +27,11 @@ async def run(
     name = new_session_name(None) if session is None else check_name(session)
     agent, vars = choice.agent(), pairs(var, "--var") or None
     if config_of(agent).settings.workflow:
-        if image:
-            raise UsageError(f"{agent.name} is a workflow, which takes arguments and no --image.")
+        if image or file:
+            raise UsageError(f"{agent.name} is a workflow, which takes arguments and no --image or --file.")
         parts: Prompt = text_or_stdin(prompt or "{}")
     elif prompt is None:
         raise UsageError('Say what the agent should do, as in `logos run "Tidy this folder."`.')
     else:
-        parts = message(prompt, image)
+        parts = message(prompt, image, file)
     return await drive(common, name, lambda rt: rt.run(agent, parts, session=name, vars=vars), create=True)

@@ -1,5 +1,5 @@
 from logos.cli.driver import drive
-from logos.cli.options import ACTING, Acting, Config, Images, Key, Session, Words, load
+from logos.cli.options import ACTING, Acting, Config, Files, Images, Key, Session, Words, load
 from logos.cli.prompts import message
 
 
@@ -9,6 +9,7 @@ async def send(
     /,
     *,
     image: Images = (),
+    file: Files = (),
     key: Key = None,
     config: Config = None,
     common: Acting = ACTING,
@@ -17,6 +18,6 @@ async def send(
     Args:
         text: The message. With -, it is read from standard input.
     """
-    parts = message(text, image)
+    parts = message(text, image, file)
     agent = load(config)
     return await drive(common, session, lambda rt: rt.send(session, parts, key=key, agent=agent))

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from logos import extras
 from logos.events.messages import Message, Reply, Request
 from logos.models.hosted.endpoint import Endpoint
 from logos.tools import Call, Model, Port
@@ -17,6 +18,22 @@ if TYPE_CHECKING:
 
 def plugin(name: str, port: Port | None = None, **options: Any) -> list[Model[..., Any]]:
     endpoint = Endpoint.parse(name, options, dict(os.environ) | (port.env if port else {}))
+    return [offered(endpoint, port)]
+
+
+def adopted(given: Any, **options: Any) -> Model[..., Any]:
+    """A Pydantic AI model. It has live connections, so it stays in the caller's process."""
+    extras.require("pydantic-ai", "A Pydantic AI model")
+    from logos.models.hosted.objects import endpoint_of
+
+    endpoint = endpoint_of(given, options)
+    model = offered(endpoint, None, given)
+    model.isolation = model.options["isolation"] = "inline"
+    model.keys = endpoint.credentials
+    return model
+
+
+def offered(endpoint: Endpoint, port: Port | None, given: Any = None) -> Model[..., Any]:
     from logos.models.hosted.prices import Tariff  # Only now is their extra known to be installed.
     from logos.models.hosted.windows import ServerWindow
 
@@ -34,7 +51,7 @@ def plugin(name: str, port: Port | None = None, **options: Any) -> list[Model[..
     def load() -> "Client":
         from logos.models.hosted.client import Client
 
-        return Client(endpoint, tariff, window)
+        return Client(endpoint, tariff, window, given)
 
     def connect() -> "Client":
         with loading:
@@ -48,7 +65,7 @@ def plugin(name: str, port: Port | None = None, **options: Any) -> list[Model[..
     chosen = endpoint.options
     model = Model(
         ask,
-        name=name,
+        name=endpoint.name,
         window=window.tokens,
         price=tariff.price,
         first_token=chosen.first_token,
@@ -57,4 +74,4 @@ def plugin(name: str, port: Port | None = None, **options: Any) -> list[Model[..
     )
     if chosen.max_output:
         model.options["max_output"] = chosen.max_output
-    return [model]
+    return model

@@ -10,14 +10,15 @@ from typing import Any, cast
 
 import httpx2
 from pydantic_ai import messages as ai
-from pydantic_ai.direct import model_request_stream
-from pydantic_ai.models import StreamedResponse, create_async_httpx2_client, infer_model
+from pydantic_ai.direct import model_request, model_request_stream
+from pydantic_ai.models import Model, StreamedResponse, create_async_httpx2_client, infer_model
 from pydantic_ai.providers import infer_provider_class
 from pydantic_ai.settings import ModelSettings
 
+from logos.events.errors import suggest
 from logos.events.messages import Message, Reply, Request
 from logos.events.values import clean
-from logos.models.hosted import failures, native, turns
+from logos.models.hosted import failures, native, objects, turns
 from logos.models.hosted.credentials import remove_ambient
 from logos.models.hosted.endings import Ending, Watched
 from logos.models.hosted.endpoint import Endpoint, Wire
@@ -29,13 +30,14 @@ from logos.tools import Call, ModelError
 
 NO_KEY = "none"  # The SDKs insist on one, and given none would look in the environment themselves.
 SDK_OWNERS = ("openai", "openai-chat", "anthropic")  # Other providers only borrow OpenAI's SDK.
-ABOUT_PICTURES = re.compile(r"image|\bvision|multi-?modal|mmproj", re.IGNORECASE)
+ABOUT_PICTURES = re.compile(r"image|\bvision|multi-?modal|mmproj|pdf|document|\bfile", re.IGNORECASE)
 
 DEFAULTS: dict[Wire, dict[str, Any]] = {
     "chat": {"max_retries": 0},
     "responses": {"max_retries": 0, "openai_store": False},  # The log is the only state.
     "anthropic": {"max_retries": 0, "cache": True},
     "gemini": {},  # Its SDK retries only when asked.
+    "other": {},
 }
 
 # Gemini's SDK warns the user of its own attempt to read a call as text.
@@ -55,23 +57,29 @@ class Refused(Exception):
 
 
 class Client:
-    def __init__(self, endpoint: Endpoint, tariff: Tariff, window: ServerWindow) -> None:
+    def __init__(self, endpoint: Endpoint, tariff: Tariff, window: ServerWindow, given: Model | None = None) -> None:
         self.endpoint, self.tariff, self.window = endpoint, tariff, window
-        provider: Any = infer_provider_class(endpoint.provider)
-        url, _, self.query = (endpoint.url or "").partition("?")
-        self.http = create_async_httpx2_client()
-        self.http.event_hooks["request"].append(self._amend)
-        self.model = infer_model(
-            f"{endpoint.provider}:{endpoint.model}",
-            lambda _: provider(api_key=endpoint.key or NO_KEY, base_url=url or None, http_client=self.http),
-        )
+        self.asked = given or self._connect()
+        self.model = next(objects.members(self.asked))
         profile = cast(dict[str, Any], self.model.profile)
         # pydantic-ai would refuse this before asking, but a gateway in front of OpenAI may well allow it.
         profile.pop("openai_chat_function_tools_require_reasoning_off", None)
         self.settings = settings_for(endpoint)
         self.schemas = Schemas(endpoint, self.model, self.settings)
         types = GEMINI_TYPES if endpoint.wire == "gemini" else profile.get("supported_image_media_types")
-        self.pictures = Pictures(types, profile.get("supports_image_input", True))
+        reads = profile.get("supports_document_input", True) and not window.cuts
+        self.pictures = Pictures(types, profile.get("supports_image_input", True), reads)
+
+    def _connect(self) -> Model:
+        endpoint = self.endpoint
+        provider: Any = infer_provider_class(endpoint.provider)
+        url, _, self.query = (endpoint.url or "").partition("?")
+        self.http = create_async_httpx2_client()
+        self.http.event_hooks["request"].append(self._amend)
+        return infer_model(
+            f"{endpoint.provider}:{endpoint.model}",
+            lambda _: provider(api_key=endpoint.key or NO_KEY, base_url=url or None, http_client=self.http),
+        )
 
     async def _amend(self, request: httpx2.Request) -> None:
         if self.query:  # The SDKs would put their path after it.
@@ -90,6 +98,7 @@ class Client:
 
     async def ask(self, messages: Sequence[Message], request: Request, call: Call) -> Reply:
         """A request that is refused for its pictures or its old reasoning is sent again with less of them."""
+        objects.drop_stale_connections(self.asked)
         await self.window.refresh()
         count, sent = len(images_in(messages)), None
         first: Refused | None = None
@@ -112,7 +121,9 @@ class Client:
                     raise (first if refused.may_blame_pictures else refused).error from None
         if step != began:
             self.pictures.remember(messages, step)
-            less = f"without {step.dropped} of its {count} pictures" if step.dropped else "with smaller pictures"
+            less = (
+                f"without {step.dropped} of its {count} pictures and files" if step.dropped else "with smaller pictures"
+            )
             print(f"Warning: A request was sent again {less}. {first and first.error}", file=sys.stderr)
         return reply
 
@@ -120,15 +131,14 @@ class Client:
         instructions, history = turns.translate(messages, self.endpoint, self.model)
         parameters = self.schemas.parameters(instructions, request)
         stream, ending = None, Ending(self.endpoint)
+        settings = self.settings | self._tool_choice(messages, request)
+        how: dict[str, Any] = {"model_settings": settings, "model_request_parameters": parameters, "instrument": False}
         try:
-            async with model_request_stream(
-                self.model,
-                history,
-                model_settings=self.settings,
-                model_request_parameters=parameters,
-                instrument=False,
-            ) as stream:
-                response = await self._read(stream, ending, call)
+            if objects.streams(self.asked):
+                async with model_request_stream(self.asked, history, **how) as stream:
+                    response = await self._read(stream, ending, call)
+            else:
+                response = await model_request(self.asked, history, **how)
         except Exception as error:
             raise self._explain(error, stream) from None  # The cause is left off because it may quote the key.
         is_unchecked = await self.window.recognise(ending.fingerprint)
@@ -141,7 +151,24 @@ class Client:
         reply.usage = self.tariff.bill(response.usage)
         return reply
 
+    def _tool_choice(self, messages: Sequence[Message], request: Request) -> ModelSettings:
+        """A call is forced only until one has been made, or the model could never answer."""
+        choice: Any = self.settings.get("tool_choice")
+        last = next((message for message in reversed(messages) if message.role == "assistant"), None)
+        if choice in (None, "auto", "none"):
+            return {}
+        if not request.tools or (last and last.calls):
+            return {"tool_choice": "auto"}
+        names, offered = [choice] if isinstance(choice, str) else choice, [tool.name for tool in request.tools]
+        if choice == "required" or not isinstance(names, list):
+            return {}
+        for name in (name for name in names if name not in offered):
+            raise ModelError(f"The tool_choice of {self.endpoint.name} names {name!r}. {suggest(name, offered)}")
+        return {"tool_choice": names}
+
     def _explain(self, error: Exception, stream: StreamedResponse | None) -> Exception:
+        while isinstance(error, ExceptionGroup):  # Of a model that has tried several.
+            error = error.exceptions[-1]
         cause: BaseException | None = error
         while cause:  # The SDKs wrap what `_amend` raises.
             if isinstance(cause, ModelError):
@@ -159,7 +186,7 @@ class Client:
             from logos.models.hosted import chat  # Imports OpenAI's SDK.
 
             chat.mend(stream, ending, call)
-        elif self.endpoint.wire != "gemini":
+        elif self.endpoint.wire in ("responses", "anthropic"):
             vars(stream)["_response"] = Watched(vars(stream)["_response"], ending)
         async for event in stream:
             match event:
@@ -181,6 +208,8 @@ def settings_for(endpoint: Endpoint) -> ModelSettings:
         "timeout": options.timeout + 60,  # So that the kernel's deadline is the one that passes.
         "framing_announcement": "never",  # Words of pydantic-ai's own, put before the user's instructions.
     }
+    if endpoint.wire == "other":  # It may warn of a setting that it lacks.
+        del settings["timeout"]
     if endpoint.provider == "openrouter":
         settings["cache"] = True  # For the models behind it that need asking.
     if options.max_output:

@@ -17,6 +17,7 @@ WHOLE: dict[Wire, tuple[str, ...]] = {
     "responses": ("completed",),
     "anthropic": ("end_turn", "stop_sequence", "tool_use"),
     "gemini": ("stop",),
+    "other": ("stop", "tool_call"),  # In pydantic-ai's own words.
 }
 OUT_OF_TOKENS = ("length", "max_tokens")
 OUT_OF_WINDOW = ("model_context_window_exceeded", "model_length")
@@ -72,6 +73,8 @@ class Ending:
     def require_whole(self, response: ModelResponse, window: int) -> None:
         endpoint, details, used = self.endpoint, response.provider_details or {}, response.usage
         reasons = self.reasons or [str(details.get("finish_reason") or "").lower()]
+        if endpoint.wire == "other":  # A model with no server gives no reason, and has no stream that could break.
+            reasons = [response.finish_reason or ("" if endpoint.url else "stop")]
         odd = next((reason for reason in reasons if reason not in WHOLE[endpoint.wire]), None)
         said = quote(str(details.get("refusal") or odd or "no reason given"), endpoint)
         is_cut = response.finish_reason == "length" or odd in OUT_OF_TOKENS

@@ -12,9 +12,9 @@ from logos.events.errors import UsageError, suggest
 from logos.events.spec import Positive
 from logos.events.unset import only_in_dotenv
 from logos.models.hosted.credentials import ambient_headers, fill, of_url
-from logos.tools.options import checked, is_url
+from logos.tools.options import checked, is_url, texts
 
-Wire = Literal["chat", "responses", "anthropic", "gemini"]
+Wire = Literal["chat", "responses", "anthropic", "gemini", "other"]
 Tokens = Annotated[int, Meta(gt=0)]
 Dollars = Annotated[float, Meta(ge=0)]
 
@@ -52,11 +52,11 @@ EXTRAS: dict[Wire, extras.Extra] = {
 }
 ALIASES = {"gemini": "google", "openai-responses": "openai"}
 
-# The rest of pydantic-ai's settings would take retries, deadlines or the choice of tools from the kernel.
+# The rest of pydantic-ai's settings would take retries or deadlines from the kernel.
 SETTINGS = (
     *("temperature", "top_p", "top_k", "seed", "presence_penalty", "frequency_penalty", "logit_bias"),
     *("stop_sequences", "parallel_tool_calls", "thinking", "thinking_summary", "cache", "service_tier"),
-    *("extra_headers", "extra_body"),
+    *("extra_headers", "extra_body", "tool_choice"),
 )
 SETTING_PREFIXES = tuple(f"{name}_" for name in PROVIDERS)
 
@@ -115,6 +115,7 @@ def read_options(name: str, given: dict[str, Any]) -> ModelOptions:
         if key not in SETTINGS and not key.startswith(SETTING_PREFIXES):
             hint = "Use the option max_output." if key == "max_tokens" else suggest(key, SETTINGS)
             raise UsageError(f"The model {name} has the unknown setting {key!r}. {hint}")
+    texts(f"The tool_choice of {name}", options.settings.get("tool_choice", "auto"))
     if not isinstance(options.settings.get("extra_headers", {}), dict):
         raise UsageError(f'The model {name} needs a table as `extra_headers`, as in {{x-key = "${{VARIABLE}}"}}.')
     return options

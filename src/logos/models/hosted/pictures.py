@@ -1,6 +1,7 @@
-"""Pictures as a provider takes them. One that it refuses would fail this request and every later one."""
+"""Pictures and files as a provider takes them. One that it refuses would fail this request and every later one."""
 
 import base64
+import contextlib
 import io
 import threading
 import warnings
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 import PIL.Image
 import PIL.ImageOps
 
-from logos.events.messages import Image, Message, Part, Text
+from logos.events.messages import PDF, Attachment, File, Image, Message, Part, Text
 
 
 class Size(NamedTuple):
@@ -46,8 +47,8 @@ class Reduction(NamedTuple):
 
 
 class Pictures:
-    def __init__(self, types: Collection[str] | None, sees: bool) -> None:
-        self._types, self._sees = types or EVERYWHERE, sees
+    def __init__(self, types: Collection[str] | None, sees: bool, reads: bool) -> None:
+        self._types, self._sees, self._reads = types or EVERYWHERE, sees, reads
         self._fitted: OrderedDict[tuple[bytes, Size], Image | Text | None] = OrderedDict()
         self._steps: OrderedDict[bytes, Reduction] = OrderedDict()
         self._lock = threading.Lock()
@@ -64,16 +65,31 @@ class Pictures:
     def fit(self, messages: Sequence[Message], step: Reduction) -> list[Message]:
         images = images_in(messages)
         over = max(0, len(images) - MOST)
-        dropped = max(step.dropped, over + -over % BATCH) if self._sees else len(images)
+        dropped = max(step.dropped, over + -over % BATCH)
         kept = images[dropped:]
         for size in [SMALL] if step.small else [LARGE, MEDIUM, SMALL][len(kept) > MOST_LARGE :]:
-            fitted = [self._fit(image, size) for image in kept]
-            if sum(len(part.data) for part in fitted if isinstance(part, Image)) <= ALL_CHARS:
+            fitted = [self._fit(one, size) if isinstance(one, Image) else self._file(one) for one in kept]
+            if (excess := sum(len(part.data) for part in fitted if isinstance(part, Attachment)) - ALL_CHARS) <= 0:
                 break
-        parts = iter([note("this model cannot take it")] * dropped + fitted)
-        return [Message(m.role, tuple(next(parts) if isinstance(p, Image) else p for p in m.parts)) for m in messages]
+        for at, part in enumerate(fitted):
+            if excess > 0 and isinstance(part, File):
+                fitted[at], excess = note("the request has no room for it", part), excess - len(part.data)
+        parts = iter([*(note("this model cannot take it", one) for one in images[:dropped]), *fitted])
+        return [
+            Message(m.role, tuple(next(parts) if isinstance(p, Attachment) else p for p in m.parts)) for m in messages
+        ]
+
+    def _file(self, file: File) -> Part:
+        if not (self._reads and file.media_type == PDF):
+            return note(f"this model cannot read {file.media_type}", file)
+        with contextlib.suppress(ValueError):
+            if b"%%EOF" in base64.b64decode(file.data, validate=True):
+                return file
+        return note("it is damaged", file)
 
     def _fit(self, image: Image, size: Size) -> Part:
+        if not self._sees:
+            return note("this model cannot take it")
         key = digest(image), size
         with self._lock:
             if key not in self._fitted:
@@ -83,11 +99,11 @@ class Pictures:
             return self._fitted[key] or image
 
 
-def images_in(messages: Sequence[Message]) -> list[Image]:
-    return [part for message in messages for part in message.parts if isinstance(part, Image)]
+def images_in(messages: Sequence[Message]) -> list[Attachment]:
+    return [part for message in messages for part in message.parts if isinstance(part, Attachment)]
 
 
-def digest(image: Image) -> bytes:
+def digest(image: Attachment) -> bytes:
     return sha256(f"{image.media_type} {image.data}".encode(errors="replace")).digest()
 
 
@@ -104,8 +120,9 @@ def trim(cache: OrderedDict[Any, Any]) -> None:
         cache.popitem(last=False)
 
 
-def note(why: str) -> Text:
-    return Text(f"[A picture is left out, because {why}.]")
+def note(why: str, one: Attachment | None = None) -> Text:
+    what = f"The file {one.name}" if isinstance(one, File) else "A picture"
+    return Text(f"[{what} is left out, because {why}.]")
 
 
 def changed(image: Image, size: Size, types: Collection[str]) -> Image | Text | None:

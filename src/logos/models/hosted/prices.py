@@ -44,6 +44,6 @@ class Tariff:
             with suppress(LookupError, ValueError):
                 return genai_prices.calc_price(used, self.endpoint.model, provider_api_url=self.endpoint.url)
         with suppress(LookupError, ValueError):
-            provider = self.endpoint.provider.removesuffix("-chat")
+            provider = self.endpoint.provider.removesuffix("-chat").replace("bedrock", "aws")
             return genai_prices.calc_price(used, self.endpoint.model, provider_id=provider)
         return None

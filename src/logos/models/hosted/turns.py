@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pydantic_ai import messages as ai
 from pydantic_ai.models import Model
 
-from logos.events.messages import Image, Message, Text, ToolCall, ToolResult
+from logos.events.messages import Attachment, File, Message, Text, ToolCall, ToolResult
 from logos.events.values import as_text
 from logos.models.hosted import native
 from logos.models.hosted.endpoint import Endpoint
@@ -96,7 +96,8 @@ class Translation:
     def _content(self, message: Message) -> str | list[str | ai.BinaryContent]:
         items: list[str | ai.BinaryContent] = []
         for part in message.parts:
-            if isinstance(part, Image):
+            if isinstance(part, Attachment):
+                items += [f"[The file {part.name}:]"] if isinstance(part, File) else []
                 items.append(ai.BinaryContent(base64.b64decode(part.data), media_type=part.media_type))
             elif isinstance(part, Text | ToolResult) and part.text.strip():
                 items.append(part.text)

@@ -10,7 +10,18 @@ from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any, NamedTuple
 
-from logos.events.messages import OUT_OF_VIEW, QUOTED, REMEMBERED, Image, Message, Offer, Text, ToolCall, ToolResult
+from logos.events.messages import (
+    OUT_OF_VIEW,
+    QUOTED,
+    REMEMBERED,
+    File,
+    Image,
+    Message,
+    Offer,
+    Text,
+    ToolCall,
+    ToolResult,
+)
 from logos.events.values import clip
 
 # The tools in these examples are made up, and the grammar keeps the model from calling them.
@@ -18,6 +29,7 @@ EXAMPLES = resources.files(__package__).joinpath("examples.txt").read_text("utf-
 RULES = "Solve each task with the fewest calls. Never guess what a tool can tell you."
 HELPFUL = "You are a helpful AI assistant."
 NOTED = "Noted."
+NO_FILE = "[The file {} was here. This model reads only text and cannot read it.]"
 NO_IMAGE = "[An image was here. This model reads only text and cannot see it.]"
 
 
@@ -75,7 +87,8 @@ def read(messages: Sequence[Message]) -> tuple[str, list[Turn]]:
 
 
 def words(message: Message) -> str:
-    shown = (part for part in message.parts if isinstance(part, Text | ToolResult | Image))
+    parts = (Text(NO_FILE.format(part.name)) if isinstance(part, File) else part for part in message.parts)
+    shown = (part for part in parts if isinstance(part, Text | ToolResult | Image))
     return "\n".join(NO_IMAGE if isinstance(part, Image) else part.text for part in shown).strip()
 
 

@@ -14,11 +14,11 @@ from fastapi import APIRouter
 from logos.api import DELTA, Result, Runtime, Wait, check_name, check_prompt, outcomes
 from logos.events.errors import LogosError, NotFound, UsageError
 from logos.events.event import Event, Type
-from logos.events.messages import Image
+from logos.events.messages import Attachment
 from logos.events.values import as_text, clean, clip, normalise
 from logos.server.access import Person
 from logos.server.routes.waits import WAIT_ID, closing
-from logos.server.routing import Rt, Served, Who, name_for, picture, route
+from logos.server.routing import Rt, Served, Who, file, name_for, picture, route
 from logos.server.streams import Stream, pages
 
 router: Final = APIRouter(prefix="/api")
@@ -82,15 +82,20 @@ def unanswered(messages: Sequence[ui.Message]) -> list[ui.UserMessage]:
     return [message for message in messages[last + 1 :] if isinstance(message, ui.UserMessage)]
 
 
-def prompt(message: ui.UserMessage) -> list[str | Image]:
-    parts: list[str | Image] = []
+def prompt(message: ui.UserMessage) -> list[str | Attachment]:
+    parts: list[str | Attachment] = []
     for part in [ui.TextPart(text=message.content)] if isinstance(message.content, str) else message.content:
         if isinstance(part, ui.TextPart):
             parts.append(part.text)
         elif isinstance(part, ui.ImagePart) and isinstance(part.source, ui.DataSource):
             parts.append(picture(part.source.value))
+        elif isinstance(part, ui.DocumentPart) and isinstance(part.source, ui.DataSource):
+            about = part.metadata if isinstance(part.metadata, dict) else {}
+            parts.append(file(part.source.value, str(about.get("filename") or about.get("name") or "")))
         else:
-            raise UsageError("A message may hold text, and images as data. Nothing is fetched from an address.")
+            raise UsageError(
+                "A message may hold text, and images and documents as data. Nothing is fetched from an address."
+            )
     check_prompt(parts)
     return parts
 

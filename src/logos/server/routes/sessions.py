@@ -11,7 +11,7 @@ from logos.api import DELTA, Result, Runtime
 from logos.config.agent import config_of
 from logos.events.errors import UsageError
 from logos.events.event import Event
-from logos.events.messages import Image
+from logos.events.messages import Attachment
 from logos.events.values import encode
 from logos.server.routing import (
     MAX_SEQ,
@@ -27,6 +27,7 @@ from logos.server.routing import (
     Seq,
     Who,
     clipped,
+    file,
     name_for,
     outcome,
     picture,
@@ -40,13 +41,21 @@ router: Final = APIRouter(prefix="/api")
 OPENING_CHARS: Final = 200
 
 
+class Attached(Body):
+    name: str
+    data: str
+    """Its bytes, in base64."""
+
+
 class Said(Body):
     prompt: str
     images: list[str] = []
     """PNG, JPEG, GIF or WebP files, in base64."""
+    files: list[Attached] = []
+    """PDFs, text files and others."""
 
-    def parts(self) -> list[str | Image]:
-        return [self.prompt, *map(picture, self.images)]
+    def parts(self) -> list[str | Attachment]:
+        return [self.prompt, *map(picture, self.images), *(file(one.data, one.name) for one in self.files)]
 
 
 class Start(Said):
@@ -126,7 +135,7 @@ async def start(rt: Rt, who: Who, body: Start, key: Key = None, rest: Rest = Fal
     agent = await served(rt, name)
     session = name_for(key, who.name) if body.session is None else body.session
     is_workflow = bool(config_of(agent).settings.workflow)
-    if (body.prompt or body.images) if is_workflow else body.args is not None:
+    if (body.prompt or body.images or body.files) if is_workflow else body.args is not None:
         raise UsageError(f"{name} takes {'`args`, as a workflow does' if is_workflow else 'a `prompt`'}.")
     given = body.args or {} if is_workflow else body.parts()
     handle = await rt.start(agent, given, session=session, vars=body.vars, key=key, new=body.new)

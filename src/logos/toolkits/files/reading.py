@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from logos.events.errors import UsageError
-from logos.events.messages import Image
+from logos.events.messages import File, Image
 from logos.toolkits.closed import Shut
 from logos.toolkits.textfile import Decode, spellings
 from logos.toolkits.workspace import MAX_FILE_BYTES, Workspace, explained
@@ -36,7 +36,7 @@ def readers(opened: Callable[[], Workspace], decode: Decode, port: Port, page_ch
         return "\n".join(shown) or "No files."
 
     @tool(effect="read")
-    def read_file(path: str, page: int = 1) -> str | Image:
+    def read_file(path: str, page: int = 1) -> str | Image | File:
         """Read a file."""
         space = opened()
         raw = space.read(space.existing(path))
@@ -44,6 +44,11 @@ def readers(opened: Callable[[], Workspace], decode: Decode, port: Port, page_ch
             if len(raw) > MAX_IMAGE_BYTES:
                 raise ToolError(f"{path} is larger than the limit of {MAX_IMAGE_BYTES >> 20} MB for images.")
             return image
+        if raw.startswith(b"%PDF-"):
+            try:
+                return File.load(raw, os.path.basename(path))
+            except UsageError as error:
+                raise ToolError(str(error)) from None
         if not (file := decode(raw)):
             raise ToolError(f"{path} is not text or an image. It has {len(raw):,} bytes.")
         pages = paginate(port.secrets.redact(file.text), page_chars)

@@ -1,12 +1,14 @@
 """An MCP result as the value that a tool returns."""
 
 import base64
+import contextlib
 from typing import Any
+from urllib.parse import unquote
 
 from mcp import types
 
 from logos.events.errors import UsageError
-from logos.events.messages import Image
+from logos.events.messages import PDF, Attachment, File, Image, inlined
 from logos.events.values import as_text, decode
 
 WRAPPERS = ("result", "content", "text")  # What SDKs put around a value that is not an object.
@@ -15,7 +17,7 @@ WRAPPERS = ("result", "content", "text")  # What SDKs put around a value that is
 def value_of(result: types.CallToolResult) -> Any:
     """Its text, its structure or, where each says what the other does not, both."""
     parts = [part_of(block) for block in result.content]
-    texts, images = [p for p in parts if isinstance(p, str)], [p for p in parts if isinstance(p, Image)]
+    texts, images = [p for p in parts if isinstance(p, str)], [p for p in parts if isinstance(p, Attachment)]
     structured, text = result.structured_content, "\n".join(texts)
     # Plain text in a wrapper would only cost a model its line breaks.
     if structured is None or (parts and structured in ({}, *({key: text} for key in WRAPPERS))):
@@ -53,7 +55,7 @@ def error_of(result: types.CallToolResult) -> str:
     return "\n".join(texts).strip() or "The tool failed and gave no reason."
 
 
-def part_of(block: types.ContentBlock) -> str | Image:
+def part_of(block: types.ContentBlock) -> str | Attachment:
     match block:
         case types.TextContent():
             return block.text
@@ -64,6 +66,11 @@ def part_of(block: types.ContentBlock) -> str | Image:
     resource = block.resource
     if isinstance(resource, types.TextResourceContents):
         return f"{resource.uri}:\n{resource.text}"
+    with contextlib.suppress(ValueError, UsageError):
+        file = File.load(base64.b64decode(resource.blob), unquote(str(resource.uri).rpartition("/")[2]))
+        if file.media_type == PDF or (file.media_type == "text/plain" and str(resource.mime_type).startswith("text/")):
+            part: str | File = inlined(file)
+            return part
     return image_or_note(resource.blob, f"{resource.uri}, {resource.mime_type or 'binary'}")
 
 
