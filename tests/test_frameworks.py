@@ -21,7 +21,7 @@ from langchain.agents import AgentState, create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolRetryMiddleware
 from langchain.agents.structured_output import ToolStrategy
 from langchain.tools import InjectedToolCallId, ToolException, ToolRuntime, tool
-from langchain_core.messages import AIMessageChunk, ToolMessage
+from langchain_core.messages import AIMessageChunk, HumanMessage, ToolMessage
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -130,6 +130,15 @@ def graph(provider, *tools, middleware=(), described=(), **options):
     return create_agent(chat(provider), tools, system_prompt="Be exact.", middleware=middleware, **options)
 
 
+def own_graph(provider, pay, adapter):
+    async def ask(state):
+        return {"messages": await adapter.ainvoke(model, [("system", "Be exact."), *state["messages"]])}
+
+    model = chat(provider).bind_tools([pay])
+    own = StateGraph(MessagesState).add_node(ask).add_node(adapter.tool_node([pay], handle_tool_errors=True))
+    return own.add_conditional_edges("ask", tools_condition).add_edge("tools", "ask")
+
+
 @pytest.fixture(params=["openai-agents", "langchain", "langchain-sync", "langgraph"])
 def run(request, provider, pay):
     """The same agent in each framework, in the current session."""
@@ -138,14 +147,7 @@ def run(request, provider, pay):
         if request.param == "openai-agents":
             return (await Runner.run(durable(clerk(provider, pay), tools=tools), prompt)).final_output
         if request.param == "langgraph":
-            adapter, model = Durable(tools=tools), chat(provider).bind_tools([pay])
-
-            async def ask(state):
-                return {"messages": await adapter.ainvoke(model, [("system", "Be exact."), *state["messages"]])}
-
-            own = StateGraph(MessagesState).add_node(ask).add_node(adapter.tool_node([pay], handle_tool_errors=True))
-            agent = own.add_edge(START, "ask").add_conditional_edges("ask", tools_condition).add_edge("tools", "ask")
-            agent = agent.compile()
+            agent = own_graph(provider, pay, Durable(tools=tools)).add_edge(START, "ask").compile()
         else:
             agent = graph(provider, pay, described=tools)
         invoke = functools.partial(asyncio.to_thread, agent.invoke) if "sync" in request.param else agent.ainvoke
@@ -201,12 +203,13 @@ async def test_a_model_that_retries_after_a_timeout_does_not_pay_twice(rt, provi
     assert paid == [("slow", 5)] and "outcome is unknown" in results(provider)[0]
 
 
-async def test_a_budget_stops_the_loop(rt, provider, run):
+async def test_a_budget_stops_the_loop_and_each_step_adds_the_same_to_the_log(rt, provider, run):
     provider.script(*[Say(calls=[SMALL])] * 5)
-    async with rt.session("t", budget=Budget(steps=2)):
+    async with rt.session("t", budget=Budget(steps=4)):
         with pytest.raises(Suspended, match="budget"):
             await run()
-    assert len(provider.requests) == 2
+    sizes = [len(str(event.content)) for event in await events(rt, "t") if event.data.get("kind") == "model"]
+    assert len(provider.requests) == 4 and sum(sizes[6:8]) <= sum(sizes[2:4])
 
 
 async def test_the_gate_judges_what_the_tool_would_get_and_the_model_is_told(rt, provider, run, paid):
@@ -511,6 +514,23 @@ async def test_a_checkpointer_and_the_log_agree(rt, provider, pay, paid, again):
     with pytest.raises(UsageError, match="later turns"):
         async with rt.session("t", policy=ASK):
             await agent.ainvoke({"messages": "Hi."}, THREAD)
+
+
+@pytest.mark.parametrize("rewinds", [True, False])
+async def test_a_graph_of_ones_own_that_is_given_its_input_again_pays_once(
+    rt, provider, pay, paid, rewinds, monkeypatch
+):
+    own = own_graph(provider, pay, adapter := Durable())
+    own.add_node("begin", adapter.before_agent if rewinds else lambda _: None)
+    agent = own.add_edge(START, "begin").add_edge("begin", "ask").compile(InMemorySaver())
+    provider.script(Say(calls=[SMALL]), Say("Paid."))
+    monkeypatch.setattr("logos.runtime.driver.REPLAY_SECONDS", 0.2)
+    for ending in (Crash, Crash if rewinds else Mismatch):
+        with pytest.raises(ending):
+            async with rt.session("t"):
+                state = await agent.ainvoke({"messages": HumanMessage("Pay.", id="1" if rewinds else None)}, THREAD)
+                raise Crash
+    assert (len(state["messages"]), paid) == (4, [("ada", 5)])
 
 
 @pytest.mark.parametrize("how", ["middleware", "interrupt"])

@@ -91,7 +91,7 @@ class Durable(AgentMiddleware[Any, Any]):
         for tool in request.tools:
             if isinstance(tool, BaseTool):
                 session.declare(offer(tool))
-            elif tool.get("type", "function") != "function":
+            elif isinstance(tool, dict) and tool.get("type", "function") != "function":
                 warn_of(str(tool.get("name") or tool["type"]))
         system = [request.system_message] if request.system_message else []
         return Asking(session, request.model, [*system, *request.state.get("messages", request.messages)])
@@ -131,14 +131,14 @@ def has_thread() -> bool:
 
 def start_of(state: Args) -> Args:
     values = {name: value for name, value in state.items() if name != "messages" and shapes.is_json(value)}
-    return {"count": len(state["messages"]), "values": values}
+    return {"count": len(state["messages"]), "last": digest(state["messages"][-1].text), "values": values}
 
 
 def rewound(session: Session, state: Args, start: Args) -> Args | None:
     if not (added := state["messages"][start["count"] :]):
         return None
     turns = {mark_of(message).get("turn", session.turn) for message in added}
-    if turns != {session.turn} or state["messages"][start["count"] - 1].text != added[-1].text:
+    if turns != {session.turn} or digest(state["messages"][start["count"] - 1].text) != start["last"]:
         raise UsageError(MOVED_ON)
     values = {name: Overwrite(value) for name, value in start["values"].items() if state.get(name) != value}
     return values | {"messages": [lc.RemoveMessage(id=message.id) for message in added]}

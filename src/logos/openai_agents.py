@@ -274,7 +274,8 @@ class Function:
         self._is_agent = bool(origin and origin.type == agents.ToolOriginType.AGENT_AS_TOOL)
         if self._is_agent:
             adapter.describe(tool.qualified_name, "idempotent")
-        adapter.session.declare(Offer(tool.qualified_name, tool.description, self._schema))
+        self._offer = Offer(tool.qualified_name, tool.description, self._schema)
+        adapter.session.declare(self._offer)
 
     async def invoke(self, context: ToolContext[Any], text: str) -> Any:
         async def run(args: Args) -> Any:
@@ -292,6 +293,7 @@ class Function:
             return await self._told(
                 context, agents.ModelBehaviorError(f"Invalid JSON input for tool {self._tool.name}")
             )
+        self._adapter.session.declare(self._offer)  # Another agent may have a tool of this name.
         judged = as_validated(self._model, self._schema, sent, {})
         asks = await needs_approval(self._tool, context, judged, id)
         try:
