@@ -54,7 +54,13 @@ class Receipt(pydantic.BaseModel):
 
 
 @pytest.fixture(scope="module")
-def served():
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="module")
+async def served(anyio_backend):
+    """It keeps one event loop for all the tests, since a client that is collected closes itself on the current one."""
     agents.set_tracing_disabled(True)
     langsmith.configure(enabled=False)
     with Provider() as provider:
@@ -230,7 +236,7 @@ async def test_the_gate_judges_what_the_tool_would_get_and_the_model_is_told(rt,
         assert word in text
 
 
-async def test_an_entry_goes_on_when_approved_and_forks_and_replays(provider, run, paid):
+async def test_an_entry_goes_on_with_the_approved_arguments_and_forks_and_replays(provider, run, paid):
     @logos.entry(policy=ASK)
     async def support(s: logos.Session, prompt: str) -> str:
         return await run(prompt)
@@ -238,10 +244,10 @@ async def test_an_entry_goes_on_when_approved_and_forks_and_replays(provider, ru
     provider.script(Say(calls=[LARGE]), Say("Paid."), Say("Again."))
     async with Runtime(agents=[support]) as rt:
         assert (await rt.run(support, "Pay.", session="t")).status == "waiting"
-        assert (await (await rt.approve("t")).result()).output == "Paid."
+        assert (await (await rt.approve("t", args={"to": "bob", "cents": 90})).result()).output == "Paid."
         assert (await rt.history.replay("t")).identical
         fork = await rt.fork("t", at=(await logged(rt, "tool", "call.finished"))[0].seq)
-        assert ((await fork.result()).output, paid) == ("Again.", [("bob", 500)])
+        assert ((await fork.result()).output, paid) == ("Again.", [("bob", 90)])
 
 
 @pytest.mark.parametrize("framework", ["openai-agents", "langchain"])
@@ -428,11 +434,14 @@ async def test_local_shell_patch_custom_and_computer_tools_pass_the_gate(rt, pai
     assert names == ["apply_patch", "note", "computer_click", "computer_screenshot", "shell"]
 
 
-def test_run_sync_works_in_a_blocking_session(provider, pay, paid):
+async def test_run_sync_works_in_a_blocking_session(provider, pay, paid):
     provider.script(Say(calls=[SMALL]), Say("Paid."))
-    for _ in range(2):
+
+    def turn():
         with logos.open_session("t") as s:
-            assert Runner.run_sync(durable(clerk(provider, pay), s), "Pay.").final_output == "Paid."
+            return Runner.run_sync(durable(clerk(provider, pay), s), "Pay.").final_output
+
+    assert [await asyncio.to_thread(turn) for _ in range(2)] == ["Paid."] * 2
     assert paid == [("ada", 5)]
 
 
