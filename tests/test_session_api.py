@@ -697,3 +697,13 @@ async def test_a_step_that_failed_as_the_run_was_cut_off_is_made_again(rt):
     for ask in (lambda: "one", never):
         async with rt.session("t") as s:
             assert await s.step("model", ask) == "one"
+
+
+async def test_a_block_goes_on_with_a_turn_that_has_been_killed_too_often(scripts, monkeypatch):
+    monkeypatch.setattr("logos.kernel.recovery.MAX_INTERRUPTIONS", 1)
+    code = "import logos, os\nwith logos.open_session('t') as s:\n    s.step('model', lambda: 'one')\n    os._exit(9)"
+    assert scripts.run(scripts.write("dies.py", code)).returncode == 9
+    async with Runtime() as rt:
+        async with rt.session("t") as s:
+            assert await s.step("model", never) == "one"
+        assert [event.data["status"] for event in await events(rt, "t", "turn.ended")] == ["failed", "done"]

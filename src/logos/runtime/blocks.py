@@ -158,7 +158,7 @@ async def drive(sessions: Sessions, config: AgentConfig, turn: Turn) -> Driver:
             if not (attached.done() or is_held) and time.monotonic() - began > patience(sessions, name):
                 raise Conflict(TAKEN.format(name))
             if is_held and not (attached.done() or load(store, name).driven.is_busy):
-                raise Conflict(f"That turn of {name} was ended while it waited to begin.")
+                is_held, began = False, time.monotonic()  # It has just been cancelled, or failed for its past crashes.
             await asyncio.wait([attached], timeout=QUEUED_SECONDS if is_held else TICK_SECONDS)
         return attached.result()
     finally:
