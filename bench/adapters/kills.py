@@ -27,6 +27,7 @@ ORDERS = [order for orders in ROUNDS for order in orders]
 ANSWER = " ".join(f"paid-{order}" for order in ORDERS)
 ENVIRON = environments.ENVIRON | {"OPENAI_API_KEY": "none", "OPENAI_AGENTS_DISABLE_TRACING": "1"}
 ENVIRON |= {"PYDANTIC_AI_NO_BANNER": "1", "PYDANTIC_AI_NO_VERSION_CHECK": "1"}
+KILLS_IN_A_RUN = 2  # At most. Or an engine that is slow to recover would spend them all on that.
 LATENCY = 0.03  # Seconds, of the bank and of the model.
 
 
@@ -124,7 +125,7 @@ def sweep(framework, kills, seed=0):
             is_timing = tally.runs < 2  # The first run warms up.
             with tempfile.TemporaryDirectory() as folder:
                 while True:
-                    is_safe = is_timing or tally.kills == kills
+                    is_safe = is_timing or tally.kills in (kills, before + KILLS_IN_A_RUN)
                     if end := life(run, folder, None if is_safe else random.uniform(0.001, span)):
                         break
                     if is_safe:
