@@ -2,14 +2,19 @@
 
 import ast
 import inspect
+from dataclasses import dataclass
 
+import pydantic
+import pytest
 from support import ROOT
 
-from logos import Agent, Runtime
+from logos import Agent, Result, Runtime, entry, workflow
+from logos.testing import TestRuntime
 
 PROGRAM = """
 from collections.abc import Iterator, Sequence
-from typing import assert_never, assert_type
+from dataclasses import dataclass
+from typing import Any, Literal, assert_never, assert_type
 
 import logos
 from logos import Agent, Call, Context, Event, Handle, Message, Reply, Result, Runtime, Verdict
@@ -65,10 +70,10 @@ async def use(ctx: Context, rt: Runtime) -> None:
     assert_type(await stock("fern"), int)
     assert_type(small(1), Verdict)
     assert_type(await nightly(ctx, "tides"), float)
-    assert_type(agent.approve("s", by="ada", note="Fine."), Result)
-    assert_type(agent.undo("s", to=3, log="shop.db"), Result)
+    assert_type(agent.approve("s", by="ada", note="Fine."), Result[str])
+    assert_type(agent.undo("s", to=3, log="shop.db"), Result[str])
     assert_type(await rt.approve("s", "w7", amount=2, agent=agent), Handle)
-    assert_type(await rt.run(nightly, {"topic": "tides"}), Result)
+    assert_type(await rt.run(nightly, {"topic": "tides"}), Result[float])
     # Under --strict, an ignore that nothing needs is an error, so each of these must be one.
     refund("A7", "five", Call())  # type: ignore[arg-type]
     echo()  # type: ignore[call-arg]
@@ -79,6 +84,39 @@ async def use(ctx: Context, rt: Runtime) -> None:
     await rt.approve("s", who="ada")  # type: ignore[call-arg]
     await rt.run(refund, "Go.")  # type: ignore[arg-type]
     Agent(instruction="Be kind.")  # type: ignore[call-arg]
+
+@dataclass
+class Invoice:
+    cents: int
+
+@logos.entry
+async def clerk(s: logos.Session, prompt: str) -> Invoice:
+    return Invoice(1)
+
+@logos.entry(name="till")
+def cashier(s: logos.BlockingSession, prompt: str) -> int:
+    return 1
+
+@logos.entry(name="desk")
+async def porter(s: logos.Session, prompt: str) -> bytes:
+    return b""
+
+async def answers(ctx: Context, rt: Runtime) -> None:
+    reader = Agent("reader", output=Invoice)
+    assert_type(reader, Agent[Invoice])
+    assert_type(reader.run("Go.").output, Invoice)
+    assert_type(Agent().run("Go.").output, str)
+    assert_type(Agent(output=list[Invoice]).resume("s").output, list[Invoice])
+    assert_type(Agent(output={"type": "object"}).run("Go.").output, Any)
+    assert_type(Agent.load().run("Go.").output, Any)
+    assert_type((await rt.run(reader, "Go.")).output, Invoice)
+    assert_type((await (await rt.start(reader, "Go.")).result()).output, Invoice)
+    assert_type((await ctx.run(reader, "Go.")).output, Invoice)
+    assert_type(clerk.run("Go.").output, Invoice)
+    assert_type((await rt.run(cashier, "Go.")).output, int)
+    assert_type((await rt.run(porter, "Go.")).output, bytes)
+    assert_type(reader.run("Go.").status, Literal["running", "waiting", "done", "failed", "cancelled", "undone"])
+    Runtime(agents=[reader, agent, clerk, nightly])
 
 def slips(event: Event, call: OpenCall) -> None:
     print(event.data["stauts"])  # type: ignore[typeddict-item]
@@ -106,7 +144,7 @@ def test_an_agents_blocking_methods_are_typed_as_the_operations_that_they_come_f
         fields = [node.target.id for node in classes[name].body]
         return fields + [field for base in classes[name].bases if base.id in classes for field in options(base.id)]
 
-    [declared] = [node.body for node in classes["Agent"].body if isinstance(node, ast.If)]
+    [declared] = [node.body for node in classes["Agent"].body if isinstance(node, ast.If) and node.orelse]
     for stub in declared:
         method, args = getattr(Agent, stub.name), stub.args
         real = inspect.signature(method).parameters.values()
@@ -119,3 +157,32 @@ def test_an_agents_blocking_methods_are_typed_as_the_operations_that_they_come_f
     assert {stub.name for stub in declared} == {
         name for name, one in vars(Agent).items() if hasattr(one, "__signature__")
     }
+
+
+def test_run_and_start_are_typed_as_the_operations_that_they_come_from():
+    tree = ast.parse(inspect.getsource(Runtime))
+    [stubs] = [node.body for node in tree.body[0].body if isinstance(node, ast.If)]
+    for stub in stubs:
+        declared = [arg.arg for arg in (*stub.args.args, *stub.args.kwonlyargs)]
+        assert declared == list(inspect.signature(getattr(Runtime, stub.name)).parameters)
+
+
+@dataclass
+class Invoice:
+    cents: int
+
+
+@pytest.mark.anyio
+async def test_the_output_of_a_workflow_or_an_entry_has_the_type_that_it_declares():
+    @workflow
+    async def bill(ctx) -> Invoice:
+        return Invoice(5)
+
+    @entry
+    async def clerk(s, prompt: str) -> list[Invoice]:
+        return [Invoice(7)]
+
+    async with TestRuntime() as rt:
+        assert (result := await rt.run(bill)).output == Invoice(5)
+        assert (await rt.run(clerk, "Go.")).output == [Invoice(7)]
+    assert pydantic.TypeAdapter(Result[Invoice]).dump_python(result, mode="json")["output"] == {"cents": 5}

@@ -72,7 +72,7 @@ class Critic:
 Part = str | os.PathLike[str] | Plugin | Critic | Callable[..., Any]
 
 
-class Options(TypedDict, total=False):
+class Common(TypedDict, total=False):
     model: ModelChoice | Sequence[ModelChoice]
     description: str
     instructions: str | Choose
@@ -84,7 +84,6 @@ class Options(TypedDict, total=False):
     handoffs: Iterable[Any]
     board: Board | bool | None
     schemas: Iterable[type] | Mapping[str, type]
-    output: Any
     policy: Iterable[Rule]
     budget: Budget | Sequence[Budget] | None
     throttles: Iterable[Throttle]
@@ -100,6 +99,10 @@ class Options(TypedDict, total=False):
     isolation: Isolation | None
 
 
+class Options(Common, total=False):
+    output: Any
+
+
 @dataclass(eq=False)
 class AgentConfig:
     settings: Settings
@@ -111,6 +114,7 @@ class AgentConfig:
     files: list[str] = field(default_factory=list)  # What it was read from, as absolute paths. Members have their own.
     is_muted: bool = False  # It is being evaluated, so its plugins and its members' may publish nothing.
     varying: Varying = field(default_factory=Varying)
+    workflow: Signature | None = None
     entry: Signature | None = None  # The function that drives its turns, where this process has it.
     isolation: Isolation | None = None  # For its plugins and its members', unless they say.
 
@@ -159,7 +163,7 @@ def config_of(agent: Any) -> AgentConfig:
         options: Any = {**agent.agent_options, "behaviors": [agent, *agent.agent_options.get("behaviors", ())]}
         options["isolation"] = "process" if agent.isolation == "process" else None
         drawn = vars(agent)["config"] = draw(agent.name, os.getcwd(), **options)
-        drawn.settings = replace(drawn.settings, workflow=agent.name)
+        drawn.settings, drawn.workflow = replace(drawn.settings, workflow=agent.name), agent.main
     found: AgentConfig = agent if isinstance(agent, AgentConfig) else vars(agent).get("config") or agent._config
     return found
 

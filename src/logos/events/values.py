@@ -5,7 +5,7 @@ import dataclasses
 import math
 import os
 from collections.abc import Iterator, Mapping, Set
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import msgspec
 
@@ -18,6 +18,21 @@ TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 encode = msgspec.json.Encoder().encode
 canonical = msgspec.json.Encoder(order="sorted").encode  # The same bytes for equal values.
 decode = msgspec.json.Decoder().decode
+
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    Out = typing_extensions.TypeVar("Out", covariant=True, default=Any)  # The type of an agent's answer.
+else:
+    Out = TypeVar("Out", covariant=True)
+
+
+class Answers(Protocol[Out]):
+    """An agent or a workflow, as a type checker sees it."""
+
+    @property
+    def _answer(self) -> Out: ...
 
 
 class Portable(msgspec.Struct, gc=False):

@@ -8,16 +8,19 @@ import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar, Unpack, overload
 
 from logos.config import loading
-from logos.config.agent import Options, draw
+from logos.config.agent import Common, Options, draw
+from logos.events.values import Out
 from logos.runtime import inputs
 from logos.runtime.handles import Handle
 from logos.runtime.inputs import Prompt
 from logos.runtime.results import Result
 from logos.runtime.runtime import Runtime
 from logos.tools.runner import close_when_drained
+
+T = TypeVar("T")
 
 if TYPE_CHECKING:
     Log = str | os.PathLike[str] | None
@@ -58,11 +61,22 @@ def blocking(method: Callable[..., Awaitable[Result | Handle]]) -> Callable[...,
     return call
 
 
-class Agent:
+class Agent(Generic[Out]):
     """A model with instructions, tools and limits. It holds no state: that is in each session's log."""
 
     _is_agent = True
 
+    if TYPE_CHECKING:
+
+        @property
+        def _answer(self) -> Out: ...
+
+    @overload
+    def __init__(self: "Agent[str]", name: str = ..., *, output: None = ..., **options: Unpack[Common]) -> None: ...
+    @overload
+    def __init__(self: "Agent[T]", name: str = ..., *, output: type[T], **options: Unpack[Common]) -> None: ...
+    @overload
+    def __init__(self: "Agent[Any]", name: str = ..., *, output: object, **options: Unpack[Common]) -> None: ...
     def __init__(self, name: str = "agent", **options: Unpack[Options]) -> None:
         self._config = draw(inputs.name(name, "An agent's name"), os.getcwd(), **options)
 
@@ -96,8 +110,8 @@ class Agent:
 
         def run(
             self, prompt: Prompt, *, session: str | None = ..., vars: Mapping[str, Any] | None = ..., log: Log = ...
-        ) -> Result: ...
-        def send(self, session: str, prompt: Prompt, **options: Unpack[Keyed]) -> Result: ...
+        ) -> Result[Out]: ...
+        def send(self, session: str, prompt: Prompt, **options: Unpack[Keyed]) -> Result[Out]: ...
         def approve(
             self,
             session: str,
@@ -106,11 +120,11 @@ class Agent:
             args: Mapping[str, Any] | None = ...,
             amount: float | None = ...,
             **options: Unpack[Noted],
-        ) -> Result: ...
-        def deny(self, session: str, wait: str | None = ..., **options: Unpack[Noted]) -> Result: ...
+        ) -> Result[Out]: ...
+        def deny(self, session: str, wait: str | None = ..., **options: Unpack[Noted]) -> Result[Out]: ...
         def answer(
             self, session: str, wait: str | None = ..., text: str | None = ..., **options: Unpack[Signed]
-        ) -> Result: ...
+        ) -> Result[Out]: ...
         def settle(
             self,
             session: str,
@@ -119,10 +133,12 @@ class Agent:
             done: Any = ...,
             not_done: bool = ...,
             **options: Unpack[Noted],
-        ) -> Result: ...
-        def resume(self, session: str, *, log: Log = ...) -> Result: ...
-        def cancel(self, session: str, *, by: str | None = ..., **options: Unpack[Keyed]) -> Result: ...
-        def undo(self, session: str, *, to: int = ..., dry_run: bool = ..., **options: Unpack[Keyed]) -> Result: ...
+        ) -> Result[Out]: ...
+        def resume(self, session: str, *, log: Log = ...) -> Result[Out]: ...
+        def cancel(self, session: str, *, by: str | None = ..., **options: Unpack[Keyed]) -> Result[Out]: ...
+        def undo(
+            self, session: str, *, to: int = ..., dry_run: bool = ..., **options: Unpack[Keyed]
+        ) -> Result[Out]: ...
     else:
         run = blocking(Runtime.run)
         send = blocking(Runtime.send)

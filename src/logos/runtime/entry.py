@@ -1,8 +1,8 @@
 """`@entry`: a function that drives a turn, which Logos can call again by itself."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
+from collections.abc import Callable, Coroutine
+from typing import Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from msgspec.structs import replace
 
@@ -10,16 +10,17 @@ from logos.config.agent import AgentConfig
 from logos.config.driven import DriverOptions, draw_driven, source_of
 from logos.events.errors import UsageError
 from logos.events.spec import FlowSpec
-from logos.events.values import normalise
+from logos.events.values import Out, normalise
 from logos.runtime import inputs
 from logos.runtime.agent import Agent
 from logos.tools.signature import Signature
 
 P = ParamSpec("P")
 R = TypeVar("R")
+T = TypeVar("T")
 
 
-class Entry(Agent, Generic[P, R]):
+class Entry(Agent[Out], Generic[P, R, Out]):
     """It goes wherever an `Agent` does. Each message to one of its sessions is a turn, and so a call to it."""
 
     def __init__(self, fn: Callable[P, R], name: str | None = None, **options: Unpack[DriverOptions]) -> None:
@@ -43,10 +44,21 @@ class Entry(Agent, Generic[P, R]):
         return result
 
 
+class Decorator(Protocol):
+    @overload
+    def __call__(self, fn: Callable[P, Coroutine[Any, Any, T]], /) -> Entry[P, Coroutine[Any, Any, T], T]: ...
+    @overload
+    def __call__(self, fn: Callable[P, R], /) -> Entry[P, R, R]: ...
+
+
 @overload
-def entry(fn: Callable[P, R], /, *, name: str | None = None, **options: Unpack[DriverOptions]) -> Entry[P, R]: ...
+def entry(
+    fn: Callable[P, Coroutine[Any, Any, T]], /, *, name: str | None = None, **options: Unpack[DriverOptions]
+) -> Entry[P, Coroutine[Any, Any, T], T]: ...
 @overload
-def entry(*, name: str | None = None, **options: Unpack[DriverOptions]) -> Callable[[Callable[P, R]], Entry[P, R]]: ...
+def entry(fn: Callable[P, R], /, *, name: str | None = None, **options: Unpack[DriverOptions]) -> Entry[P, R, R]: ...
+@overload
+def entry(*, name: str | None = None, **options: Unpack[DriverOptions]) -> Decorator: ...
 def entry(fn: Any = None, /, **options: Any) -> Any:
     """Make `function(s, prompt)` an agent. Logos calls it again when a wait closes or its process has died."""
     return Entry(fn, **options) if fn else functools.partial(Entry, **options)

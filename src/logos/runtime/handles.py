@@ -2,9 +2,10 @@
 
 import contextlib
 from collections.abc import AsyncGenerator
-from typing import Literal, Self
+from typing import Generic, Literal, Self
 
 from logos.events.event import Event, root_of
+from logos.events.values import Out
 from logos.runtime import inputs
 from logos.runtime.observers import DELTA, Observer
 from logos.runtime.results import Result
@@ -86,7 +87,7 @@ async def each_event(subscription: Subscription, after: int) -> AsyncGenerator[E
                 yield event
 
 
-class Handle:
+class Handle(Generic[Out]):
     """An input that has been committed."""
 
     def __init__(self, sessions: Sessions, session: str, after: int, key: str | None = None) -> None:
@@ -96,7 +97,7 @@ class Handle:
         """The session's events from this input on, until `result` would return."""
         return each_event(Subscription(self._thread, self.session, "rest", deltas), self._after)
 
-    async def result(self) -> Result:
+    async def result(self) -> Result[Out]:
         """Wait until the session is done, or can go no further by itself. An input with a key gets its own turn's."""
 
         async def own(sessions: Sessions) -> Result:

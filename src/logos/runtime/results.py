@@ -2,13 +2,15 @@
 
 import contextlib
 import copy
-from typing import Any
+from typing import Any, Generic, cast
 
 from msgspec import field
 from msgspec.structs import replace
 
+from logos.config.agent import AgentConfig
+from logos.events.data import Status
 from logos.events.event import KIN, Event, Type
-from logos.events.values import Portable
+from logos.events.values import Out, Portable
 from logos.kernel import effects, intents, waits
 from logos.kernel.relatives import Known
 from logos.runtime.tree import Tree
@@ -45,8 +47,8 @@ class Spent(Portable):
     usd: float = 0.0
 
 
-class Result(Portable):
-    """`status` is running, waiting, done, failed, cancelled or undone, and may gain more values.
+class Result(Portable, Generic[Out]):
+    """`output` is None unless `status` is done. `status` may gain more values.
 
     After an undo, `undo` lists the effects that were `undone`, that `failed` to be, that are
     `irreversible`, and whose outcome is `unknown`. `unsettled` has the writes that ended with an
@@ -54,8 +56,8 @@ class Result(Portable):
     """
 
     session: str
-    status: str
-    output: Any = None
+    status: Status
+    output: Out = cast(Any, None)
     usage: Spent = field(default_factory=Spent)
     waits: list[Wait] = []
     error: str | None = None
@@ -67,10 +69,10 @@ class Result(Portable):
     vars: dict[str, Any] = {}
 
 
-def result(tree: Tree, output: Any = None) -> Result:
+def result(tree: Tree, config: AgentConfig | None = None) -> Result:
     session, state, spent = tree.root, tree.root.state, tree.spent
     usage = Spent(int(spent.steps), int(spent.tokens), round(spent.usd, 9))
-    found = Result(session.name, tree.status, usage=usage, agent=state.agent, seq=state.seq)
+    found: Result = Result(session.name, tree.status, usage=usage, agent=state.agent, seq=state.seq)
     if not state.seq:  # No worker has taken it yet.
         return Result(session.name, "running")
     found.updated, found.vars = session.read(state.seq).time, copy.deepcopy(session.vars)
@@ -89,7 +91,9 @@ def result(tree: Tree, output: Any = None) -> Result:
         found.output = session.output
         if session.read(state.spec).content["settings"].get("output"):
             with contextlib.suppress(ValueError):  # The type may have changed since the answer was accepted.
-                found.output = parse(found.output, output)
+                found.output = parse(found.output, config and config.output)
+        elif config and (code := config.entry or config.workflow):
+            found.output = code.coerce("return", found.output)
     elif ended.content:
         found.error = ended.content["error"]
     return found

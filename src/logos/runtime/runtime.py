@@ -29,8 +29,13 @@ from logos.tools.frames import Publish, Query
 from logos.tools.loader import LOADING
 
 if TYPE_CHECKING:
+    from logos.config.agent import AgentConfig
+    from logos.events.values import Answers, Out
+    from logos.runtime.handles import Handle
     from logos.runtime.history import History
+    from logos.runtime.inputs import Prompt
     from logos.runtime.memories import Memories
+    from logos.runtime.results import Result
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -127,8 +132,29 @@ class Runtime:
             import jsonschema_rs  # noqa: F401  The gate will need it, and there is nothing to do until the site is up.
         await engine.executors.processes.started()
 
-    run = operation(turns.run)
-    start = operation(turns.start)
+    if TYPE_CHECKING:  # A ParamSpec cannot carry the agent's type. tests/test_typing.py holds these to the real ones.
+
+        async def run(
+            self,
+            agent: Answers[Out] | AgentConfig,
+            prompt: Prompt | Mapping[str, Any] = ...,
+            *,
+            session: str | None = ...,
+            vars: Mapping[str, Any] | None = ...,
+        ) -> Result[Out]: ...
+        async def start(
+            self,
+            agent: Answers[Out] | AgentConfig,
+            prompt: Prompt | Mapping[str, Any] = ...,
+            *,
+            session: str | None = ...,
+            vars: Mapping[str, Any] | None = ...,
+            key: str | None = ...,
+            new: bool = ...,
+        ) -> Handle[Out]: ...
+    else:
+        run = operation(turns.run)
+        start = operation(turns.start)
     send = operation(turns.send)
     emit = operation(turns.emit)
     resume = operation(turns.resume)

@@ -15,6 +15,7 @@ from logos.events.data import Data, extended
 from logos.events.errors import Conflict, Contradiction, NotFound, UsageError
 from logos.events.event import ERASED, EVALS, KIN, Delivery, Event, Type, has_erased, is_erased, root_of
 from logos.events.index_keys import index_key
+from logos.events.values import Answers
 from logos.runtime import inputs
 from logos.runtime.engine import TICK_SECONDS, Engine
 from logos.runtime.loaded_agent import LoadedAgent
@@ -34,7 +35,7 @@ MOVING: Final = ("running", "waiting")
 TURN_EVENTS: Final = (Type.CALL_REQUESTED, Type.TURN_ENDED, Type.TURN_RESUMED, Type.FLOW_RESUMED, Type.UNDO_FINISHED)
 
 
-class HasConfig(Protocol):
+class HasConfig(Answers[Any], Protocol):
     _config: AgentConfig
 
 
@@ -82,7 +83,7 @@ class Sessions:
 
     def describe(self, session: Session) -> Result:
         loaded = self.engine.find(session.name, session.state.agent)
-        found = result(Tree(self.store, session), loaded.config.output if loaded else None)
+        found = result(Tree(self.store, session), loaded.config if loaded else None)
         if not found.seq and (row := self.store.row(session.name)):
             found.agent, found.vars = row.agent, self.store.vars(session.name)
         return found

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from logos.events.data import Status
 from logos.events.event import KIN
 from logos.kernel.state import OpenWait, Spend
 from logos.kernel.waits import ASSIGNED, BETWEEN_SESSIONS
@@ -35,7 +36,7 @@ class Tree:
         ]
 
     @property
-    def status(self) -> str:
+    def status(self) -> Status:
         status = self.root.status
         return "running" if status == "waiting" and not self.is_held else status
 

@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar, overload
+from typing import Any, Generic, NamedTuple, TypeVar, overload
 
 import msgspec
 
 from logos.events.errors import UsageError
 from logos.events.event import Event, users_type
-from logos.events.values import normalise
+from logos.events.values import Answers, Out, normalise
 from logos.tools.call import CallError
 from logos.tools.functions import Tool, names
 from logos.tools.output import parse
@@ -24,10 +24,10 @@ When = float | timedelta | datetime
 Outcome = dict[str, Any]
 
 
-class Ran(NamedTuple):
+class Ran(NamedTuple, Generic[Out]):
     """An agent's answer, and the child session that gave it."""
 
-    output: Any
+    output: Out
     session: str
     status: str = "done"
 
@@ -95,7 +95,7 @@ class Context:
         value = (await self._call(names([tool])[0], args or {}, key))["value"]
         return tool.main.coerce("return", value) if hasattr(tool, "main") else value
 
-    async def run(self, agent: Any, prompt: str, *, key: str | None = None) -> Ran:
+    async def run(self, agent: Answers[Out] | str, prompt: str, *, key: str | None = None) -> Ran[Out]:
         """Run an agent, given as itself or by name, in a child session. Raises CallError unless it ends as done."""
         outcome = await self._call(names([agent])[0], {"task": prompt}, key)
         output = getattr(agent, "output", None)

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
-from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from msgspec.structs import replace
 
@@ -111,6 +111,11 @@ class Behavior(Flow[P, R]):
 
 
 class Workflow(Flow[P, R]):
+    if TYPE_CHECKING:
+
+        @property
+        def _answer(self) -> R: ...
+
     def __init__(self, fn: Code[P, R], **options: Unpack[WorkflowOptions]) -> None:
         super().__init__(fn, dict(options), WorkflowOptions.__annotations__)
         own = FlowOptions.__annotations__
