@@ -110,7 +110,7 @@ async def stuck(shop, count=50, steps=100, rounds=5):
 
     shop.post("/sessions", prompt="Hello.", session="flood")
     for _ in range(16):  # More than the sockets' buffers take.
-        shop.post("/sessions/flood/events", type="filler.added", content="x" * 2**19)
+        shop.post("/sessions/flood/events", type="filler.added", create=True, content="x" * 2**19)
     watcher, times, grown = Client(shop.port, "flood"), {0: [], count: []}, []
     task, server = asyncio.create_task(watcher.follow()), psutil.Process(shop.process.pid)
     await turn(watcher)

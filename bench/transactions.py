@@ -107,11 +107,15 @@ def live(shop, log, first, is_last):
     return lines, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == -signal.SIGKILL
 
 
-def trial(shop, log, kills):
-    tally, reports, batch = Counter(dict.fromkeys(VIOLATIONS, 0)), {}, 0
+def prepare(shop):
     with contextlib.closing(connect(shop)) as db:
         db.execute("CREATE TABLE refunds (call TEXT, token TEXT)")
         db.commit()
+
+
+def trial(shop, log, kills):
+    tally, reports, batch = Counter(dict.fromkeys(VIOLATIONS, 0)), {}, 0
+    prepare(shop)
     for number in range(kills + 1):
         lines, was_killed = live(shop, log, batch, number == kills)
         tally["kills"] += was_killed
@@ -139,6 +143,9 @@ def main():
     parser.add_argument("databases", nargs="+", help="sqlite, postgres, or an empty database's address")
     parser.add_argument("--kills", type=int, default=300)
     options, failed = parser.parse_args(), False
+    with tempfile.TemporaryDirectory() as folder, open(os.devnull, "wb") as nowhere:  # So that all is imported.
+        prepare(shop := f"{folder}/shop.db")
+        life(shop, f"{folder}/log.db", 0, 1, nowhere.fileno())
     for kind in options.databases:
         with contextlib.ExitStack() as stack:
             folder = stack.enter_context(tempfile.TemporaryDirectory())

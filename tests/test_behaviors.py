@@ -62,7 +62,7 @@ async def test_an_event_wakes_the_model_only_if_a_behavior_does():
         await ctx.send(f"Alarm in {event.content}.")
 
     async with TestRuntime([Agent(model=Script("On it."), behaviors=[tell])]) as rt:
-        assert (await emit(rt, "reading", 3)).usage.steps == 0
+        assert (await emit(rt, "reading", 3, create=True)).usage.steps == 0
         assert (await emit(rt, "alarm", "the hall")).output == "On it."
 
 
@@ -107,7 +107,7 @@ async def test_a_shape_fires_when_it_appears_and_a_relation_when_an_end_changes(
         ctx.emit("review", event.data["id"])
 
     async with TestRuntime([agent := Agent(behaviors=[dispute, review])]) as rt:
-        await emit(rt, "begin", agent=agent)
+        await emit(rt, "begin", agent=agent, create=True)
         claims = [{"id": id, "type": "claim", "data": {"sure": False}} for id in "ab"]
         await rt.patch("s", *claims, {"type": "contradicts", "source": "a", "target": "b"})
         for data in ({"sure": True}, {"note": "again"}):
@@ -304,7 +304,7 @@ async def test_a_model_sees_the_part_of_the_graph_that_it_asks_for_and_patches_i
 
 async def test_a_sessions_first_agent_reacts_to_the_events_that_came_before_it():
     async with TestRuntime() as rt:
-        await emit(rt, "seen", {"id": "early"})
+        await emit(rt, "seen", {"id": "early"}, create=True)
         await emit(rt, "seen", {"id": "late"}, agent=Agent(behaviors=[record]))
         await emit(rt, "other", agent=Agent("next", behaviors=[record]))
         assert (await ids(rt), len(await events(rt, "s", "flow.ended"))) == (["early", "late"], 2)

@@ -319,9 +319,9 @@ def test_looking_makes_no_log_and_loads_no_heavy_library(shop, tmp_path):
 
 def test_emit_takes_json_once_for_each_key_and_ls_lists_the_newest_first(shop, cli):
     shop.write("event.json", '{"door": "back"}')
-    cli.json("emit", "old", "door.opened", "--file", "event.json", "--key", "k")
-    cli.json("emit", "new", "door.opened")
-    cli.json("emit", "old", "door.opened", '{"door": "front"}', "--key", "k")
+    cli.json("emit", "--create", "old", "door.opened", "--file", "event.json", "--key", "k")
+    cli.json("emit", "--create", "new", "door.opened")
+    cli.json("emit", "--create", "old", "door.opened", '{"door": "front"}', "--key", "k")
 
     assert [event["content"] for event in lines(cli("show", "old", "--json").stdout)[1:]] == [{"door": "back"}]
     listing = cli("ls", "--limit", "1")

@@ -79,7 +79,7 @@ def test_doctor_names_every_fault_at_once(shop, cli, monkeypatch, tmp_path):
     monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
     shop.write("logos.toml", 'model = "anthropic:some-model"\ntools = ["shop.py", "bad.py"]')
     shop.write("bad.py", "import no_such_thing")
-    cli.json("emit", "s", "note.made", json.dumps("x" * 3000))
+    cli.json("emit", "--create", "s", "note.made", json.dumps("x" * 3000))
     log = tmp_path / ".logos" / "log.db"
     log.chmod(0o644)
     with log.open("r+b") as file:

@@ -144,7 +144,7 @@ async def test_an_input_sits_out_an_outage_that_began_before_it(postgres, databa
         async with Runtime(database) as rt:
             admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
             admin.execute("SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = %s", [name])
-            emitting = asyncio.create_task(rt.emit("s", "noted", 1))
+            emitting = asyncio.create_task(rt.emit("s", "noted", 1, create=True))
             assert not (await asyncio.wait([emitting], timeout=0.3))[0]
             admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
             await (await emitting).result()
@@ -174,7 +174,7 @@ async def test_an_input_whose_commit_has_an_unknown_outcome_is_stored_once(datab
     server = await asyncio.start_server(proxy, "127.0.0.1", other := free_port())
     async with server, Runtime(database.replace(port, str(other))) as rt:
         cuts.append(True)
-        await (await rt.emit("s", "noted", 1)).result()
+        await (await rt.emit("s", "noted", 1, create=True)).result()
         assert (cuts, len(await events(rt, "s", "noted"))) == ([], 1)
 
 
@@ -299,7 +299,7 @@ async def test_a_migrated_log_has_its_waits_keys_and_forks(database, scripts, le
 
     agent = Agent(model=Script(ToolCall("pay", {}), "Done."), tools=[pay])
     async with Runtime() as rt:
-        await rt.emit("s", "noted", "large " * 9000, key="once")
+        await rt.emit("s", "noted", "large " * 9000, key="once", create=True)
         await rt.run(agent, "Go.", session="s")
         await (await rt.fork("s", 3, session="f")).result()
         before = [await events(rt, name) for name in "sf"]

@@ -578,7 +578,7 @@ def test_what_is_stale_looks_stale_and_recovers(shop, visit):
 def test_a_long_session_is_walked_by_keyboard_and_its_page_outlives_the_server(shop, visit):
     start(shop, "long", "Hello.")
     readings = shop.scripts.write("readings.jsonl", "".join(f'{{"n": {n}}}\n' for n in range(1300)))
-    assert shop.scripts.logos("emit", "long", "reading", "--file", readings).returncode == 0
+    assert shop.scripts.logos("emit", "--create", "long", "reading", "--file", readings).returncode == 0
     head, page = shop.get("/sessions/long")["seq"], visit("sessions/long")
 
     def seqs():
@@ -633,3 +633,27 @@ def test_feedback_is_given_and_an_evaluations_case_opens_in_compare(shop, visit)
     case.get_by_role("link", name="Compare").click()
     expect(page.locator(".diff")).to_contain_text("denied")
     assert len(shop.ledger.lines) == written
+
+
+def test_files_are_attached_to_a_first_message_and_to_a_later_one(shop, visit):
+    page, pdf = visit("new", PHONE), b"%PDF-1.4 %%EOF"
+
+    def attach(*names):
+        with page.expect_file_chooser() as opened:
+            button(page, "Attach files").click()
+        opened.value.set_files([{"name": name, "mimeType": "application/pdf", "buffer": pdf} for name in names])
+
+    page.get_by_label("Session name").fill("attached")
+    attach("invoice.pdf", "wrong.pdf")
+    button(page, "Remove wrong.pdf").click()
+    assert fits(page)
+    page.get_by_label("Message").fill("Hello")
+    button(page, "Send").click()
+    rows = page.get_by_role("list", name="Timeline")
+    expect(rows).to_contain_text("invoice.pdf")
+    attach("<b>receipt.pdf")
+    button(page, "Send").click()
+    expect(rows).to_contain_text("<b>receipt.pdf")
+    expect(page.locator(".attached")).to_be_hidden()
+    said = [event["content"]["images"] for event in shop.events("attached", "message.received")]
+    assert [[one["name"] for one in files] for files in said] == [["invoice.pdf"], ["<b>receipt.pdf"]]

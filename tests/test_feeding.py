@@ -112,11 +112,11 @@ def test_the_flags_reach_the_rows_and_each_choice_that_was_made_is_pointed_out(c
     Path("a.csv").write_bytes("Týden 12\nměsto;v;n\n;;ks\nPříbram;1.10;1.200\nŽďár;1.1;-\n".encode("cp1250"))
     flags = ["--header", "2", "--skip", "3", "--text", "v", "--decimal", ",", "--delimiter", ";", "--null", "-"]
 
-    told = cli("emit", "s", "reading", "--file", "a.csv", *flags).stderr
+    told = cli("emit", "--create", "s", "reading", "--file", "a.csv", *flags).stderr
 
     assert contents(cli) == [{"město": "Příbram", "v": "1.10", "n": 1200}, {"město": "Žďár", "v": "1.1", "n": None}]
     assert "read as cp1250" in told
-    assert "no column 'w'" in cli("emit", "s", "reading", "--file", "a.csv", *flags, "--text", "w").stderr
+    assert "no column 'w'" in cli("emit", "--create", "s", "reading", "--file", "a.csv", *flags, "--text", "w").stderr
 
 
 def test_a_typeset_minus_is_a_minus_and_half_a_surrogate_pair_is_replaced():
@@ -155,31 +155,31 @@ def test_a_file_with_a_mistake_names_it_and_adds_nothing(cli, name, saved, cause
     with pytest.raises(UsageError, match=cause):
         read(name, saved)
     Path(name).write_bytes(saved)
-    assert cli("emit", "s", "reading", "--file", name).returncode == 2
+    assert cli("emit", "--create", "s", "reading", "--file", name).returncode == 2
     assert not Path(".logos").exists()
 
 
 def test_a_file_that_is_fed_again_grown_or_saved_otherwise_adds_no_row_twice(cli):
     Path("a.csv").write_text("door,at\nfront,1\nfront,1\nback")
-    assert "Line 4 of a.csv is unfinished" in cli("emit", "s", "reading", "--file", "a.csv").stderr
+    assert "Line 4 of a.csv is unfinished" in cli("emit", "--create", "s", "reading", "--file", "a.csv").stderr
     Path("b.gz").write_bytes(gzip.compress(b"door;at\r\nfront;1,0\r\nfront;1\r\nback;2\r\nfront;1\r\n"))
-    assert "2 of 4 rows added · 2 there already" in cli("emit", "s", "reading", "--file", "b.gz").stderr
+    assert "2 of 4 rows added · 2 there already" in cli("emit", "--create", "s", "reading", "--file", "b.gz").stderr
     assert [row["door"] for row in contents(cli)] == ["front", "front", "back", "front"]
-    cli("emit", "s", "reading", "--file", "a.csv", "--key", "another house")
+    cli("emit", "--create", "s", "reading", "--file", "a.csv", "--key", "another house")
     assert len(contents(cli)) == 6
 
 
 def test_a_row_is_not_added_again_when_a_later_one_turns_its_column_into_text(cli):
     for text in ("sku,on\n456,true\n", "sku,on\n456,true\n00123,maybe\n"):
         Path("a.csv").write_text(text)
-        cli("emit", "s", "reading", "--file", "a.csv")
+        cli("emit", "--create", "s", "reading", "--file", "a.csv")
     assert contents(cli) == [{"sku": 456, "on": True}, {"sku": "00123", "on": "maybe"}]
 
 
 def test_a_file_of_one_value_is_refused_a_key_that_was_used_for_another(cli):
     for door, status in (("front", 0), ("front", 0), ("back", 2)):
         Path("a.json").write_text(json.dumps({"door": door}))
-        assert cli("emit", "s", "reading", "--file", "a.json", "--key", "k").returncode == status
+        assert cli("emit", "--create", "s", "reading", "--file", "a.json", "--key", "k").returncode == status
     assert contents(cli) == [{"door": "front"}]
 
 
@@ -197,7 +197,7 @@ def test_a_feed_reacts_by_logos_toml_and_its_graph_is_shown_as_of_any_event(cli,
     """,
     )
     scripts.write("a.jsonl", '{"room": "hall"}\n{"rom": "attic"}\n{"room": "x\\"]-->y<script>"}\n')
-    fed = cli("emit", "s", "reading", "--file", "a.jsonl")
+    fed = cli("emit", "--create", "s", "reading", "--file", "a.jsonl")
     assert fed.returncode == 1 and "3 reactions · 1 failed" in fed.stderr
 
     whole = cli.json("graph", "s")
@@ -227,10 +227,10 @@ def test_a_feed_finds_the_agent_that_reacts_among_those_of_a_file(cli, scripts):
     """,
     )
     scripts.write("a.csv", "room,co2\nhall,1200\nattic,\n")
-    assert "put --file before" in cli("emit", "s", "reading", "a.csv").stderr
+    assert "put --file before" in cli("emit", "--create", "s", "reading", "a.csv").stderr
     assert "0 agents react to readng" in cli("emit", "s", "readng", "-c", "app.py").stderr
-    assert "other has no agent" in cli("emit", "other", "reading").stderr
-    fed = cli("emit", "s", "reading", "--file", "a.csv", "-c", "app.py").stderr
+    assert "other has no agent" in cli("emit", "--create", "other", "reading").stderr
+    fed = cli("emit", "--create", "s", "reading", "--file", "a.csv", "-c", "app.py").stderr
     assert "2 reactions · 1 failed" in fed and "FIELD != null" in fed
 
 

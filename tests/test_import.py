@@ -54,7 +54,7 @@ async def test_export_import_and_export_again_give_the_same_bytes(ledger):
         await done(rt.fork("s", 10, session="f"))
         await rt.history.erase("s", match="secret")
         await rt.run(team(), "Go.", session="crew")
-        await done(rt.emit("k", "from_a.plugin_now_gone", [1e22, -0.0, 2**70, 0.1, {"": None}]))
+        await done(rt.emit("k", "from_a.plugin_now_gone", [1e22, -0.0, 2**70, 0.1, {"": None}], create=True))
         first, alone, before = await exported(rt), await exported(rt, "f"), await rt.sessions()
         heads = (await rt.history.verify()).heads
     assert len(first.decode().splitlines()) == first.count(b"\n")

@@ -28,7 +28,7 @@ async def test_an_operation_runs_on_the_engines_thread_in_its_callers_context(mo
         user.set(name)
         await rt.run(agent, "Go.", session=name)
         await rt.answer(name, "That.")
-        await rt.emit_all(name, "noted", [1])
+        await rt.emit_all(name, "noted", [1], create=True)
 
     monkeypatch.setattr(Engine, "submit", spy)
     agent = asker()
@@ -46,7 +46,7 @@ async def test_a_runtime_is_used_only_while_open_and_its_handles_outlast_a_reope
     async with rt:
         with pytest.raises(UsageError, match="open already"):
             await rt.__aenter__()
-        handle = await rt.emit("s", "noted")
+        handle = await rt.emit("s", "noted", create=True)
         assert rt.folder
     with pytest.raises(UsageError, match="not open"):
         await handle.result()
@@ -64,7 +64,7 @@ async def test_a_subscription_ends_where_it_was_told_to():
             assert (await reading)[0].type == "wait.closed" and await turn.read(done.seq) == []
         async with rt.subscribe("s") as endless:
             reading = asyncio.create_task(endless.read(done.seq))
-            await rt.emit("s", "noted")
+            await rt.emit("s", "noted", create=True)
             assert (await reading)[0].type == "noted"
         with pytest.raises(UsageError, match="until="):
             rt.subscribe("s", until="done")
@@ -95,7 +95,7 @@ async def test_many_events_are_counted_and_read_on_the_callers_thread():
             yield number
 
     async with TestRuntime() as rt:
-        assert (await rt.emit_all("s", "n", [0, 1, 1], keys=["0", "1", "1"])).added == 2
+        assert (await rt.emit_all("s", "n", [0, 1, 1], keys=["0", "1", "1"], create=True)).added == 2
         assert (await rt.emit_all("s", "n", contents(), keys=map(str, range(1002)))).added == 1000
         with pytest.raises(Conflict):
             await rt.emit_all("s", "n", ["other"], keys=["0"])

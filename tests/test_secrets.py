@@ -50,7 +50,7 @@ async def streamed(rt, agent):
     async def watch():
         return [event async for event in rt.events("s", follow=True, deltas=True)]
 
-    await rt.emit("s", "watcher.arrived")
+    await rt.emit("s", "watcher.arrived", create=True)
     watching = asyncio.ensure_future(watch())
     await rt.get("s")
     result = await rt.run(agent, "go", session="s")

@@ -350,7 +350,7 @@ def test_a_client_that_never_reads_holds_up_neither_the_session_nor_other_client
     shop.post("/sessions", prompt="Hello.", session="flood")
     with bench.never_reading(shop, "flood", 3):
         for _ in range(16):
-            shop.post("/sessions/flood/events", type="filler.added", content="x" * 2**19)
+            shop.post("/sessions/flood/events", type="filler.added", create=True, content="x" * 2**19)
         result = shop.post("/sessions/flood/messages", prompt="count 5")
         assert len(shop.events("flood")) == result["seq"]
         assert "logos_streams 3.0" in shop.http.get("/metrics").text

@@ -60,7 +60,7 @@ def test_init_never_overwrites(cli):
 
 
 def test_bash_completes_commands_options_files_and_sessions(cli, monkeypatch):
-    cli("emit", "ticket-42", "noted", "--log", "other.db")
+    cli("emit", "--create", "ticket-42", "noted", "--log", "other.db")
     few = dict.fromkeys(["run", "approve", "show", "completion"], "")  # All take seconds.
     monkeypatch.setattr("logos.cli.app.COMMANDS", {"Some": few})
     Path("script.bash").write_text(cli("completion", "bash").stdout)

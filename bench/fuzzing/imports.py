@@ -101,7 +101,7 @@ async def made():
         await rt.undo("s")
         await rt.history.erase(match="Refund Ada")
         await rt.run(lead, "Refund.", session="crew")
-        await (await rt.emit("k", "seen", 2)).result()
+        await (await rt.emit("k", "seen", 2, create=True)).result()
         return [await exported(rt, names) for names in (["s", "f"], "f", "crew", "k")]
 
 

@@ -111,20 +111,20 @@ def deep_import(n):
 @trial(*ROW)
 def csv_line(n):
     pad("rows.csv", "a,b\n1,", n, "x", "\n")
-    command("emit", "s", "e", "--file", "rows.csv")
+    command("emit", "--create", "s", "e", "--file", "rows.csv")
 
 
 @trial(*ROW)
 def json_line(n):
     pad("rows.jsonl", '{"a": 1}\n{"a": "', n, "x", '"}\n')
-    command("emit", "s", "e", "--file", "rows.jsonl")
+    command("emit", "--create", "s", "e", "--file", "rows.jsonl")
 
 
 @trial(*NESTING)
 def deep_row(n):
     Path("rows.jsonl").write_text("{}\n" * 2000 + f'{{"a": {"[" * n}{"]" * n}}}\n')
     try:
-        command("emit", "s", "e", "--file", "rows.jsonl")
+        command("emit", "--create", "s", "e", "--file", "rows.jsonl")
     except Refused:
         assert not Path(".logos/log.db").exists(), "Rows before the wrong one were added."
         raise

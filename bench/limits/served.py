@@ -43,7 +43,7 @@ def accepted(response):
 
 def post(content):
     with served() as client:
-        accepted(client.post("/sessions/s/events", content=f'{{"type": "e", "content": {content}}}'))
+        accepted(client.post("/sessions/s/events", content=f'{{"type": "e", "create": true, "content": {content}}}'))
 
 
 def get(path, **query):
@@ -97,7 +97,7 @@ def open_streams(n):
 def stuck_client(n):
     with served() as client:
         for type in ["e"] * 40 + ["the.end"]:  # More than the sockets' buffers hold.
-            accepted(client.post("/sessions/s/events", json={"type": type, "content": "x" * 2**20}))
+            accepted(client.post("/sessions/s/events", json={"type": type, "create": True, "content": "x" * 2**20}))
         with stream(client) as connection, contextlib.suppress(TimeoutError):
             time.sleep(n)
             tail = b""

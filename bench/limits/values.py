@@ -25,7 +25,7 @@ def take(value: object) -> str:
 
 async def emit(session="s", type="e", content=None, key=None):
     async with Runtime() as rt:
-        await (await rt.emit(session, type, content, key=key)).result()
+        await (await rt.emit(session, type, content, key=key, create=True)).result()
 
 
 async def patch(**change):
@@ -151,7 +151,7 @@ def deep_argument(n):
 
 @trial(*NESTING)
 def deep_command_line(n):
-    command("emit", "s", "e", "[" * n + "]" * n)
+    command("emit", "--create", "s", "e", "[" * n + "]" * n)
 
 
 @trial("A secret's value, at the least", loading.SHORTEST_SECRET, "too short", lambda n: (n, n - 1))
@@ -236,7 +236,7 @@ async def long_schedule(n):
         pass
 
     async with Runtime(agents=[Agent("s", behaviors=[nightly])]) as rt:
-        await (await rt.emit("s", "e")).result()
+        await (await rt.emit("s", "e", create=True)).result()
         assert "timer.set" in [event.type async for event in rt.events("s")]
         await results(rt)
 

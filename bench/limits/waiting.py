@@ -110,7 +110,7 @@ async def outage(n):
             server.stop()
             back = asyncio.get_running_loop().call_later(n, server.start)
             try:
-                await rt.emit("s", "e")
+                await rt.emit("s", "e", create=True)
             finally:
                 back.cancel()
 

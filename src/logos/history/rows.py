@@ -9,7 +9,7 @@ from logos.events.event import KIN, Event, Type, is_erased
 from logos.history import reading
 from logos.history.explain import last_before
 from logos.history.text import brief, duration, spending
-from logos.history.timeline import COLOURS, STAND_INS, Line, Timeline, pictured, unreal, used
+from logos.history.timeline import COLOURS, STAND_INS, Line, Timeline, attached, pictured, unreal, used
 from logos.kernel import effects
 from logos.kernel.state import Spend
 from logos.kernel.waits import BETWEEN_SESSIONS
@@ -57,7 +57,7 @@ class Row(Struct, omit_defaults=True):
     facts: str = ""
     text: Any = ""
     outcome: Any = None
-    pictures: int = 0
+    attached: str = ""
     result: int = 0
     notes: list[Note] = []
     spans: list[Span] = []
@@ -167,7 +167,7 @@ class Stretch:
         elif is_beyond or (event.type == Type.CHILD_REPORTED and data["status"] == "done"):
             pass
         elif event.type == Type.MESSAGE_RECEIVED:
-            self._row(event, "message", text=content.get("text", ""), pictures=len(content.get("images", ())))
+            self._row(event, "message", text=content.get("text", ""), attached=attached(content.get("images", [])))
         elif event.type == Type.CALL_REQUESTED and is_row(event):
             if isinstance(data.get("caller"), str) and not self.open:  # A host's calls have no turns.
                 self._turn = event.seq

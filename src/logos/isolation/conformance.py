@@ -34,7 +34,7 @@ FRAMES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "result": ({"id": str, "status": str}, {"value": Any, "error": str | None}),
     "delta": ({"id": str, "text": str}, {}),
     "save": ({"id": str, "value": Any}, {}),
-    "publish": ({"session": str, "type": str}, {"content": Any, "key": str | None}),
+    "publish": ({"session": str, "type": str}, {"content": Any, "key": str | None, "create": bool}),
 }
 STATUSES = ("ok", "error", "unknown", "lost", "not_done")
 SAMPLES = {"string": "logos-check", "integer": 1, "number": 1, "boolean": False, "array": []}

@@ -124,9 +124,11 @@ class Host:
         parses = any(isinstance(f, Tool) and "schema" not in f.options and not f.main.is_plain for f in functions)
         self._report(Report(manifest, uses_pydantic=parses or "pydantic" in sys.modules))
 
-    def publish(self, session: str, type: str, content: Any = None, key: str | None = None) -> None:
+    def publish(
+        self, session: str, type: str, content: Any = None, key: str | None = None, *, create: bool = False
+    ) -> None:
         if not self.spec.recipe.muted:
-            self.send(pack(Publish(session, type, self.state.secrets.redact(normalise(content)), key)))
+            self.send(pack(Publish(session, type, self.state.secrets.redact(normalise(content)), key, create)))
 
     def die(self, reason: str, code: int = 1) -> NoReturn:
         self._report(Report(error=self.state.secrets.redact(clean(reason))))

@@ -452,4 +452,5 @@ class Engine:
 
 def complain(error: BaseException, opening: str = "") -> None:
     """Only what we did not foresee gets a traceback."""
-    logger.error("%s%s", opening, error, exc_info=not isinstance(error, LogosError) and error)
+    said = " ".join([str(error), *getattr(error, "__notes__", ())])
+    logger.error("%s%s", opening, said, exc_info=not isinstance(error, LogosError) and error)

@@ -231,6 +231,7 @@ class Runtime:
         keys: Iterable[str | None] | None = None,
         skip_used: bool = False,
         agent: Runnable | None = None,
+        create: bool = False,
     ) -> turns.Emitted:
         """Append many events in order, a thousand to a commit.
 
@@ -240,7 +241,7 @@ class Runtime:
         events = ((content, next(given, None)) for content in contents)
 
         async def emit(batch: list[Any]) -> turns.Emitted:
-            return await self._do(lambda sessions: turns.emit_batch(sessions, session, type, batch, skip_used, agent))
+            return await self._do(lambda ops: turns.emit_batch(ops, session, type, batch, skip_used, agent, create))
 
         handle = await emit(list(itertools.islice(events, BATCH)))
         while batch := list(itertools.islice(events, BATCH)):

@@ -30,6 +30,7 @@ from logos.store.reading import LAST_SEQ
 from logos.store.writing import key_digest
 from logos.tools.flows import Workflow
 from logos.tools.frames import Publish
+from logos.workflows.triggers import selects
 
 MOVING: Final = ("running", "waiting")
 TURN_EVENTS: Final = (Type.CALL_REQUESTED, Type.TURN_ENDED, Type.TURN_RESUMED, Type.FLOW_RESUMED, Type.UNDO_FINISHED)
@@ -140,16 +141,26 @@ class Sessions:
         async with self._publishing:
             while self.engine.loading:
                 await asyncio.sleep(TICK_SECONDS)
-            deliveries = await self.outside(frame.session, frame.type, [(frame.content, frame.key)], None)
+            deliveries = await self.outside(frame.session, frame.type, [(frame.content, frame.key)], None, frame.create)
         await self.engine.submit(frame.session, deliveries)  # Outside the lock, so that a burst shares a commit.
 
     async def outside(
-        self, name: str, type: str, events: Iterable[tuple[Any, str | None]], agent: Runnable | None
+        self, name: str, type: str, events: Iterable[tuple[Any, str | None]], agent: Runnable | None, create: bool
     ) -> list[Delivery]:
-        """The inputs for events of a user's own type, each with its key. They create the session if need be."""
+        """The inputs for events of a user's own type, each with its key.
+
+        They create the session only with `create`, or if a behavior reacts to them. Else its name may be a slip.
+        """
         deliveries = [inputs.outside(name, type, content, key) for content, key in events]
         created = [] if self.store.exists(inputs.name(name)) else [inputs.creation(name, {})]
-        if loaded := await self._agent_if_any(name, agent, type):
+        bound, loaded = self.engine.bound.get(name), await self._agent_if_any(name, agent, type)
+        if created and not (create or (loaded and selects(loaded.index.data.get("on", ()), type))):
+            if not bound:
+                self.engine.bound.pop(name, None)
+            error = NotFound(name, [row.name for row in self.store.sessions(limit=1000)])
+            error.add_note(f"No behavior reacts to {type}. If a new session is meant, add create=True or --create.")
+            raise error
+        if loaded:
             created = [inputs.creation(name, {}, loaded.name) for _ in created]
             for delivery in deliveries:
                 delivery.input.content = loaded.secrets.redact(delivery.input.content)

@@ -136,10 +136,14 @@ async def emit(
     *,
     key: str | None = None,
     agent: Runnable | None = None,
+    create: bool = False,
 ) -> Handle:
-    """Append an event of your own type. A new session gets `agent`, or else the one of ours that reacts to it."""
+    """Append an event of your own type. It creates its session only if a behavior reacts to it, or with `create`.
+
+    A new session gets `agent`, or else the one of ours that reacts.
+    """
     handle = await begin(sessions, session)
-    await sessions.engine.submit(session, await sessions.outside(session, type, [(content, key)], agent))
+    await sessions.engine.submit(session, await sessions.outside(session, type, [(content, key)], agent, create))
     return handle
 
 
@@ -150,7 +154,13 @@ class Emitted(Handle):
 
 
 async def emit_batch(
-    sessions: Sessions, session: str, type: str, events: list[Any], skip_used: bool, agent: Runnable | None
+    sessions: Sessions,
+    session: str,
+    type: str,
+    events: list[Any],
+    skip_used: bool,
+    agent: Runnable | None,
+    create: bool,
 ) -> Emitted:
     """Store events, each with its key, in one commit."""
     await sessions.store_is_up()
@@ -158,7 +168,7 @@ async def emit_batch(
     handle = Emitted(sessions, session, store.head(inputs.name(session)))
     if skip_used:
         events = [(one, key) for one, key in events if not (key and store.has_key(session, inputs.stored_key(key)))]
-    deliveries = await sessions.outside(session, type, events, agent)
+    deliveries = await sessions.outside(session, type, events, agent, create)
     distinct = {one.key or place: one for place, one in enumerate(deliveries) if one.input.type == type}
     handle.added = len(distinct) - store.repeats([*distinct.values()])
     await sessions.engine.submit(session, deliveries)

@@ -82,6 +82,7 @@ class Publish(Frame):
     type: str
     content: Any = None
     key: str | None = None
+    create: bool = False
 
 
 Reply = Result | Delta | Save
@@ -137,7 +138,7 @@ class Bridge:
                     case Manifest():
                         self._port.offer(self._adopt(frame))
                     case Publish():
-                        self._port.publish(frame.session, frame.type, frame.content, frame.key)
+                        self._port.publish(frame.session, frame.type, frame.content, frame.key, create=frame.create)
                     case _ if frame.id in self._open:
                         self._open[frame.id].put_nowait(frame)
         except Broken as error:

@@ -101,6 +101,7 @@ class Publish(Frame):
     type: str
     content: Any = None
     key: str | None = None
+    create: bool = False
 
 
 def pack(frame: Any) -> bytes:

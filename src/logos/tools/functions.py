@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from logos.tools.transactions import Database
 
 P = ParamSpec("P")
-R = TypeVar("R")
+R = TypeVar("R", covariant=True)
 F = TypeVar("F", bound=Callable[..., Any])
 S = TypeVar("S", bound=FunctionSpec)
 

@@ -66,9 +66,11 @@ class InProcessPlugin:
         self._state.offer(functions)
         self.manifest = describe(functions, **self._declared)
 
-    def publish(self, session: str, type: str, content: Any = None, key: str | None = None) -> None:
+    def publish(
+        self, session: str, type: str, content: Any = None, key: str | None = None, *, create: bool = False
+    ) -> None:
         if not self.spec.recipe.muted:
-            self._send(pack(Publish(session, type, normalise(content), key)))
+            self._send(pack(Publish(session, type, normalise(content), key, create)))
 
     def die(self, reason: str) -> NoReturn:
         raise LogosError(reason)

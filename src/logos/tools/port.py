@@ -42,8 +42,13 @@ class Port(Protocol):
     def offer(self, functions: Iterable[Function]) -> None:
         """Replace the plugin's functions. Models see the change at their next step."""
 
-    def publish(self, session: str, type: str, content: Any = None, key: str | None = None) -> None:
-        """Append an event to a session. A repeat with the same `key` is dropped."""
+    def publish(
+        self, session: str, type: str, content: Any = None, key: str | None = None, *, create: bool = False
+    ) -> None:
+        """Append an event to a session. A repeat with the same `key` is dropped.
+
+        It creates the session only if a behavior reacts to it, or with `create`.
+        """
 
     def die(self, reason: str) -> NoReturn:
         """End the host as a crash would, so that its open calls recover by the rules and it is restarted."""

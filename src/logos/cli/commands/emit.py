@@ -35,6 +35,7 @@ async def emit(
     *,
     file: Annotated[File | None, Parameter(allow_leading_hyphen=True, metavar="FILE")] = None,
     key: Key = None,
+    create: bool = False,
     encoding: Name | None = None,
     options: CsvOptions = AS_FOUND,
     config: Config = None,
@@ -45,6 +46,7 @@ async def emit(
         type: The event's type, such as door.opened.
         content: Its content, as JSON. With -, it is read from standard input.
         file: CSV, JSON Lines or JSON, with an event in each row. A row that came before with this --key is left out.
+        create: Create the session even if no behavior reacts to this type.
         encoding: The file's, such as cp1252. By default, it is worked out.
     """
     check_name(session), users_type(type)
@@ -54,7 +56,8 @@ async def emit(
 
     async def one(value: Any) -> int:
         async def action(rt: Runtime) -> Handle:
-            return await rt.emit(session, type, value, key=key, agent=await find_agent(rt, session, type, choices))
+            agent = await find_agent(rt, session, type, choices, create)
+            return await rt.emit(session, type, value, key=key, agent=agent, create=create)
 
         return await drive(common, session, action, create=True)
 
@@ -76,15 +79,15 @@ async def emit(
         if key and rows.is_one_value:  # It is one event, so the key is its own.
             return await one(next(iter(rows)))
         events = itertools.islice(rows.keyed(f"{type} {key or ''}"), total)
-        return await Feed(session, total).run(common, choices, type, events)
+        return await Feed(session, total, create).run(common, choices, type, events)
 
 
-async def find_agent(rt: Runtime, session: str, type: str, choices: dict[str, Agent]) -> Agent | None:
+async def find_agent(rt: Runtime, session: str, type: str, choices: dict[str, Agent], create: bool) -> Agent | None:
     """Of a file's `choices`, the only one, the session's own or the one that reacts. Or else logos.toml's."""
     try:
-        own = (await rt.info(session)).agent
+        own, is_there = (await rt.info(session)).agent, True
     except NotFound:
-        own = ""
+        own, is_there = "", create
     if choices:
         keen = [agent for agent in choices.values() if len(choices) == 1 or agent.name == (own or session)]
         keen = keen or [agent for agent in choices.values() if await rt.reacts(agent, type)]
@@ -95,15 +98,16 @@ async def find_agent(rt: Runtime, session: str, type: str, choices: dict[str, Ag
     if not own:
         if os.path.exists(toml.DEFAULT_FILE) and await rt.reacts(agent := Agent.load()):
             return agent
-        Screen().print(styled((f"{session} has no agent, so nothing reacts yet. -c FILE gives it one.", "dim")))
+        if is_there:
+            Screen().print(styled((f"{session} has no agent, so nothing reacts yet. -c FILE gives it one.", "dim")))
     return None
 
 
 class Feed:
     """A file on its way into a session."""
 
-    def __init__(self, session: str, total: int) -> None:
-        self._session, self._total = session, total
+    def __init__(self, session: str, total: int, create: bool) -> None:
+        self._session, self._total, self._create = session, total, create
         self._read = self._added = 0
         self._ended = Counter[str]()
 
@@ -112,13 +116,15 @@ class Feed:
             rt = common.runtime(create=True)
             rt.on_commit(self._count)
             async with rt:
-                agent = await find_agent(rt, self._session, type, choices)
+                agent = await find_agent(rt, self._session, type, choices, self._create)
                 progress = asyncio.create_task(self._show(screen))
                 try:
                     while True:
                         batch = list(itertools.islice(events, BATCH))
                         rows, keys = [row for row, _ in batch], [key for _, key in batch]
-                        handle = await rt.emit_all(self._session, type, rows, keys=keys, skip_used=True, agent=agent)
+                        handle = await rt.emit_all(
+                            self._session, type, rows, keys=keys, skip_used=True, agent=agent, create=self._create
+                        )
                         self._read, self._added = self._read + len(batch), self._added + handle.added
                         if len(batch) < BATCH:
                             break

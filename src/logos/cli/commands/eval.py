@@ -39,7 +39,7 @@ async def eval(
     labels = [
         f"{path} ({config[:at].count(path) + 1})" if path in config[:at] else path for at, path in enumerate(config)
     ]
-    candidates = dict(zip(labels, map(Agent.load, config), strict=True)) or Agent.load()
+    candidates: dict[str, Agent] | Agent = dict(zip(labels, map(Agent.load, config), strict=True)) or Agent.load()
     options = selection | scoring.options()
     with progress() as show:
         async with common.runtime(create=bool(cases)) as rt:

@@ -1,9 +1,21 @@
 // The chat box, and the page that starts a session with it.
 
 import { post, verbatim } from "./api.js";
-import { acting, empty, fill, h, icon } from "./dom.js";
-import { count, isRecord } from "./format.js";
+import { acting, empty, fill, h, icon, iconButton } from "./dom.js";
+import { count, isRecord, visible } from "./format.js";
 import { address, connection, drafts, go, listen, me } from "./store.js";
+
+const MAX_BYTES = 12 * 2 ** 20;
+
+async function encoded(file) {
+  const reader = new FileReader();
+  await new Promise((resolve, reject) => {
+    reader.onload = resolve;
+    reader.onerror = () => reject(new Error(`${file.name} cannot be read. Attach it again.`));
+    reader.readAsDataURL(file);
+  });
+  return { name: file.name, data: reader.result.split("base64,")[1] ?? "" };
+}
 
 /**
  * Enter sends, and Shift+Enter adds a line. What was typed stays, as the draft `name`, until `send` has succeeded.
@@ -16,16 +28,34 @@ export function composer(name, send, ...extras) {
     form.requestSubmit();
   };
   const text = drafts.bind(h("textarea", { rows: 1, "aria-label": "Message", onkeydown }), name);
-  const onsubmit = acting(async () => {
-    const said = text.value;
+  let files = [];
+  const chips = h("div.attached");
+  const hold = (held) => {
+    files = held;
+    const without = (file) => () => hold(files.filter((other) => other !== file));
+    const chip = (file) => h("span", visible(file.name), iconButton("close", `Remove ${file.name}`, without(file)));
+    fill(chips, files.map(chip));
+  };
+  const onchange = () => {
+    hold([...files, ...picker.files]);
+    picker.value = "";
     text.focus();
-    const then = await send(said);
+  };
+  const picker = h("input", { type: "file", multiple: true, hidden: true, onchange });
+  const onsubmit = acting(async () => {
+    const [said, sent] = [text.value, files];
+    text.focus();
+    if (sent.reduce((sum, file) => sum + file.size, 0) > MAX_BYTES)
+      throw new Error("A message takes up to 12 MB of files. Remove some.");
+    const then = await send(said, sent.length ? await Promise.all(sent.map(encoded)) : []);
+    hold(files.filter((file) => !sent.includes(file)));
     if (text.value.startsWith(said)) text.value = text.value.slice(said.length);
     drafts.set(name, then ? "" : text.value);
     then?.(text.value);
   });
   const button = h("button.primary.square", { "aria-label": "Send" }, icon("send"));
-  const form = h("form.composer", { onsubmit }, text, extras, button);
+  const attach = iconButton("attach", "Attach files", () => picker.click());
+  const form = h("form.composer", { onsubmit }, chips, text, extras, attach, picker, button);
   return Object.assign(form, { text });
 }
 
@@ -53,10 +83,11 @@ export function newPage({ root, signal }) {
   if (!drafts.bind(agent, "new agent").value) agent.selectedIndex = 0;
   const name = h("input", { "aria-label": "Session name", placeholder: "Name (optional)", maxlength: 200 });
 
-  async function start(text) {
+  async function start(text, files) {
     const given = isWorkflow() ? { args: argumentsOf(text) } : { prompt: text };
     const { session } = await post("/sessions", {
       ...given,
+      files,
       agent: agent.value,
       session: name.value.trim() || null,
       new: true,

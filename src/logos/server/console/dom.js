@@ -49,6 +49,7 @@ export function keyed(parent, draw) {
 const ICONS = {
   agents: "M9 3v4M15 3v4M6 7h12v5a6 6 0 0 1-12 0zM12 18v3",
   alert: "M12 4 2.5 20h19zM12 10v4M12 17v.1",
+  attach: "m20 11-8 8a5 5 0 0 1-7-7l8-8a3.3 3.3 0 0 1 5 5l-8 8a1.7 1.7 0 0 1-2.5-2.5L15 7",
   check: "m5 12.5 4.5 4.5L19 7.5",
   child: "M6 4v8a4 4 0 0 0 4 4h9m-4-4 4 4-4 4",
   clock: "M12 3a9 9 0 1 0 0 18 9 9 0 0 0 0-18zM12 7v5l3 2",

@@ -116,8 +116,8 @@ function node(given) {
 export const prose = (nodes) => h("div.prose", nodes.map(node));
 
 export const pictures = (images = []) =>
-  images.map(({ media_type, data }) =>
+  images.map(({ media_type, data, name }) =>
     PICTURES.includes(media_type) && /^[\w+/=]+$/.test(data)
       ? h("img.picture", { src: `data:${media_type};base64,${data}`, alt: "An attached picture" })
-      : h("span.pill.calm", "picture"),
+      : h("span.pill.calm", visible(String(name ?? "picture"))),
   );

@@ -98,7 +98,7 @@ function causes({ notes, skipped }) {
 function message({ role, parts }) {
   const part = (one) => {
     if (one.type === "call") return h("div", h("b.code", visible(one.name)), " ", inline(one.args ?? {}));
-    if (one.type === "image") return pictures([one]);
+    if (one.type === "image" || one.type === "file") return pictures([one]);
     return one.type === "native"
       ? h("small", "The provider's own record")
       : h(role === "tool" ? "div.code" : "div", asText(one.text));

@@ -48,7 +48,7 @@ function written({ seq, text }, showAll) {
 
 const KINDS = {
   message: (row, _, showAll) => [
-    h("div.said", written(row, showAll), row.pictures && pill("", count(row.pictures, "picture"))),
+    h("div.said", written(row, showAll), row.attached && pill("", row.attached)),
     row.status && h("div", marks(row)),
   ],
   model: (row, streamed, showAll) => [

@@ -86,12 +86,13 @@ function heading({ session, state, signal }) {
 /** While a question is open, what is typed here answers it. */
 function chat({ session, state, signal }, sent) {
   const questions = () => (state.cards ?? []).filter(({ wait }) => wait.kind === "question");
-  const box = composer(`session ${session}`, async (text) => {
+  const box = composer(`session ${session}`, async (text, files) => {
     const [question, another] = questions();
     if (another) throw new Error("Several questions are open. Answer each on its card.");
+    if (question && files.length) throw new Error("An answer takes no files. Remove them, and send them afterwards.");
     await (question
       ? post(of(session, `/waits/${question.wait.id}/answer`), { text })
-      : post(of(session, "/messages"), { prompt: text }));
+      : post(of(session, "/messages"), { prompt: text, files }));
     sent();
   });
   const element = h("div.column.wider.dock", box);

@@ -4,12 +4,12 @@ import contextlib
 from collections.abc import AsyncGenerator
 from typing import Annotated, Any, Final, Literal
 
-from fastapi import APIRouter, Header, Query
+from fastapi import APIRouter, Header, HTTPException, Query
 from msgspec import Struct, structs
 
 from logos.api import DELTA, Result, Runtime
 from logos.config.agent import config_of
-from logos.events.errors import UsageError
+from logos.events.errors import NotFound, UsageError
 from logos.events.event import Event
 from logos.events.messages import Attachment
 from logos.events.values import encode
@@ -76,6 +76,8 @@ class Emitted(Body):
     content: Any = None
     agent: str | None = None
     """For a new session. By default, the served agent that reacts to this type."""
+    create: bool = False
+    """Create the session even if no behavior reacts to this type."""
 
 
 class Undoing(Body):
@@ -175,9 +177,13 @@ async def undo(rt: Rt, session: Existing, body: Undoing | None = None, key: Key 
 
 @route(router, "POST /sessions/{session}/events", "admin")
 async def emit(rt: Rt, session: Name, body: Emitted, key: Key = None, rest: Rest = False) -> Result:
-    """Append an event of your own type, creating the session if need be."""
+    """Append an event of your own type. It creates its session only if a behavior reacts, or with `create`."""
     agent = None if body.agent is None else await served(rt, body.agent)
-    return await outcome(rt, await rt.emit(session, body.type, body.content, key=key, agent=agent), rest)
+    try:
+        handle = await rt.emit(session, body.type, body.content, key=key, agent=agent, create=body.create)
+    except NotFound as error:
+        raise HTTPException(404, f'{error} If a new session is meant, add "create": true.') from None
+    return await outcome(rt, handle, rest)
 
 
 @route(router, "GET /sessions/{session}/events", "reader")
