@@ -6,10 +6,10 @@ python -m bench.transactions --kills 300 sqlite postgres
 import argparse
 import asyncio
 import contextlib
+import itertools
 import json
 import os
 import random
-import select
 import signal
 import sqlite3
 import sys
@@ -70,7 +70,7 @@ def life(shop, log, first, last, tell):
         report = {
             "session": name,
             "status": result.status,
-            "results": [event.content.get("value") for event in ends],
+            "results": [event.content.get("value") or event.content["error"] for event in ends],
             "doubts": sum(event.type == "wait.opened" and not event.data.get("brief") for event in events)
             + sum(event.data["status"] == "unknown" for event in ends),
             "cut off": sum(event.type == "call.lost" and event.data["outcome"] == "in_doubt" for event in events),
@@ -87,7 +87,7 @@ def life(shop, log, first, last, tell):
 
 
 def live(shop, log, first, is_last):
-    """Fork one life, and kill it soon after its first call. Returns the lines that it told."""
+    """Fork one life, and kill it soon after one of its first calls. Returns the lines that it told."""
     heard, tell = os.pipe()
     if not (pid := os.fork()):
         try:
@@ -98,12 +98,13 @@ def live(shop, log, first, is_last):
         finally:
             os._exit(0)
     os.close(tell)
-    with open(heard, "rb") as pipe:
-        select.select([pipe], [], [], 60)
-        if not is_last:
-            time.sleep(random.uniform(0, 0.05))
+    with open(heard) as pipe:
+        lines = []
+        if not is_last:  # By progress as well as by time, or on a busy machine no call would ever get through.
+            lines = list(itertools.islice(pipe, random.randint(1, 4)))
+            time.sleep(random.uniform(0, 0.03))
             os.kill(pid, signal.SIGKILL)
-        lines = pipe.read().decode().splitlines()
+        lines = [line.strip() for line in (*lines, *pipe)]
     return lines, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == -signal.SIGKILL
 
 
@@ -132,6 +133,8 @@ def trial(shop, log, kills):
         tally["repeated"] += sum(made[call] > 1 for call in calls)
         tally["lost"] += sum(made[call] == 0 for call in calls)
         tally["wrong results"] += report["results"] != [tokens.get(call) for call in calls]
+        for result in set(report["results"]) - set(tokens.values()):
+            print(f"{name}: {result}", file=sys.stderr)
         tally["unfinished"] += report["status"] != "done"
         tally["doubts"] += report["doubts"]
         tally["attempts cut off"] += report["cut off"]

@@ -72,7 +72,7 @@ async def test_images_and_cut_characters_arrive():
 async def test_a_plugin_streams_saves_publishes_and_changes_its_tools():
     frames = [
         {"op": "delta", "id": "ID", "text": "half"},
-        {"op": "publish", "session": "home", "type": "door.opened", "content": 1, "key": "d1", "create": True},
+        {"op": "publish", "session": "home", "type": "door.opened", "content": 1, "key": "d1"},
         {"op": "manifest", "tools": [{"name": "new"}], "sensor": True},
         {"op": "save", "id": "ID", "value": {"was": 3}},
     ]

@@ -53,7 +53,7 @@ class Host:
     def offer(self, functions):
         self.tools = {function.name: function for function in functions}
 
-    def publish(self, session, type, content=None, key=None):
+    def publish(self, session, type, content=None, key=None, create=False):
         self.published.append((session, type, content, key))
 
     def die(self, reason):
