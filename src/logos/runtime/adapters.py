@@ -72,7 +72,8 @@ def passing_as(base: type[Exception]) -> Iterator[None]:
     except (Suspended, LogosError) as error:
         if isinstance(error, base):
             raise
-        both = joined(type(error), base).__new__(joined(type(error), base), *error.args)
+        kind = joined(type(error), base)  # type: ignore[arg-type]  # A class is hashable.
+        both = kind.__new__(kind, *error.args)
         vars(both).update(vars(base()) | vars(error))
         raise both from None
 
