@@ -60,8 +60,10 @@ class Address(BaseModel):
 
 def test_the_public_api_is_this_list():
     names = """
-        Agent BlockingSession Board Budget Call CallError Conflict Context Critic Event Graph Handle Image Item Limits
-        LogosError MCP Message Mismatch ModelError NOT_DONE NotFound Paging Plugin Reply Request Result Rule Runtime
+        Agent BlockingSession Board Budget Call CallError Conflict Context Critic Event File Graph
+        Handle Image Item Limits
+        LogosError MCP Message Mismatch ModelError NOT_DONE NotFound Paging Person
+        Plugin Reply Request Result Rule Runtime
         Session Suspended Text Throttle ToolCall ToolError ToolResult Usage UsageError Verdict Wait Waits behavior
         check current_call current_session entry external http_app model open_session resource tool workflow
     """

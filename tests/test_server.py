@@ -45,18 +45,18 @@ def operations(shop):
 
 # Every release keeps these. After a route come its parameters, the fields of its body, and those of its answer.
 SURFACE = """
-GET /api/sessions ? status parent recent limit offset clip name agent vars > sessions next total
-POST /api/sessions ? rest key < prompt images args agent session new vars > Result
+GET /api/sessions ? status recent limit offset clip name agent vars parent > sessions next total
+POST /api/sessions ? rest key < prompt images files args agent session new vars > Result
 GET S ? rest > Result
-POST S/messages ? rest key < prompt images > Result
+POST S/messages ? rest key < prompt images files > Result
 POST S/resume ? rest > Result
 POST S/cancel ? key > Result
 POST S/undo ? key < to dry_run > Result
-POST S/events ? rest key < type content agent > Result
+POST S/events ? rest key < type content agent create > Result
 GET S/events ? after limit clip > events next
 GET S/stream ? after deltas follow clip last-event-id
 GET /api/waits ? kind oldest_first limit offset name agent vars > waits next total
-POST S/waits/{wait}/approve ? rest key < note amount > Result
+POST S/waits/{wait}/approve ? rest key < note args amount > Result
 POST S/waits/{wait}/deny ? rest key < note > Result
 POST S/waits/{wait}/answer ? rest key < text > Result
 POST S/waits/{wait}/settle ? rest key < note done not_done > Result
@@ -72,13 +72,14 @@ GET S/why ? seq limit clip > events skipped
 GET S/diff/{other} ? limit clip > same shared a b pairs agent graph settings
 POST S/replay ? logged > session identical events skipped rerun trusted difference agent note
 GET /api/agents/{agent}/backtest ? session > sessions calls steps stops saved unjudged unpriced
-GET /api/stats ? session > sessions statuses events steps calls tokens estimated usd errors lost repeats models \
-tools latency team context internal unpriced seconds
-GET /api/search ? text session limit offset name agent vars > session seq type time name text unreal
-GET /api/verify ? session head > ok head events erased faults heads
+GET /api/stats ? session > sessions statuses events steps calls tokens estimated usd errors lost repeats models tools \
+latency team context internal unpriced seconds
+GET /api/search ? text limit offset name agent vars session > session seq type time name text unreal
+GET /api/verify ? head session > ok head events erased faults heads
 GET S/export
+GET /api/export ? vars
 POST /api/import ? session > session events new
-POST /api/erase < session match dry_run > events remaining notes dry_run
+POST /api/erase < session match vars dry_run > events remaining notes dry_run
 POST /api/prune < before dry_run > removed events kept remaining dry_run
 POST S/feedback ? key < score label correction note turn > session seq time kind turn score label correction note by \
 tool args
@@ -87,10 +88,9 @@ GET /api/evaluations > name time labels scorers confidence repeats chosen skippe
 GET /api/evaluations/{name} > name time labels scorers confidence repeats chosen skipped spent stopped candidates \
 cases regressed
 POST /api/agents/{agent}/ag-ui
-GET /api > name role agents workflows version
+GET /api > name role agents workflows version vars
 GET /api/agents/{agent}/plugins > name version tools checks models requires skipped problem processes
-POST /api/agents/{agent}/plugins/{plugin}/restart > name version tools checks models requires skipped \
-problem processes
+POST /api/agents/{agent}/plugins/{plugin}/restart > name version tools checks models requires skipped problem processes
 GET /metrics
 GET /healthz
 GET /readyz

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from logos.runtime.runtime import Runtime, open_session
     from logos.runtime.session_api import BlockingSession, Session, current_session
     from logos.server.app import http_app
+    from logos.server.person import Person
     from logos.tools import NOT_DONE, Call, CallError, ModelError, ToolError, check, model, resource, tool
     from logos.tools.bodies import external
     from logos.tools.call import Suspended, current_call
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 __all__ = [
     "MCP", "NOT_DONE", "Agent", "BlockingSession", "Board", "Budget", "Call", "CallError", "Conflict", "Context",
     "Critic", "Event", "File", "Graph", "Handle", "Image", "Item", "Limits", "LogosError", "Message", "Mismatch",
-    "ModelError", "NotFound", "Paging", "Plugin", "Reply", "Request", "Result", "Rule", "Runtime", "Session",
+    "ModelError", "NotFound", "Paging", "Person", "Plugin", "Reply", "Request", "Result", "Rule", "Runtime", "Session",
     "Suspended", "Text", "Throttle", "ToolCall", "ToolError", "ToolResult", "Usage", "UsageError", "Verdict", "Wait",
     "Waits", "behavior", "check", "current_call", "current_session", "entry", "external", "http_app", "model",
     "open_session", "resource", "tool", "workflow",
@@ -69,6 +70,7 @@ _HOMES = {  # Lightest first.
     "runtime.runtime": ("Runtime", "open_session"),
     "runtime.agent": ("Agent",),
     "runtime.entry": ("entry",),
+    "server.person": ("Person",),
     "server.app": ("http_app",),
 }
 _ADAPTERS = ("pydantic_ai", "openai_agents", "langchain")  # Each needs the extra of its name.

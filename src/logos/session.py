@@ -183,7 +183,12 @@ class Session(SessionLog):
             case _:
                 wanted = True
         if wanted:
-            is_outside = state.spec and "caller" not in input.data and input.type in self.index.settings.untrusted
+            may_be_marked = (
+                state.spec
+                and "caller" not in input.data
+                and (is_users(input.type) or input.type == Type.MESSAGE_RECEIVED)
+            )
+            is_outside = may_be_marked and input.type in self.index.settings.untrusted
             event = self.log(input.type, None, extended(input.data, {"untrusted": bool(is_outside)}), input.content)
             if event.type == Type.SESSION_FORKED:
                 self._recording = None

@@ -36,7 +36,7 @@ def scope_of(log: SessionLog) -> dict[str, Any] | None:
     names = log.index.settings.context.memory if log.state.spec else False
     if not names or (names is not True and any(log.vars.get(name) is None for name in names)):
         return None
-    scope = log.vars if names is True else {name: log.vars[name] for name in names}
+    scope = log.vars if names is True else {name: log.vars[name] for name in names} | log.scope
     return None if has_erased(scope) else scope
 
 

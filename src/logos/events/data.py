@@ -41,6 +41,7 @@ class Created(TypedDict, total=False):
     rehearsal: bool
     case: str
     lag: float
+    scoped: list[str]
 
 
 class Proposed(TypedDict, total=False):

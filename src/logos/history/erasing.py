@@ -30,9 +30,11 @@ class Erased(Struct):
     dry_run: bool = False
 
 
-def erase(store: Store, name: str | None, text: str | None, by: str | None, now: float, dry_run: bool) -> Erased:
-    if name is None and text is None:
-        raise UsageError("Say what to erase: a session, a text, or a text in a session.")
+def erase(
+    store: Store, name: str | None, text: str | None, vars: dict[str, Any], by: str | None, now: float, dry_run: bool
+) -> Erased:
+    if name is None and text is None and not vars:
+        raise UsageError("Say what to erase: a session, the sessions with some vars, a text, or a text in those.")
     if name is not None:
         reading.head(store, name)
         if text is None and name.startswith(reading.PLUGINS):
@@ -40,10 +42,10 @@ def erase(store: Store, name: str | None, text: str | None, by: str | None, now:
     erasure = Erasure(store, None if text is None else Matcher(text))
     erasure.found.dry_run = dry_run
     # Looking is slow and needs no lock. Only what has been logged since is looked at under one.
-    erasure.look(name)
+    erasure.look(name, vars)
     if not dry_run:
         with store.transaction():
-            erasure.look(name)
+            erasure.look(name, vars)
             erasure.commit(by, now)
         erasure.found.remaining += store.scrub()
     return erasure.report()
@@ -81,23 +83,30 @@ class Erasure:
         self._quotes: set[str] = set()
         self._elsewhere: dict[str, None] = {}
         self._is_everywhere = False
+        self._only: set[str] | None = None  # Nothing is said of any other session, since it may be another tenant's.
 
-    def look(self, name: str | None) -> None:
+    def look(self, name: str | None, vars: dict[str, Any]) -> None:
         store = self._store
         names = reading.everything(store)
-        scope, self._is_everywhere = self._scope, name is None
-        scope |= set(names if name is None else relatives(store, name))
+        scope, self._is_everywhere = self._scope, name is None and not vars
+        self._only = set(reading.having(store, vars)) if vars else None
+        if name and self._hides(name):
+            raise UsageError(f"{name} does not have those vars. Nothing was erased.")
+        scope |= set(relatives(store, name) if name else names if self._only is None else self._only)
         # Boards and memories have no agent, and hold what members and turns gave them.
         shared = {row.name for row in store.sessions(inner=True) if not row.agent}
         if self._matcher:  # What a fork has inherited can only be erased where it is held.
             scope |= {ancestor for member in scope for ancestor, _ in self._ancestors(member)}
         for other in sorted(names, key=shared.__contains__):  # What is cited comes before what cites it.
-            if self._matcher or other in scope or other in shared:
+            if (self._matcher and not self._hides(other)) or other in scope or other in shared:
                 self.look_through(other, other in shared)
         self._look_for_reminders()
         if name and not self._matcher:
             self._look_for_quotes()
             self._look_for_copies(name, names)
+
+    def _hides(self, name: str) -> bool:
+        return self._only is not None and name not in self._only and name not in self._scope
 
     def look_through(self, name: str, is_shared: bool) -> None:
         first = max(self._looked.get(name, 0), reading.inherited(self._store, name)) + 1
@@ -155,6 +164,8 @@ class Erasure:
     def _consider(self, event: Event, is_shared: bool) -> None:
         name, matcher = event.session, self._matcher
         has_content = event.content is not None and not is_erased(event)
+        if self._hides(name) and not (is_shared and self._derives(event)):
+            return
         if matcher and matcher.is_in(event.data):
             self._remains(f"Event {event.seq} of {name} has it in an id or a name, which the chain fixes.")
         if matcher and has_content and event.type == Type.AGENT_SET and matcher.is_in(censored(event.content, matcher)):
@@ -242,7 +253,7 @@ class Erasure:
             holding = evaluations.made_of(store, (), lambda e: e.content is not None and matcher.is_in_content(e))
             ours = {*found, *(holding if self._is_everywhere else evaluations.made_of(store, self._scope))}
             found += [name for name in holding if name in ours]
-            for name in (name for name in holding if name not in ours):
+            for name in (name for name in holding if name not in ours and self._only is None):
                 self._remains(f"The evaluation {evaluations.name_of(name)} has it too. Erase it everywhere.")
         for name in dict.fromkeys(map(evaluations.name_of, found)):
             self._note(f"What the evaluation {name} made of it goes too.")
@@ -294,10 +305,10 @@ class Erasure:
             self._evaluated(plan)
         found.remaining += self._elsewhere
         if matcher:
-            named = (name for name in reading.everything(self._store) if matcher.is_in(name))
+            named = (name for name in reading.everything(self._store) if matcher.is_in(name) and not self._hides(name))
             found.remaining += [f"The name of the session {name} has it. Only `prune` removes that." for name in named]
         else:
-            if any(name.startswith(SCOPES) for name in found.events):
+            if any(name.startswith(SCOPES) for name in found.events.keys() - self._scope):
                 self._note("Its memory's scope is still named by its vars. Erase those everywhere by their text.")
             for name in found.events.keys() - self._scope - {name for name in found.events if name.startswith(SCOPES)}:
                 self._note(f"What was made of it in {name}, or read from there, may stay. Erase that by its text.")

@@ -1,12 +1,13 @@
 """Choosing sessions, and reading them in bounded memory."""
 
-from collections.abc import Collection, Iterable, Iterator
-from typing import Final
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any, Final
 
 from logos.events.errors import NotFound, UsageError
-from logos.events.event import EVALS, Event, Type
+from logos.events.event import EVALS, KIN, Event, Type
+from logos.events.scopes import mark
 from logos.session import PAGE
-from logos.store import Store
+from logos.store import Filter, Store
 
 Names = str | Iterable[str] | None
 PLUGINS: Final = "logos:plugins:"  # These logs tell a runtime what code to start, so they never travel.
@@ -50,6 +51,14 @@ def everything(store: Store) -> list[str]:
 
 def family(store: Store, name: str) -> list[str]:
     return [name, *(row.name for row in store.kin(name) if store.head(row.name))]
+
+
+def having(store: Store, vars: Mapping[str, Any]) -> list[str]:
+    """The sessions with these vars, their boards and their memories, oldest first."""
+    found = (row.name for row in reversed(store.sessions(Filter(vars=vars), inner=True)))
+    roots = [name for name in found if KIN not in name and not name.startswith(EVALS) and store.head(name)]
+    boards = (name for name in everything(store) if name.endswith(mark(vars)) and not store.vars(name))
+    return [member for name in (*roots, *boards) for member in family(store, name)]
 
 
 def chosen(store: Store, names: Names) -> list[str]:

@@ -1,11 +1,14 @@
 """A session's events as lines that a person can read. The command line and the console both use it."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, Final, NamedTuple
 
 from logos.events.data import Data
 from logos.events.event import RESERVED, Event, Type
-from logos.history.text import arguments, as_text, brief, count, dollars, duration, moment
+from logos.events.spec import INHERITED
+from logos.events.values import as_text
+from logos.history.text import arguments, brief, count, dollars, duration, moment
 from logos.kernel.budget import CHARS_PER_TOKEN
 from logos.kernel.waits import BETWEEN_SESSIONS
 
@@ -228,7 +231,14 @@ class Timeline:
         yield from ()
 
     def _redirected(self, data: Data, content: Fields) -> Told:
-        yield "→", "yellow", styled(f"{self._name(data['call'])} goes to ", (data["name"], "bold cyan"))
+        if "edited" in data:
+            yield (
+                "→",
+                "yellow",
+                styled(f"{data['name']} was edited to ", self._cut(as_text(content.get("args", "")), 400)),
+            )
+        else:
+            yield "→", "yellow", styled(f"{self._name(data['call'])} goes to ", (data["name"], "bold cyan"))
         self.calls[data["call"]] = data["name"]
 
     def _lost(self, data: Data, content: Fields) -> Told:
@@ -267,7 +277,8 @@ class Timeline:
         )
 
     def _judged(self, data: Data, content: Fields) -> Told:
-        action, by = data["action"], "repeat" if data["by"].startswith("repeat:") else data["by"].replace(":", " ", 1)
+        by = re.sub(r"^inherited:\d+:", "rule:", data["by"]).replace(INHERITED, "").replace(":", " ", 1)
+        action, by = data["action"], "repeat" if by.startswith("repeat ") else by
         sure = f" (confidence {data['confidence']:g})" if "confidence" in data else ""
         colour, why = COLOURS.get(action, ""), self._cut(content.get("why", ""), 400)
         asked = data["of"], by, why

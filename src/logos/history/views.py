@@ -8,7 +8,7 @@ from logos.events.index_keys import index_key
 from logos.events.values import as_text, clip
 from logos.history import reading, search
 from logos.session import Session, load
-from logos.store import Store
+from logos.store import Filter, Store
 
 PAGE_CHARS: Final = 12_000
 ENTRY_CHARS: Final = 2000
@@ -54,11 +54,13 @@ def read(store: Store, name: str, after: int) -> dict[str, Any]:
     return {"entries": found}
 
 
-def find(store: Store, own: str, text: str, patterns: list[str], tool: str) -> list[dict[str, Any]]:
+def find(store: Store, own: Session, text: str, patterns: list[str], tool: str) -> list[dict[str, Any]]:
     """Its own session comes first. What `tool` was asked and answered is left out, since that is this search."""
-    others = (row.name for row in store.sessions() if any(fnmatchcase(row.name, p) for p in patterns))
+    others = (
+        row.name for row in store.sessions(Filter(vars=own.scope)) if any(fnmatchcase(row.name, p) for p in patterns)
+    )
     found: list[dict[str, Any]] = []
-    for root in dict.fromkeys([own, *(others if patterns else ())]):
+    for root in dict.fromkeys([own.name, *(others if patterns else ())]):
         sessions: dict[str, Session] = {}
         for event in search.matching(store, text, root, 5 * HITS) if len(found) < HITS else ():
             session = sessions[event.session] = sessions.get(event.session) or load(store, event.session)

@@ -27,6 +27,7 @@ def session_created(state: State, event: Event) -> None:
     data = event.data
     state.id, state.agent, state.parent = data["id"], data.get("agent", ""), data.get("parent", "")
     state.rehearsal, state.case, state.lag = "rehearsal" in data, data.get("case", ""), data.get("lag", 0.0)
+    state.scoped = data.get("scoped", [])
 
 
 def session_forked(state: State, event: Event) -> None:

@@ -124,6 +124,10 @@ class SessionLog:
         return self.log(type, cause, *found) if found else None
 
     @property
+    def scope(self) -> dict[str, Any]:
+        return {name: self.vars.get(name, ERASED) for name in self.state.scoped}
+
+    @property
     def is_sharing(self) -> bool:
         """Whether it draws on a budget with other sessions. An evaluation has its own."""
         return bool(self.state.spec and self.index.shared and not self.state.case)

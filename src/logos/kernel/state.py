@@ -195,6 +195,7 @@ class State(Struct):
     forked: int = 0
     own_after: int = 0  # Effects before this fork, or this import beside its original, are another session's.
     rehearsal: bool = False
+    scoped: list[str] = []  # The vars outside of which it shares nothing.
     case: str = ""  # In an evaluation, the session that this one rehearses, and
     lag: float = 0.0  # how long ago that was where this one has got to. Rules see that time.
     parent: str = ""

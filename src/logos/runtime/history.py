@@ -181,17 +181,29 @@ class History:
         return await self._in_thread(lambda store: verifying.verify(store, session, head))
 
     async def erase(
-        self, session: str | None = None, *, match: str | None = None, by: str | None = None, dry_run: bool = False
+        self,
+        session: str | None = None,
+        *,
+        match: str | None = None,
+        vars: Mapping[str, Any] | None = None,
+        by: str | None = None,
+        dry_run: bool = False,
     ) -> Erased:
-        """Erase a session's content for good, or that of the events with the text `match`, forks included."""
-        now, by = self._now(), inputs.value(by, "The name")
+        """Erase a session's content for good, or that of the events with the text `match`, forks included.
+
+        With `vars`, it covers all the sessions that have those, with their memories, and no others.
+        """
+        now, by, scope = self._now(), inputs.value(by, "The name"), inputs.variables(vars)
 
         async def work(sessions: Sessions) -> Erased:
             engine = sessions.engine
-            found = await in_thread(engine.store, lambda store: erasing.erase(store, session, match, by, now, dry_run))
+            found = await in_thread(
+                engine.store, lambda store: erasing.erase(store, session, match, scope, by, now, dry_run)
+            )
             if not dry_run:
                 engine.sweep()
-                left = await asyncio.to_thread(list, Matcher(match).files(engine.store.folder)) if match else []
+                is_wide = match and not scope
+                left = await asyncio.to_thread(list, Matcher(match or "").files(engine.store.folder)) if is_wide else []
                 found.remaining += [f"{path} belongs to a call in flight. Erase again once it ends." for path in left]
             return found
 
@@ -204,11 +216,20 @@ class History:
         cutoff = before.timestamp() if isinstance(before, datetime) else before
         return await self._in_thread(lambda store: pruning.prune(store, cutoff, dry_run))
 
-    async def export(self, sessions: Names = None) -> AsyncIterator[str]:
-        """JSON Lines, some whole lines at a time."""
-        heads = await self._in_thread(
-            lambda store: {name: store.head(name) for name in reading.chosen(store, sessions)}
-        )
+    async def having(self, vars: Mapping[str, Any]) -> list[str]:
+        """The names of the sessions with these vars, and of their children, boards and memories."""
+        if not (scope := inputs.variables(vars)):
+            raise UsageError('Give at least one var, as in {"tenant": "acme"}.')
+        return await self._in_thread(lambda store: reading.having(store, scope))
+
+    async def export(self, sessions: Names = None, *, vars: Mapping[str, Any] | None = None) -> AsyncIterator[str]:
+        """JSON Lines, some whole lines at a time. With `vars`, only of the sessions that have those."""
+        only = set(await self.having(vars)) if vars else None
+
+        def find(store: Store) -> dict[str, int]:
+            return {name: store.head(name) for name in reading.chosen(store, sessions) if only is None or name in only}
+
+        heads = await self._in_thread(find)
         for name, last in heads.items():
             for first in range(1, last + 1, verifying.PAGE):
                 yield await self._do(lambda sessions: exports.page(sessions.store, name, first, last))  # noqa: B023

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any, Final
 
-from logos.events.errors import UsageError
-from logos.events.event import KIN, Type
+from logos.events.errors import NotFound, UsageError
+from logos.events.event import KIN, Type, root_of
+from logos.events.scopes import covers
 from logos.history import stats, views
 from logos.runtime import forks, turns
 from logos.runtime.handles import until_rest
@@ -39,12 +40,16 @@ async def simulate(sessions: Sessions, session: Session, plan: str, call: int) -
     return outcome | {"answer": fork.output if result.status == "done" else result.error, "calls": steps[:40]}
 
 
+async def read(sessions: Sessions, session: Session, name: str, after: int) -> Any:
+    if not covers(session.scope, sessions.store.vars(root_of(name))):
+        raise NotFound(name)
+    return await in_thread(sessions.store, lambda store: views.read(store, name, after))
+
+
 ANSWERS: Final[dict[str, Callable[..., Any]]] = {
-    "read": lambda sessions, session, name, after: in_thread(
-        sessions.store, lambda store: views.read(store, name, after)
-    ),
+    "read": read,
     "search": lambda sessions, session, text, patterns: in_thread(
-        sessions.store, lambda store: views.find(store, session.name, text, patterns, "log_search")
+        sessions.store, lambda store: views.find(store, session, text, patterns, "log_search")
     ),
     "stats": lambda sessions, session: in_thread(sessions.store, lambda store: stats.stats(store, session.name)),
     "simulate": simulate,

@@ -82,8 +82,11 @@ def new_name(session: str | None, key: str | None = None) -> str:
     return os.urandom(5).hex() if session is None else session
 
 
-def creation(session: str, vars: Mapping[str, Any], agent: str = "") -> Delivery:
+def creation(session: str, vars: Mapping[str, Any], agent: str = "", scope: Sequence[str] = ()) -> Delivery:
+    if isinstance(scope, str) or not vars.keys() >= set(scope):
+        raise UsageError('scope= lists some of the session\'s vars, as in scope=["tenant"].')
     about: Created = {"agent": agent} if agent else {}
+    about |= {"scoped": sorted(scope)} if scope else {}
     return creating(new_name(session), os.urandom(12).hex(), {"vars": vars} if vars else None, **about)
 
 

@@ -82,7 +82,7 @@ class Keys:
         for name, address in self._addresses.items():
             yield from in_address(name, address)
         for token in re.split(r"[,\n]", f"{TOKENS_AT_START},{os.environ.get(TOKENS, '')}"):
-            yield from in_variable(TOKENS, token.rpartition(":")[2])
+            yield from in_variable(TOKENS, re.sub(r"(:[^:?]{16,})\?.*", r"\1", token).rpartition(":")[2])
         for name, value in sorted(os.environ.items()):
             if ADDRESSES.fullmatch(name) or name.removesuffix("_BASE_URL") in PROVIDERS:
                 yield from in_address(name, value)

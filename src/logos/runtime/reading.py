@@ -96,6 +96,12 @@ async def get(sessions: Sessions, session: str) -> Result:
     return sessions.describe(sessions.load(session))
 
 
+async def vars_of(sessions: Sessions, session: str) -> dict[str, Any]:
+    """A session's vars, without reading the rest of it."""
+    sessions.must_exist(session)
+    return sessions.store.vars(session)
+
+
 async def result(sessions: Sessions, session: str) -> Result:
     """Wait until a session is done or can go no further by itself, whoever is driving it."""
     sessions.must_exist(session)

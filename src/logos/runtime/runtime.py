@@ -170,6 +170,7 @@ class Runtime:
     declare_dead = operation(answers.declare_dead)
 
     get = operation(reading.get)
+    vars = operation(reading.vars_of)
     result = operation(reading.result)
     info = operation(reading.info)
     agent_info = operation(reading.agent_info)

@@ -1,6 +1,6 @@
 """The operations that begin a turn, carry one on, or end it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Final
 
@@ -47,10 +47,14 @@ async def start(
     vars: Mapping[str, Any] | None = None,
     key: str | None = None,
     new: bool = False,
+    scope: Sequence[str] = (),
 ) -> Handle:
-    """Create a session, or add a turn to it, which `new` refuses. A repeat with the same `key` adds nothing."""
+    """Create a session, or add a turn to it, which `new` refuses. A repeat with the same `key` adds nothing.
+
+    `scope` names vars. The session then shares memory, boards and history only with those that have the same values.
+    """
     handle = await begin(sessions, inputs.new_name(session, key), key)
-    await open_turn(sessions, agent, prompt, handle.session, vars, key, new=new)
+    await open_turn(sessions, agent, prompt, handle.session, vars, key, new=new, scope=scope)
     return handle
 
 
@@ -64,6 +68,7 @@ async def open_turn(
     *,
     once: bool = False,
     new: bool = False,
+    scope: Sequence[str] = (),
 ) -> None:
     """With `once`, doing so again only resumes the session. Without, it adds a turn."""
     engine, store, config, given = sessions.engine, sessions.store, config_of(agent), inputs.variables(vars)
@@ -77,7 +82,7 @@ async def open_turn(
         inputs.must_have(known, config)
         if not store.exists(name):  # A mistake is refused before anything is stored.
             await engine.choose(name, loaded, known)
-    created = inputs.creation(name, given, loaded.name)
+    created = inputs.creation(name, given, loaded.name, scope)
     said = inputs.delivery(name, kind, data, content, key)
     if new and create(store, created, said):
         engine.bound[name] = loaded

@@ -73,7 +73,7 @@ class Held:
         self.keyed: list[tuple[bytes, int]] = []  # the keys of those that had one, each with its event.
         self.settled: list[str] = []  # Receipts to delete after the next.
         self.ready = Ready([], [], [])
-        self.was_throttled = bool(session.state.spec and session.index.is_throttled)
+        self.may_have_slots = bool(session.state.waits or session.state.children)  # Its agent may have changed since.
         self._ticks = 0
 
     def outlast_tick(self) -> bool:
@@ -370,8 +370,8 @@ class Worker:
             return []
         deliveries = held.ready.deliveries
         self.store.charge(held.ready.charges)
-        if state.spec and (session.index.is_throttled or held.was_throttled):
-            self._has_slots, held.was_throttled = True, session.index.is_throttled
+        if (is_throttled := bool(state.spec and session.index.is_throttled)) or held.may_have_slots:
+            self._has_slots, held.may_have_slots = self._has_slots or is_throttled, is_throttled
             keep = throttles.holders(session, summary.status == "running")
             deliveries = deliveries + self.store.release(name, keep, self._clock())
         return [sent for delivery in deliveries for sent in self._deliver(delivery)]

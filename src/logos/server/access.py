@@ -1,22 +1,26 @@
 """Who may ask: tokens and their roles, and the guard that every request passes before its body is read."""
 
+import asyncio
 import contextlib
 import hashlib
+import inspect
 import ipaddress
 import re
-from collections.abc import Collection, Iterable
-from typing import Any, Final, Literal, NamedTuple, cast, get_args
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from typing import Final, cast
 from urllib.parse import unquote, urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from logos.api import pairs
 from logos.events.errors import UsageError, suggest
 from logos.events.values import clean, encode
+from logos.server.person import ROLES, Person, Role
 
-Role = Literal["reader", "approver", "admin"]
-ROLES: Final = get_args(Role)  # Each may do all that those before it may.
 SECRET: Final = re.compile(r"[\w.~+/=-]{16,}", re.ASCII)
 OPEN: Final = re.compile(r"/|/healthz|/readyz|/console/[a-z]+\.[a-z]+")
 MAX_BODY_BYTES: Final = 16 * 2**20
@@ -34,17 +38,7 @@ HEADERS: Final = {
 }
 
 
-class Person(NamedTuple):
-    name: str
-    role: Role
-
-    def may(self, role: Role) -> bool:
-        return ROLES.index(self.role) >= ROLES.index(role)
-
-    @property
-    def signature(self) -> dict[str, Any]:
-        """How this person closes a wait. Only an admin may close one that is assigned to someone else."""
-        return {"by": self.name, "override": self.may("admin")}
+Authenticate = Callable[[Request], Awaitable[Person | None] | Person | None]
 
 
 def digest(secret: str) -> bytes:
@@ -56,7 +50,8 @@ def people(tokens: Iterable[str]) -> dict[bytes, Person]:
     """Errors name a token by its place: any part of a malformed one may be the secret."""
     found: dict[bytes, Person] = {}
     for place, token in enumerate([tokens] if isinstance(tokens, str) else tokens, 1):
-        name, role, secret = ["", "", *token.strip().rsplit(":", 2)][-3:]
+        scoped = re.fullmatch(r"(.*?:[^:?]{16,})\?(.*)", token.strip())
+        name, role, secret = ["", "", *(scoped[1] if scoped else token.strip()).rsplit(":", 2)][-3:]
         if not name or not name.isprintable():
             raise UsageError(f"Token {place} is not NAME:ROLE:SECRET, as in ana:approver:$(openssl rand -hex 16).")
         if role not in ROLES:
@@ -65,9 +60,8 @@ def people(tokens: Iterable[str]) -> dict[bytes, Person]:
             raise UsageError(f"Token {place} needs a secret of 16 or more letters or digits: `openssl rand -hex 16`.")
         if digest(secret) in found:
             raise UsageError(f"Token {place} has the secret of an earlier one. Give each person their own.")
-        found[digest(secret)] = Person(name, cast(Role, role))
-    if not found:
-        raise UsageError("The server always needs a token. Give it one as NAME:ROLE:SECRET.")
+        vars = pairs(scoped[2].split("&"), f"After its ?, token {place}") if scoped else {}
+        found[digest(secret)] = Person(name, cast(Role, role), vars)
     return found
 
 
@@ -98,9 +92,14 @@ class Guard:
     """Whatever is not in OPEN needs a token, so a new route is closed from the start."""
 
     def __init__(
-        self, app: ASGIApp, people: dict[bytes, Person], hosts: Collection[str], origins: Collection[str]
+        self,
+        app: ASGIApp,
+        people: dict[bytes, Person],
+        authenticate: Authenticate | None,
+        hosts: Collection[str],
+        origins: Collection[str],
     ) -> None:
-        self._app, self._people, self._origins = app, people, origins
+        self._app, self._people, self._authenticate, self._origins = app, people, authenticate, origins
         self._hosts = {"localhost", *map(hostname, hosts)} - {""}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -115,9 +114,18 @@ class Guard:
             await send(message)
 
         scope = {**scope, "path": escaped_path(scope)}
-        return await (self._refuse(scope) or self._app)(scope, receive, send_with_headers)
+        return await (await self._refuse(scope) or self._app)(scope, receive, send_with_headers)
 
-    def _refuse(self, scope: Scope) -> Response | None:
+    async def _login(self, scope: Scope) -> Person | None:
+        if not (authenticate := self._authenticate):
+            return None
+        found = await asyncio.to_thread(authenticate, Request(scope))  # A plain one may wait for a database.
+        person = await found if inspect.isawaitable(found) else found
+        if not isinstance(person, Person | None):
+            raise UsageError(f"authenticate= has to return a Person or None, and not a {type(person).__name__}.")
+        return person
+
+    async def _refuse(self, scope: Scope) -> Response | None:
         headers = Headers(scope=scope)
         host, sender = headers.get("host", "").lower(), headers.get("origin")
         # Another site can point its own name at this machine, but it cannot make a browser send an address.
@@ -129,9 +137,13 @@ class Guard:
             return None
         scheme, _, secret = headers.get("authorization", "").partition(" ")
         person = self._people.get(digest(secret.strip())) if scheme.lower() == "bearer" else None
+        try:
+            person = person or await self._login(scope)
+        except HTTPException as error:
+            return refusal(error.status_code, str(error.detail), dict(error.headers or {}))
         if person is None:
             why = "This needs a valid token, in the header `Authorization: Bearer TOKEN`."
-            return refusal(401, why, {"www-authenticate": "Bearer"})
+            return refusal(401, "Sign in first." if self._authenticate else why, {"www-authenticate": "Bearer"})
         if (length := headers.get("content-length", "")).isdecimal() and int(length[:20]) > MAX_BODY_BYTES:
             return refusal(413, TOO_LARGE)
         scope["logos.person"] = person

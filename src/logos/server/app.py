@@ -42,16 +42,25 @@ class App(FastAPI):
 
 
 def http_app(
-    runtime: Runtime, *, tokens: Iterable[str], hosts: Iterable[str] = (), origins: Iterable[str] = ()
+    runtime: Runtime,
+    *,
+    tokens: Iterable[str] = (),
+    authenticate: access.Authenticate | None = None,
+    hosts: Iterable[str] = (),
+    origins: Iterable[str] = (),
 ) -> FastAPI:
     """The HTTP API and the console of a runtime, as an app to mount in your own. You open and close the runtime.
 
-    Each token is `NAME:ROLE:SECRET`, where the role is reader, approver or admin. `hosts` are the names under which
-    the server is reached, beside localhost and addresses. `origins` are other sites whose pages may call it.
+    Each token is `NAME:ROLE:SECRET`, where the role is reader, approver or admin. With `?tenant=acme` after it, it
+    reaches only the sessions with those vars. `authenticate(request)` is your own login: it returns a `Person` or None.
+    `hosts` are the names under which the server is reached, beside localhost and addresses. `origins` are other sites
+    whose pages may call it.
     """
     if isinstance(hosts, str) or isinstance(origins, str):
         raise UsageError("hosts= and origins= each take a list.")
     people, origins = access.people(tokens), [access.origin(origin) for origin in origins]
+    if not (people or authenticate):
+        raise UsageError("The server always needs a token, as NAME:ROLE:SECRET, or else authenticate=.")
     app = App(
         title="Logos",
         version=agents.VERSION,
@@ -66,7 +75,7 @@ def http_app(
     for module in (sessions, waits, forks, graph, context, history, evals, agui, agents, metrics, health, console):
         app.include_router(module.router)
     app.add_middleware(RequestBodyLimitMiddleware, MAX_BODY_BYTES)  # For a body that does not say its length.
-    app.add_middleware(Guard, people, list(hosts), origins)
+    app.add_middleware(Guard, people, authenticate, list(hosts), origins)
     if origins:  # Outside the guard, because a browser asks leave without its token.
         app.add_middleware(CORSMiddleware, allow_origins=origins, allow_methods=["GET", "POST"], allow_headers=["*"])
     return app

@@ -18,7 +18,8 @@ from logos.events.errors import UsageError, suggest
 from logos.events.event import Event
 from logos.events.messages import File, Image
 from logos.events.values import clip, encode
-from logos.server.access import Person, Role
+from logos.server import scopes
+from logos.server.person import Person, Role
 
 MAX_SEQ: Final = 2**32 - 1
 MAX_ITEMS: Final = 200  # Of a list or an object, where values are clipped.
@@ -69,16 +70,40 @@ Key = Annotated[
 ]
 
 
-async def must_exist(rt: Runtime, session: str) -> str:
+async def existing(rt: Rt, who: Who, session: Name) -> str:
     try:
-        await rt.read(session, limit=0)
+        return await scopes.find(rt, who, session)
     except UsageError as error:
         raise HTTPException(404, str(error)) from None
-    return session
 
 
-async def existing(rt: Rt, session: Name) -> str:
-    return await must_exist(rt, session)
+async def other(rt: Rt, who: Who, other: Name) -> str:
+    return await existing(rt, who, other)
+
+
+async def addressed(rt: Rt, who: Who, session: Name) -> str:
+    """A session that the request may create. It would have no vars, so a scoped person can only name their own."""
+    return await existing(rt, who, session) if who.vars else session
+
+
+async def only(
+    rt: Rt,
+    who: Who,
+    session: Annotated[str | None, Query(description="Only this session, with its children. By default, all.")] = None,
+) -> str | None:
+    return None if session is None else await scopes.find(rt, who, session)
+
+
+async def among(rt: Rt, who: Who, session: Annotated[str | None, Depends(only)]) -> str | list[str] | None:
+    return await rt.history.having(who.vars) if who.vars and session is None else session
+
+
+async def parent(
+    rt: Rt,
+    who: Who,
+    parent: Annotated[str | None, Query(description="List this session's descendants, oldest first.")] = None,
+) -> str | None:
+    return await only(rt, who, parent)
 
 
 async def served(rt: Rt, agent: Name) -> Runnable:
@@ -89,16 +114,23 @@ async def served(rt: Rt, agent: Name) -> Runnable:
 
 
 async def chosen(
+    who: Who,
     name: Annotated[str | None, Query(description="Only sessions with this in their name.")] = None,
     agent: Annotated[str | None, Query(description="Only this agent's sessions.")] = None,
     vars: Annotated[list[str] | None, Query(description="Only sessions with each KEY=TEXT or KEY:=JSON.")] = None,
 ) -> dict[str, Any]:
     """The filter of every route that lists sessions, waits or hits."""
-    return {"name": name, "agent": agent, "vars": pairs(vars or [], "vars")}
+    return {"name": name, "agent": agent, "vars": scopes.narrowed(who, pairs(vars or [], "vars"))}
 
 
 Chosen = Annotated[dict[str, Any], Depends(chosen)]
 Existing = Annotated[str, Depends(existing)]
+Other = Annotated[str, Depends(other)]
+Addressed = Annotated[str, Depends(addressed)]
+Only = Annotated[str | None, Depends(only)]
+Among = Annotated[str | list[str] | None, Depends(among)]
+Parent = Annotated[str | None, Depends(parent)]
+SCOPED: Final = (Chosen, Existing, Addressed, Among)
 Served = Annotated[Runnable, Depends(served)]
 
 
@@ -132,18 +164,25 @@ def described(kind: Any, description: str) -> dict[str, Any]:
     return {"description": description, "content": {"application/json": {"schema": schema}}}
 
 
-def route(router: APIRouter, line: str, role: Role, media: str = "", takes: str = "") -> Callable[[Endpoint], Endpoint]:
+def route(
+    router: APIRouter, line: str, role: Role, media: str = "", takes: str = "", scoped: bool = False
+) -> Callable[[Endpoint], Endpoint]:
     """Add `METHOD /path` for this role and those above it.
 
     With `media`, the function makes its own response. With `takes`, it reads its own body, of that type.
+    It is closed to a scoped token, unless a parameter in SCOPED chooses its sessions or it says that it is `scoped`.
     """
     method, path = line.split()
 
-    async def allowed(who: Who) -> None:
-        if not who.may(role):
-            raise HTTPException(403, f"This needs the role {role}, and the token of {who.name} has {who.role}.")
-
     def register(function: Endpoint) -> Endpoint:
+        is_scoped = scoped or any(kind in SCOPED for kind in inspect.get_annotations(function).values())
+
+        async def allowed(who: Who) -> None:
+            if not who.may(role):
+                raise HTTPException(403, f"This needs the role {role}, and the token of {who.name} has {who.role}.")
+            if who.vars and not is_scoped:
+                raise HTTPException(403, f"This is about the whole server, and the token of {who.name} is scoped.")
+
         @functools.wraps(function)
         async def endpoint(**arguments: Any) -> Any:
             answer = await function(**arguments)

@@ -52,18 +52,18 @@ class Stream(EventSourceResponse):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         streams: Counter[str] = scope["app"].state.streams
-        name = scope["logos.person"].name
-        if streams[name] >= MAX_STREAMS:
-            why = f"The token of {name} has {MAX_STREAMS} streams open, which is the limit. Close some."
+        who = scope["logos.person"]
+        if streams[who.id] >= MAX_STREAMS:
+            why = f"The token of {who.name} has {MAX_STREAMS} streams open, which is the limit. Close some."
             await refusal(429, why, {"retry-after": "5"})(scope, receive, send)
             return
-        streams[name] += 1
+        streams[who.id] += 1
         try:
             await super().__call__(scope, receive, send)
         except* (SendTimeoutError, OSError):  # The client is stuck, or gone.
             pass
         finally:
-            streams[name] -= 1
+            streams[who.id] -= 1
 
 
 def end_all() -> None:

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from logos.events.data import Data
 from logos.events.event import KIN, Event, Type, creating, root_of
+from logos.events.scopes import within
 from logos.events.values import encode
 from logos.kernel import waits
 from logos.kernel.builtins import BOARD_OVERWRITE
@@ -148,7 +149,7 @@ class Sync(Struct, omit_defaults=True):
 
 def name_of(log: SessionLog) -> str:
     board = None if log.state.case else log.index.settings.board  # An evaluation has a copy of a shared one.
-    return (board and board.name) or f"{root_of(log.name)}{KIN}board"
+    return within(log.scope, board.name) if board and board.name else f"{root_of(log.name)}{KIN}board"
 
 
 def ask(log: SessionLog, call: OpenCall, name: str, args: dict[str, Any]) -> None:

@@ -147,6 +147,7 @@ def delegate(log: SessionLog, call: OpenCall, answer: Event | None) -> None:
     id = sha256(f"{state.id}-{call.seq}".encode()).hexdigest()[:24]
     about: Created = {"agent": log.index.members[call.name], "parent": log.name, "rehearsal": state.rehearsal}
     about |= {"case": state.case, "lag": state.lag} if state.case else {}
+    about |= {"scoped": state.scoped} if state.scoped else {}
     log.outbox.append(creating(child, id, {"vars": log.vars} if log.vars else None, **about))
     log.post(child, Type.MESSAGE_RECEIVED, {}, {"text": args["task"]})
     if args.get("wait", True) or call.caller:

@@ -1,5 +1,8 @@
 from typing import Annotated
 
+from cyclopts import Parameter
+
+from logos.api import pairs
 from logos.cli.options import ACTING, FREE_TEXT, Acting, By, DryRun, Known, person
 from logos.cli.prompts import text_or_stdin
 from logos.cli.screen import listed, output, styled
@@ -11,6 +14,7 @@ async def erase(
     /,
     *,
     match: Annotated[str | None, FREE_TEXT] = None,
+    var: Annotated[tuple[str, ...], Parameter(metavar="KEY=TEXT")] = (),
     dry_run: DryRun = False,
     by: By = None,
     common: Acting = ACTING,
@@ -19,10 +23,11 @@ async def erase(
     Args:
         session: The session's name. Its children, board and forks go with it. Without one, --match covers the log.
         match: Erase only the events that hold this text, in any case. With -, it is read from standard input.
+        var: Cover all the sessions with this var, and their memories, as for one customer.
     """
     text = match and text_or_stdin(match)
     async with common.runtime() as rt:
-        found = await rt.history.erase(session, match=text, by=person(by), dry_run=dry_run)
+        found = await rt.history.erase(session, match=text, vars=pairs(var, "--var"), by=person(by), dry_run=dry_run)
     if common.json:
         write_json(found)
         return

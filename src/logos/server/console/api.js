@@ -22,16 +22,17 @@ export const verbatim = (text) =>
 
 /** An error has a `status` only if Logos itself refused. Any other may pass, and a write may have arrived. */
 async function request(path, { token = kept.get("token"), headers, read = parse, ...options } = {}) {
+  const bearer = token && { Authorization: `Bearer ${token}` }; // Else the application's own login may know us.
   let [response, text] = [];
   try {
-    response = await fetch(`api${path}`, { ...options, headers: { Authorization: `Bearer ${token}`, ...headers } });
+    response = await fetch(`api${path}`, { ...options, headers: { ...bearer, ...headers } });
     text = await response.text();
     if (response.ok) return read(text);
   } catch (cause) {
     const isSlow = cause.name === "TimeoutError";
     throw new Error(isSlow ? "The server does not answer." : "The server cannot be reached.", { cause });
   }
-  if (response.status === 401 && token === kept.get("token")) (kept.set("token", ""), location.reload());
+  if (response.status === 401 && token && token === kept.get("token")) (kept.set("token", ""), location.reload());
   const error = response.headers.get("content-type") === "application/json" && parse(text).error;
   const status = error && response.status < 500 ? response.status : undefined;
   throw Object.assign(new Error(error || `The server cannot be reached (${response.status}).`), { status });

@@ -10,7 +10,7 @@ import { searchPage } from "./search.js";
 import { sessionPage } from "./session.js";
 import { badge, sidebar } from "./sidebar.js";
 import { statsPage } from "./stats.js";
-import { connection, go, kept, listen, may, me, place, tell } from "./store.js";
+import { connection, go, kept, listen, may, mayOpen, me, place, tell } from "./store.js";
 import { inboxPage } from "./waits.js";
 
 /** A page is a function of `{root, signal}` that may return its `keys`. With a label, it is in the side bar. */
@@ -19,8 +19,8 @@ const PAGES = {
   inbox: { draw: inboxPage, icon: "inbox", label: "Inbox" },
   search: { draw: searchPage, icon: "search", label: "Search" },
   stats: { draw: statsPage, icon: "stats", label: "Stats" },
-  evaluations: { draw: evaluationsPage, icon: "check", label: "Evaluations" },
-  agents: { draw: agentsPage, icon: "agents", label: "Agents" },
+  evaluations: { draw: evaluationsPage, icon: "check", label: "Evaluations", isWide: true },
+  agents: { draw: agentsPage, icon: "agents", label: "Agents", isWide: true },
   sessions: { draw: sessionPage },
 };
 const HELP = {
@@ -61,7 +61,7 @@ function onKey(event) {
 function show() {
   const kind = Object.hasOwn(PAGES, place.page) && PAGES[place.page];
   if (location.hash.startsWith("#token=")) return; // The page is about to load again.
-  if (!kind || !may(kind.role ?? "reader")) return go(may("admin") ? "#/new" : "#/inbox", "replaceState");
+  if (!kind || !mayOpen(kind)) return go(may("admin") ? "#/new" : "#/inbox", "replaceState");
   document.title = `${connection.waits ? `(${connection.waits}) ` : ""}${place.session || kind.label} · Logos`;
   if (page.visit !== (page.visit = place.signal)) document.body.classList.remove("browsing");
   const [id, root] = [`${place.page}/${place.session}`, h("div.page")];
@@ -166,5 +166,5 @@ if (!JSON.rawJSON) {
   go("#/", "replaceState");
   signIn(link).then(start, ({ message }) => askForToken(message));
 } else {
-  kept.get("token") ? start() : askForToken();
+  kept.get("token") ? start() : get("?").then(start, () => askForToken());
 }

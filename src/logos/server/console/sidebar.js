@@ -4,7 +4,7 @@ import { watch } from "./api.js";
 import { fill, h, icon, iconButton, keyed, onEnter } from "./dom.js";
 import { age, count, dotted, number, tone, visible } from "./format.js";
 import { filterChips, narrow, pager } from "./parts.js";
-import { address, connection, listen, may, me, place, query, signOut, tell } from "./store.js";
+import { address, connection, listen, mayOpen, me, place, query, signOut, tell } from "./store.js";
 
 const PAGE = 40;
 const CHILDREN = 12; // Beneath the open session.
@@ -152,7 +152,7 @@ export function sidebar(signal, pages, help) {
     { "aria-label": "Main" },
     h("div.brand", h("img", { src: "console/logo.svg", alt: "", width: 24, height: 24 }), "Logos"),
     Object.entries(pages)
-      .filter(([, { label, role = "reader" }]) => label && may(role))
+      .filter(([, page]) => page.label && mayOpen(page))
       .map(entry),
     filters(signal),
     sessions(signal),

@@ -83,6 +83,8 @@ export const kept = {
 export const me = {};
 const ROLES = ["reader", "approver", "admin"];
 export const may = (role) => ROLES.indexOf(me.role) >= ROLES.indexOf(role);
+/** A page that `isWide` is about the whole server, which a scoped token cannot see. */
+export const mayOpen = ({ role = "reader", isWide }) => may(role) && !(isWide && Object.keys(me.vars).length);
 
 export function signOut() {
   for (const key of Object.keys(localStorage)) if (key.startsWith(PREFIX)) localStorage.removeItem(key);

@@ -1,6 +1,6 @@
 // What sessions wait for: a card for each wait, and the inbox of those that need a person.
 
-import { get, of, part, post, typed, watch } from "./api.js";
+import { get, of, part, post, typed, verbatim, watch } from "./api.js";
 import { acting, empty, fill, h, icon, keyed, onEnter } from "./dom.js";
 import { age, asText, dotted, moment, preview, prose, visible, whole } from "./format.js";
 import { chosen, filterChips, link, pager, varChips } from "./parts.js";
@@ -27,9 +27,30 @@ function amount(text, { unit }) {
   throw new Error(`Give a number of ${unit} above zero, such as ${unit === "dollars" ? "$2.50" : "1,000"}.`);
 }
 
+/** A call's arguments as JSON to change. They count only while it is open. */
+function editorOf({ args }) {
+  const value = JSON.stringify(args, null, 2);
+  const rows = Math.min(12, value.split("\n").length);
+  const field = h("textarea.code", { "aria-label": "Arguments", spellcheck: "false", rows }, value);
+  const element = h("details.editor", h("summary", "Edit the call"), field);
+  const read = () => {
+    try {
+      return element.open && field.value !== value ? verbatim(field.value) : undefined;
+    } catch (cause) {
+      throw new Error(`The arguments are not JSON. ${cause.message}`, { cause });
+    }
+  };
+  return { element, read };
+}
+
 // For each kind: what its field is for, and its buttons, each with its route and its body. The first is the way forward.
 const KINDS = {
-  approval: () => ({ icon: "shield", title: "Needs approval", choices: [["Approve", "approve", noted], deny("Deny")] }),
+  approval: ({ wait }) => ({
+    icon: "shield",
+    title: "Needs approval",
+    editor: wait.tool && wait.result == null && !wait.answer && editorOf(wait),
+    choices: [["Approve", "approve", (text, args) => ({ ...noted(text), args })], deny("Deny")],
+  }),
   question: () => ({
     icon: "question",
     title: "Has a question",
@@ -72,21 +93,23 @@ const KINDS = {
     choices: [may("admin") && ["Try again"], deny("Give up")],
   }),
 };
+const TITLES = { timer: "Waiting for a time", event: "Waiting for an event", throttle: "Waiting for its turn" };
 const other = ({ wait }) => ({
   icon: "clock",
-  title: { timer: "Waiting for a time", event: "Waiting for an event" }[wait.kind] ?? "Waiting",
+  title: TITLES[wait.kind] ?? "Waiting",
   isCalm: true,
   choices: [null, deny("Stop waiting")],
 });
 
+const source = ({ session, seq }) => link(session, seq, `${session}, event ${seq}`);
 const nameOf = ({ session, wait, since }) => `wait ${session} ${wait.id} ${since}`;
 
-function controls(waiting, { hint = NOTE, choices }) {
+function controls(waiting, { hint = NOTE, choices, editor }) {
   const { session, wait } = waiting;
   const text = drafts.bind(h("input", { "aria-label": hint, placeholder: hint }), nameOf(waiting));
   const button = ([label, verb, body], place) => {
     const path = verb ? `/waits/${wait.id}/${verb}` : "/resume";
-    const onclick = acting(async () => post(of(session, path), await body?.(text.value.trim())));
+    const onclick = acting(async () => post(of(session, path), await body?.(text.value.trim(), !place && editor ? editor.read() : undefined)));
     return h(place ? "button" : "button.primary", { type: "button", onclick }, label);
   };
   const buttons = choices.map((choice, place) => choice && button(choice, place));
@@ -116,6 +139,7 @@ function waitCard(waiting, isAway) {
       ),
       request && h("blockquote", { title: "The request" }, asText(request)),
       question ? prose(question) : h("p", asText(wait.why)),
+      wait.sources?.length > 0 && h("div.chips", h("small", "Read in"), wait.sources.map(source)),
       h(
         "div.subject",
         wait.tool && !question && h("section", h("h3.label.code", visible(wait.tool)), whole(wait.args)),
@@ -124,6 +148,7 @@ function waitCard(waiting, isAway) {
         wait.result != null && section("Result", whole(wait.result)),
         wait.answer && section("Answer", whole(wait.answer)),
       ),
+      may("approver") && kind.editor?.element,
       kind.warning && h("p.quiet", kind.warning),
     ),
     may("approver") ? controls(waiting, kind) : h("footer", h("p.quiet", "An approver can close this.")),

@@ -2,14 +2,14 @@
 
 import importlib.metadata
 import importlib.resources
-from typing import Final
+from typing import Any, Final
 
 from fastapi import APIRouter
 from msgspec import Struct
 
 from logos.api import PluginInfo
 from logos.config.agent import config_of
-from logos.server.access import Role
+from logos.server.person import Role
 from logos.server.routing import Name, Rt, Served, Who, route
 
 router: Final = APIRouter()
@@ -17,20 +17,21 @@ VERSION: Final = importlib.metadata.version("logos-harness")
 
 
 class About(Struct):
-    """`name` and `role` are the token's. `workflows` are those of the `agents` that take arguments, not a prompt."""
+    """`name`, `role` and `vars` are the token's. `workflows` are the `agents` that take arguments, not a prompt."""
 
     name: str
     role: Role
     agents: list[str]
     workflows: list[str]
     version: str
+    vars: dict[str, Any]
 
 
-@route(router, "GET /api", "reader")
+@route(router, "GET /api", "reader", scoped=True)
 async def about(rt: Rt, who: Who) -> About:
     """Whose token this is, and which agents are served."""
     workflows = [name for name, agent in rt.agents.items() if config_of(agent).settings.workflow]
-    return About(who.name, who.role, list(rt.agents), workflows, VERSION)
+    return About(who.name, who.role, list(rt.agents), workflows, VERSION, dict(who.vars))
 
 
 @route(router, "GET /api/agents/{agent}/plugins", "reader")

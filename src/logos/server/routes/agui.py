@@ -16,7 +16,8 @@ from logos.events.errors import LogosError, NotFound, UsageError
 from logos.events.event import Event, Type
 from logos.events.messages import Attachment
 from logos.events.values import as_text, clean, clip, normalise
-from logos.server.access import Person
+from logos.server import scopes
+from logos.server.person import Person
 from logos.server.routes.waits import WAIT_ID, closing
 from logos.server.routing import Rt, Served, Who, file, name_for, picture, route
 from logos.server.streams import Stream, pages
@@ -25,7 +26,7 @@ router: Final = APIRouter(prefix="/api")
 NOTICE_CHARS: Final = 500
 APPROVAL: Final = {
     "type": "object",
-    "properties": {"approved": {"type": "boolean"}, "note": {"type": "string"}},
+    "properties": {"approved": {"type": "boolean"}, "note": {"type": "string"}, "editedArgs": {"type": "object"}},
     "required": ["approved"],
 }
 REASONS: Final = {"approval": "confirmation", "budget": "confirmation", "question": "input_required"}
@@ -37,16 +38,16 @@ ANSWERS: Final[dict[str, dict[str, Any]]] = {  # What a front end sends to close
 }
 
 
-@route(router, "POST /agents/{agent}/ag-ui", "admin", "text/event-stream")
+@route(router, "POST /agents/{agent}/ag-ui", "admin", "text/event-stream", scoped=True)
 async def run_ag_ui(rt: Rt, who: Who, agent: Served, body: ui.RunAgentInput) -> Stream:
     """Run an agent for an AG-UI front end. Only the user's new messages are taken: the log has the conversation."""
-    thread = check_name(body.thread_id, "A thread's id")
+    thread = await scopes.name(rt, who, check_name(body.thread_id, "A thread's id"))
     said = [(message.id, prompt(message)) for message in unanswered(body.messages)]
     if not said and not body.resume:
         raise UsageError("There is nothing to run. End `messages` with one of the user's, or send `resume`.")
 
     async def told() -> AsyncGenerator[Sequence[ui.BaseEvent]]:
-        yield [ui.RunStartedEvent(thread_id=thread, run_id=clean(body.run_id))]
+        yield [ui.RunStartedEvent(thread_id=body.thread_id, run_id=clean(body.run_id))]
         entries, translator = body.resume or [], Translator(rt, thread, body.messages)
         seen = await last_told(rt, thread, entries)
         async with contextlib.aclosing(pages(rt, thread, seen, deltas=True, until="rest")) as feed:
@@ -55,7 +56,9 @@ async def run_ag_ui(rt: Rt, who: Who, agent: Served, body: ui.RunAgentInput) -> 
                 if warning := await resume(rt, thread, entry, who):
                     yield list(translator.notice(clean(entry.interrupt_id), warning))
             for id, parts in said:
-                await rt.start(agent, parts, session=thread, key=name_for(clean(id), "ag-ui"))
+                await rt.start(
+                    agent, parts, key=name_for(clean(id), "ag-ui"), **await scopes.starting(rt, who, thread, None)
+                )
             result = await rt.get(thread)
             while result.status == "running" or seen < result.seq:
                 events = await anext(feed)
@@ -63,7 +66,7 @@ async def run_ag_ui(rt: Rt, who: Who, agent: Served, body: ui.RunAgentInput) -> 
                 stored = [event.seq for event in events if event.type != DELTA]
                 if stored or not events:  # A child's wait brings it to rest with no event of its own.
                     seen, result = max([seen, *stored]), await rt.get(thread)
-        yield [*translator.end_texts(), await translator.ending(result, clean(body.run_id))]
+        yield [*translator.end_texts(), await translator.ending(result, body.thread_id, clean(body.run_id))]
 
     async def chunks() -> AsyncGenerator[bytes]:
         encoder = EventEncoder()
@@ -122,7 +125,7 @@ def meaning(entry: ui.ResumeEntry) -> tuple[str, Any]:
     if entry.status == "cancelled" or fields.get("approved") is False:
         return "denied", None
     if fields.get("approved") is True:
-        return "approved", None
+        return "approved", fields.get("editedArgs")
     if isinstance(entry.payload, str):
         return "answered", entry.payload
     if "done" in fields:
@@ -150,7 +153,7 @@ async def resume(rt: Runtime, thread: str, entry: ui.ResumeEntry, who: Person) -
         return f"This thread has no interrupt {clean(entry.interrupt_id)!r:.40}, so that answer was not used."
     how, content = event.data.get("outcome", "withdrawn"), event.content
     is_moot = how == "elapsed" or (outcome == "denied" and how in ("expired", "withdrawn"))
-    if is_moot or (how, content.get("value")) == (outcome, normalise(value)):
+    if is_moot or (how, content.get("value", content.get("args"))) == (outcome, normalise(value)):
         return None
     closer = f" by {content['by']}" if "by" in content else ""
     said = f": {clip(as_text(content['value']), NOTICE_CHARS)}" if "value" in content else "."
@@ -162,8 +165,8 @@ async def close(rt: Runtime, thread: str, entry: ui.ResumeEntry, who: Person) ->
     match meaning(entry):
         case "denied", _:
             await rt.deny(thread, wait, note=note, **who.signature)
-        case "approved", _:
-            await rt.approve(thread, wait, note=note, **who.signature)
+        case "approved", args:
+            await rt.approve(thread, wait, args=args, note=note, **who.signature)
         case "answered", text:
             await rt.answer(thread, wait, text, **who.signature)
         case "done", result:
@@ -249,8 +252,8 @@ class Translator:
         yield from self._text(call, event.seq, text.removeprefix(before))
         yield from self._end_text(call)
 
-    async def ending(self, result: Result, run: str) -> ui.BaseEvent:
-        finished = functools.partial(ui.RunFinishedEvent, thread_id=result.session, run_id=run)
+    async def ending(self, result: Result, thread: str, run: str) -> ui.BaseEvent:
+        finished = functools.partial(ui.RunFinishedEvent, thread_id=thread, run_id=run)
         if result.status == "waiting":
             interrupts = [await self._interrupt(wait) for wait in result.waits]
             return finished(outcome=ui.RunFinishedInterruptOutcome(interrupts=interrupts))

@@ -20,7 +20,20 @@ from logos.history.text import brief, cost, count, spending
 from logos.history.timeline import added, pictured, unit
 from logos.server import markdown
 from logos.server.routes.waits import WaitId, closing
-from logos.server.routing import At, Body, Chosen, Existing, Limit, Name, Rt, Seq, clipped, must_exist, route
+from logos.server.routing import (
+    Among,
+    At,
+    Body,
+    Chosen,
+    Existing,
+    Limit,
+    Other,
+    Parent,
+    Rt,
+    Seq,
+    clipped,
+    route,
+)
 from logos.server.streams import PAGE
 
 router: Final = APIRouter()
@@ -53,7 +66,7 @@ async def asset(name: str) -> Response:
     return Response(FILES[name].read_bytes(), media_type=MEDIA.get(name.rpartition(".")[2]))
 
 
-@route(router, "POST /api/console/typed", "approver")
+@route(router, "POST /api/console/typed", "approver", scoped=True)
 async def read_typed(body: Typed) -> str:
     """The JSON of a result that a person typed, by the same rule as at the command line."""
     return encode((settled_value if body.settles else result_value)(clean(body.text))).decode()
@@ -69,8 +82,8 @@ async def listed(rt: Runtime, result: Result) -> Part:
 async def get_sessions(
     rt: Rt,
     which: Chosen,
+    parent: Parent,
     status: str | None = None,
-    parent: str | None = None,
     limit: Limit = 40,
     offset: Seq = 0,
 ) -> Part:
@@ -225,9 +238,9 @@ def cells(a: Entry | None, b: Entry | None) -> list[Part | None]:
 
 
 @route(router, "GET /api/console/sessions/{session}/diff/{other}", "reader")
-async def get_diff(rt: Rt, session: Existing, other: Name, limit: Limit = 100, offset: Seq = 0) -> Part:
+async def get_diff(rt: Rt, session: Existing, other: Other, limit: Limit = 100, offset: Seq = 0) -> Part:
     """Two sessions side by side. Their pairs of entries, and then their graphs' unlike items, are paged as one list."""
-    found = await rt.history.diff(session, await must_exist(rt, other))
+    found = await rt.history.diff(session, other)
     sides = [
         structs.asdict(side) | {"answer": None, "cost": cost(side.usd, side.unpriced)} for side in (found.a, found.b)
     ]
@@ -255,7 +268,7 @@ async def get_hits(rt: Rt, which: Chosen, text: str, limit: Limit = 50, offset: 
 
 
 @route(router, "GET /api/console/stats", "reader")
-async def get_stats(rt: Rt, session: str | None = None) -> Part:
+async def get_stats(rt: Rt, session: Among) -> Part:
     """`stats`, with each cost in the command line's words."""
     found = await rt.history.stats(session)
     costs = {name: cost(use.usd, use.unpriced) for name, use in found.models.items()}

@@ -6,6 +6,7 @@ from fastapi import APIRouter
 from msgspec import Struct
 
 from logos.api import Result
+from logos.server import scopes
 from logos.server.routing import Body, Existing, Key, Rest, Rt, Seq, Who, name_for, outcome, route, served
 
 router: Final = APIRouter(prefix="/api")
@@ -42,7 +43,8 @@ class Family(Struct):
 @route(router, "POST /sessions/{session}/forks", "admin")
 async def fork(rt: Rt, who: Who, session: Existing, body: Forking, key: Key = None, rest: Rest = False) -> Result:
     """Go on from an event in a new session."""
-    name = name_for(key, who.name, session) if body.session is None else body.session
+    name = name_for(key, who.id, session) if body.session is None else body.session
+    name = name and await scopes.name(rt, who, name)
     agent = None if body.agent is None else await served(rt, body.agent)
     changes = body.given("instructions", "message", "result")
     handle = await rt.fork(session, body.at, session=name, live=body.live, agent=agent, key=key, **changes)

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query
 from msgspec import Struct
 
 from logos.api import Item
-from logos.server.routing import At, Body, Existing, Key, Name, Rt, Seq, route
+from logos.server.routing import Addressed, At, Body, Existing, Key, Rt, Seq, route
 
 router: Final = APIRouter(prefix="/api")
 
@@ -50,7 +50,7 @@ async def get_graph(
 
 
 @route(router, "POST /sessions/{session}/graph", "admin")
-async def patch_graph(rt: Rt, session: Name, body: Patch, key: Key = None) -> dict[str, int]:
+async def patch_graph(rt: Rt, session: Addressed, body: Patch, key: Key = None) -> dict[str, int]:
     """Change a graph, all or nothing. The answer has the new versions. A conflict has the status 409."""
     return await rt.patch(session, *body.changes, key=key)
 

@@ -13,15 +13,17 @@ from logos.events.errors import NotFound, UsageError
 from logos.events.event import Event
 from logos.events.messages import Attachment
 from logos.events.values import encode
+from logos.server import scopes
 from logos.server.routing import (
     MAX_SEQ,
+    Addressed,
     Body,
     Chosen,
     Clip,
     Existing,
     Key,
     Limit,
-    Name,
+    Parent,
     Rest,
     Rt,
     Seq,
@@ -118,8 +120,8 @@ async def listed(rt: Runtime, result: Result, clip: int | None) -> Listed:
 async def list_sessions(
     rt: Rt,
     which: Chosen,
+    parent: Parent,
     status: Literal["running", "waiting", "done", "failed", "cancelled", "undone"] | None = None,
-    parent: Annotated[str | None, Query(description="List this session's descendants, oldest first.")] = None,
     recent: Annotated[bool, Query(description="Begin with the session whose status changed last.")] = False,
     limit: Limit = 50,
     offset: Seq = 0,
@@ -130,17 +132,17 @@ async def list_sessions(
     return Sessions([await listed(rt, one, clip) for one in found], found.next, found.total)
 
 
-@route(router, "POST /sessions", "admin")
+@route(router, "POST /sessions", "admin", scoped=True)
 async def start(rt: Rt, who: Who, body: Start, key: Key = None, rest: Rest = False) -> Result:
     """Create a session, or add a turn to it."""
     name = next(iter(rt.agents), "") if body.agent is None else body.agent
     agent = await served(rt, name)
-    session = name_for(key, who.name) if body.session is None else body.session
+    session = name_for(key, who.id) if body.session is None else body.session
     is_workflow = bool(config_of(agent).settings.workflow)
     if (body.prompt or body.images or body.files) if is_workflow else body.args is not None:
         raise UsageError(f"{name} takes {'`args`, as a workflow does' if is_workflow else 'a `prompt`'}.")
     given = body.args or {} if is_workflow else body.parts()
-    handle = await rt.start(agent, given, session=session, vars=body.vars, key=key, new=body.new)
+    handle = await rt.start(agent, given, key=key, new=body.new, **await scopes.starting(rt, who, session, body.vars))
     return await outcome(rt, handle, rest)
 
 
@@ -176,7 +178,7 @@ async def undo(rt: Rt, session: Existing, body: Undoing | None = None, key: Key 
 
 
 @route(router, "POST /sessions/{session}/events", "admin")
-async def emit(rt: Rt, session: Name, body: Emitted, key: Key = None, rest: Rest = False) -> Result:
+async def emit(rt: Rt, session: Addressed, body: Emitted, key: Key = None, rest: Rest = False) -> Result:
     """Append an event of your own type. It creates its session only if a behavior reacts, or with `create`."""
     agent = None if body.agent is None else await served(rt, body.agent)
     try:

@@ -23,6 +23,8 @@ class Noted(Body):
 
 
 class Approval(Noted):
+    args: dict[str, Any] | None = None
+    """Make the call with these arguments, in place of all of its own."""
     amount: float | None = None
     """How much to add to a budget that has run out. By default, as much again."""
 
@@ -56,7 +58,9 @@ async def approve(
 ) -> Result:
     """Let a call or an answer through, or raise a budget. The log names the token's owner."""
     body = body or Approval()
-    handle = await rt.approve(session, wait, amount=body.amount, note=body.note, key=key, **who.signature)
+    handle = await rt.approve(
+        session, wait, args=body.args, amount=body.amount, note=body.note, key=key, **who.signature
+    )
     return await outcome(rt, handle, rest)
 
 
