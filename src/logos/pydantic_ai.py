@@ -22,7 +22,7 @@ from pydantic_core import to_jsonable_python
 
 from logos import extras
 from logos.events.errors import UsageError
-from logos.events.messages import IMAGE_TYPES, Image, Native, Offer, Reply, ToolCall, ToolResult, Usage
+from logos.events.messages import IMAGE_TYPES, Attachment, Image, Native, Offer, Reply, ToolCall, ToolResult, Usage
 from logos.events.values import as_text, encode, normalise
 from logos.runtime.adapters import Args, digest, warn_of
 from logos.runtime.session_api import BlockingSession, Session, StepOptions, current
@@ -126,7 +126,7 @@ async def message_history(session: Session) -> list[messages.ModelMessage]:
     for message in said:
         first, text = next(iter(message.parts), None), message.text
         if message.role == "user":
-            images = [part for part in message.parts if isinstance(part, Image)]
+            images = [part for part in message.parts if isinstance(part, Attachment)]
             files = [messages.BinaryContent(b64decode(one.data), media_type=one.media_type) for one in images]
             found.append(messages.ModelRequest([messages.UserPromptPart([text, *files] if files else text)]))
         elif message.role == "assistant":
