@@ -187,7 +187,7 @@ async def test_a_lost_reply_to_a_commit_is_looked_up_even_if_the_database_stays_
     assert shop.paid == [5]
 
 
-async def test_a_fork_that_asks_again_takes_over_from_an_attempt_that_is_still_open_at_the_database(database):
+async def test_a_fork_takes_over_from_an_attempt_that_is_still_open_at_the_database(database):
     shop, release, runs = Shop(database), threading.Event(), []
 
     @tool(transaction=database)
@@ -197,13 +197,14 @@ async def test_a_fork_that_asks_again_takes_over_from_an_attempt_that_is_still_o
         return "Paid."
 
     async with Runtime() as rt:
-        parent = await rt.start(agent := payer(pay, PAY, PAY), "Go.", session="parent")
+        parent = await rt.start(agent := payer(pay), "Go.", session="parent")
         await eventually(lambda: runs)
         at = (await events(rt, "parent", "call.started"))[-1].seq
         fork = await (await rt.fork("parent", at=at, live=True, agent=agent)).result()
-        assert (await ends(rt, fork))[-1] == ("ok", "Paid.")
+        assert await ends(rt, fork) == [("ok", "Paid.")]
         release.set()
-        await parent.result()
+        assert (await parent.result()).unsettled == []
+        assert (await rt.history.replay(fork.session)).identical
     assert shop.paid == [5]
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, Final
 
+from logos.events.data import Data
 from logos.events.event import Event, Type, is_erased
 from logos.events.values import canonical
 from logos.kernel.session_log import SessionLog
@@ -69,6 +70,10 @@ def inherit(log: SessionLog, fork: Event, recording: Callable[[], Recording]) ->
             result = recording().results.get(call.seq)
             if result:
                 log.finish_like(call, result, fork.seq, recorded=result.seq)
+            elif (tool := log.index.tools.get(call.name)) and tool.transaction and not log.state.rehearsal:
+                if call.started:  # It goes on here too. The key lets only one of the two commit.
+                    lost: Data = {"call": call.seq, "outcome": "in_doubt", "reason": "interrupted"}
+                    log.log(Type.CALL_LOST, fork.seq, lost, {"error": "The session was forked."})
             else:
                 why = "The session that this was forked from made the call, and its outcome is unknown here."
                 log.finish(call, "unknown", {"error": why}, fork.seq)
