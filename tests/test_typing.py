@@ -83,7 +83,7 @@ async def use(ctx: Context, rt: Runtime) -> None:
     agent.undo("s", to="3", log="shop.db")  # type: ignore[arg-type]
     await rt.approve("s", who="ada")  # type: ignore[call-arg]
     await rt.run(refund, "Go.")  # type: ignore[arg-type]
-    Agent(instruction="Be kind.")  # type: ignore[call-arg]
+    Agent(instruction="Be kind.")  # type: ignore[call-overload]
 
 @dataclass
 class Invoice:

@@ -37,7 +37,8 @@ TURN_EVENTS: Final = (Type.CALL_REQUESTED, Type.TURN_ENDED, Type.TURN_RESUMED, T
 
 
 class HasConfig(Answers[Any], Protocol):
-    _config: AgentConfig
+    @property
+    def _config(self) -> AgentConfig: ...
 
 
 Runnable: TypeAlias = HasConfig | Workflow[..., Any] | AgentConfig  # An `Agent`, or a workflow.
