@@ -151,6 +151,7 @@ class Runtime:
             vars: Mapping[str, Any] | None = ...,
             key: str | None = ...,
             new: bool = ...,
+            scope: Sequence[str] = ...,
         ) -> Handle[Out]: ...
     else:
         run = operation(turns.run)
