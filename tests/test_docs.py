@@ -7,6 +7,7 @@ import textwrap
 import pytest
 from support import ROOT
 
+import logos.testing
 from logos.events.event import Type
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/README.md"))]
@@ -56,3 +57,8 @@ def test_every_link_within_the_repository_leads_somewhere():
 def test_the_logs_page_lists_every_type_of_event():
     listed = set(re.findall(r"`(\w+\.\w+)`", (ROOT / "docs/log.md").read_text()))
     assert {type for name, type in vars(Type).items() if name.isupper()} <= listed
+
+
+def test_the_api_reference_lists_every_public_name():
+    listed = set(re.findall(r"^::: logos\.(\S+)", (ROOT / "docs/api.md").read_text(), re.MULTILINE))
+    assert {*logos.__all__, *(f"testing.{name}" for name in logos.testing.__all__)} <= listed
