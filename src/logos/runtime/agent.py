@@ -62,7 +62,11 @@ def blocking(method: Callable[..., Awaitable[Result | Handle]]) -> Callable[...,
 
 
 class Agent(Generic[Out]):
-    """A model with instructions, tools and limits. It holds no state: that is in each session's log."""
+    """A model with instructions, tools and limits. It holds no state: that is in each session's log.
+
+    The options are the keys of `logos.toml`, such as `model`, `instructions`, `tools`, `policy` and `budget`, and
+    `output`, the type of the answer. Methods that return a `Result` block until the session is done or has to wait.
+    """
 
     _is_agent = True
 
