@@ -206,3 +206,13 @@ def test_a_scope_that_cannot_be_read_never_makes_a_wider_token(scope):
     with pytest.raises(UsageError, match=r"(?i)token 1") as error:
         http_app(Runtime(), tokens=[f"ana:admin:{'s' * 20}{scope}"])
     assert "sssss" not in str(error.value)
+
+
+async def test_erasing_a_tenant_leaves_anothers_memory_in_the_same_words(served):
+    _, _, acme, globex, _ = served
+    asked = []
+    for http in (acme, globex):
+        await say(http, "Remember that I live in Lima.", vars={"user": "ann"})
+        asked.append((await say(http, "Where do I live?", vars={"user": "ann"}))["session"])
+    erased = (await acme.post("/api/erase", json={"vars": ACME})).json()["events"]
+    assert [name in erased for name in asked] == [True, False]

@@ -10,8 +10,9 @@ from msgspec import Struct
 
 from logos.agent.memory import essence
 from logos.events.errors import LogosError, UsageError
-from logos.events.event import KIN, Event, Input, Type, is_erased
+from logos.events.event import KIN, Event, Input, Type, has_erased, is_erased
 from logos.events.paging import SCOPES, Memory
+from logos.events.scopes import covers
 from logos.events.spec import Spec
 from logos.history import evaluations, quotes, reading
 from logos.history.matcher import Matcher, censored
@@ -78,6 +79,7 @@ class Erasure:
         self._doomed: dict[str, set[int]] = defaultdict(set)  # By the session that holds them.
         self._looked: dict[str, int] = {}
         self._memories: dict[tuple[str, str], str] = {}  # The texts of those that go, by their scope and id.
+        self._vars: dict[str, dict[str, Any]] = {}  # Of those scopes.
         self._reminded: dict[str, int] = {}
         self._scope: set[str] = set()
         self._quotes: set[str] = set()
@@ -203,11 +205,13 @@ class Erasure:
             self._quotes.add(quotes.quote(event.content["args"]))
         if event.session.startswith(SCOPES) and event.type == Type.GRAPH_CHANGED and event.content:
             self._memories[event.session, event.data["id"]] = event.content["data"].get("text", "")
+            self._vars[event.session] = self._store.vars(event.session)
 
     def _recalls(self, event: Event) -> bool:
-        """Whether a memory that goes was brought to mind here, in any session."""
+        """Whether a memory that goes was brought to mind here. Another scope may have its own in the same words."""
         lines = [one["line"] for one in event.content["value"]] if is_reminder(event) and not is_erased(event) else []
-        return any(text and text in line for text in self._memories.values() for line in lines)
+        scopes = {scope for (scope, _), text in self._memories.items() if text and any(text in one for one in lines)}
+        return any(may_recall(self._store.vars(event.session), self._vars[scope]) for scope in scopes)
 
     def _plan(self) -> dict[str, list[int]]:
         """What each session loses, its inherited events included."""
@@ -328,6 +332,10 @@ def is_plain_agent(event: Event) -> bool:
 def is_reminder(event: Event) -> bool:
     data = event.data
     return event.type == Type.CALL_FINISHED and (data["name"], data["status"]) == (REMIND.name, "ok")
+
+
+def may_recall(vars: dict[str, Any], scope: dict[str, Any]) -> bool:
+    return has_erased([vars, scope]) or (covers(scope, vars) if scope else not vars)
 
 
 def busy(name: str) -> LogosError:
