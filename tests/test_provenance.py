@@ -276,3 +276,14 @@ def test_a_mistaken_mark_is_refused(send):
         tool(send, guarded=["too"])
     with pytest.raises(UsageError, match="send is a tool"):
         Agent(model=Script("Hi."), tools=[send], untrusted=["send"]).run("Go.")
+
+
+async def test_a_drivers_tool_that_reads_outside_text_itself_does_not_make_that_trusted(rt, send, sent):
+    async def sub_agent(_):
+        return await s.call(reader(EVE))
+
+    with pytest.raises(logos.Suspended, match="outside text"):
+        async with rt.session("t") as s:
+            await s.call(send, {"to": await s.call("directory", {}, lambda _: ADA)})
+            await s.call(send, {"to": await s.call("helper", {}, sub_agent)})
+    assert sent == [ADA]

@@ -139,6 +139,8 @@ def sources_of(log: SessionLog, asker: SessionLog) -> Sources:
         for event in log.between(sources.seq + 1, min(sources.seq + PAGE, log.state.seq), None):
             if "untrusted" in event.data:
                 sources.tainted = event.seq
+            if event.type == Type.CALL_REQUESTED and "within" in event.data:
+                sources.outer.add(event.data["within"])
             if event.content and not is_erased(event):
                 for trust, value in texts(log, sources, event):
                     sources.add(trust, event.seq, value)
@@ -166,13 +168,18 @@ def texts(log: SessionLog, sources: Sources, event: Event) -> Iterator[tuple[Tru
 
 
 def of_result(log: SessionLog, sources: Sources, result: Event) -> Iterator[tuple[Trust, Any]]:
-    """A tool may repeat or decode what it is given, so its result is only as trusted as its arguments."""
+    """A tool may repeat or decode what it is given, so its result is only as trusted as its arguments.
+
+    One that makes calls of its own, as another framework's sub-agent does, may pass on whatever those gave it.
+    """
     tool, value = log.index.tools.get(result.data["name"]), result.content.get("value")
     if tool and not tool.plugin and tool.name == ASK_USER.name:
         yield "said", value
     elif not sources.tainted:
         yield "trusted", value
     elif tool and tool.plugin not in ("", PAGER.recipe.name):
-        asked = log.arguments_of(result)
-        if not is_erased(asked) and next(unaccounted(log, sources, tool, asked.content["args"]), None) is None:
+        asked, call = log.arguments_of(result), log.read(result.data["call"])
+        if is_erased(asked) or call.data.get("again", call.seq) in sources.outer:
+            return
+        if next(unaccounted(log, sources, tool, asked.content["args"]), None) is None:
             yield "trusted", value

@@ -51,6 +51,7 @@ class Sources:
 
     def __init__(self) -> None:
         self.seq = self.tainted = 0
+        self.outer: set[int] = set()  # The calls that have made calls of their own.
         self._texts: list[tuple[int, str]] = []
         self._places: dict[Trust, dict[str, list[int]]] = {"said": {}, "trusted": {}, "untrusted": {}}
 
