@@ -245,6 +245,7 @@ async def test_an_entry_goes_on_with_the_approved_arguments_and_forks_and_replay
     async with Runtime(agents=[support]) as rt:
         assert (await rt.run(support, "Pay.", session="t")).status == "waiting"
         assert (await (await rt.approve("t", args={"to": "bob", "cents": 90})).result()).output == "Paid."
+        assert [text.count('changed its arguments to {"to":"bob","cents":90}') for text in results(provider)] == [1]
         assert (await rt.history.replay("t")).identical
         fork = await rt.fork("t", at=(await logged(rt, "tool", "call.finished"))[0].seq)
         assert ((await fork.result()).output, paid) == ("Again.", [("bob", 90)])

@@ -460,3 +460,20 @@ async def test_the_example_waits_for_approval_and_refunds_once(rt, scripts):
     assert "logos approve ticket-42" in example() and not Path("refunds.txt").exists()
     await rt.approve("ticket-42")
     assert "Refunded" in example() and len(Path("refunds.txt").read_text().splitlines()) == 1
+
+
+@pytest.mark.parametrize("receipt", ["paid", {"receipt": 7}, ai.ModelRetry("Closed.")], ids=["text", "object", "retry"])
+async def test_the_tool_gets_an_edited_call_and_the_model_is_told(rt, paid, receipt):
+    def pay(to: str, cents: int):
+        paid.append((to, cents))
+        if isinstance(receipt, Exception):
+            raise receipt
+        return receipt
+
+    agent = ai.Agent(calling(("pay", {"to": "bob", "cents": 500})), tools=[pay])
+    with pytest.raises(Suspended):
+        await run(rt, agent, policy=ASK)
+    await rt.approve("t", args={"to": "bob", "cents": 90})
+    output = (await run(rt, agent, policy=ASK)).output
+    assert output.count('changed its arguments to {"to":"bob","cents":90}') == 1 and str(receipt) in output
+    assert paid == [("bob", 90)]

@@ -99,12 +99,14 @@ class Durable(AgentMiddleware[Any, Any]):
     def wrap_tool_call(self, request: ToolCallRequest, handler: Any) -> Any:
         """The gate goes in the tool itself. It then sees what other middleware changes or retries, and all errors."""
         gate = Gate(self._binding.session, request, handler)
-        return handler(request.override(tool=gate.as_tool())) if request.tool else gate.invoke(request.tool_call)
+        return gate.noted(
+            handler(request.override(tool=gate.as_tool())) if request.tool else gate.invoke(request.tool_call)
+        )
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: Any) -> Any:
         gate = Gate(self._binding.session, request, handler)
-        return await (
-            handler(request.override(tool=gate.as_tool())) if request.tool else gate.ainvoke(request.tool_call)
+        return gate.noted(
+            await (handler(request.override(tool=gate.as_tool())) if request.tool else gate.ainvoke(request.tool_call))
         )
 
     def before_agent(self, state: Any, runtime: Any) -> Args | None:
@@ -301,6 +303,14 @@ class Gate:
         vars(copy := self._bare.model_copy()).update(invoke=self.invoke, ainvoke=self.ainvoke)
         return copy
 
+    def noted(self, result: Any) -> Any:
+        """Tell the model if a person has edited the call."""
+        call = self._request.tool_call
+        if (note := self._session.notes.pop(call["id"] or call["name"], None)) and (message := message_of(result)):
+            said = message.content
+            message.content = f"{note}\n{said}" if isinstance(said, str) else [{"type": "text", "text": note}, *said]
+        return result
+
     def invoke(self, call: Any, config: Any = None) -> Any:
         def run(args: Args) -> Any:
             with self._running():
@@ -369,7 +379,7 @@ class Gate:
         """The log's readers and the tool's inverse get the value that the tool returned, as near as that is known."""
         if isinstance(result, lc.ToolMessage) and result.status == "error" and not self._tool:
             raise (ToolError if "is not a valid tool" in result.text else RuntimeError)(result.text)
-        value = content = content_of(result)
+        value = content = message.content if (message := message_of(result)) else ""
         with contextlib.suppress(ValueError):
             if (
                 isinstance(content, str)
@@ -405,13 +415,13 @@ class Gate:
         return lc.ToolMessage(content, tool_call_id=call["id"], name=call["name"], status="error")
 
 
-def content_of(result: Any) -> Any:
-    """What the model is told, by the last tool message in a result."""
+def message_of(result: Any) -> lc.ToolMessage | None:
+    """The last tool message in a result, which is what the model is told."""
     if isinstance(result, Command):
-        return content_of(result.update.get("messages") if isinstance(result.update, dict) else result.update)
+        return message_of(result.update.get("messages") if isinstance(result.update, dict) else result.update)
     if isinstance(result, list):
-        return next(filter(None, map(content_of, reversed(result))), "")
-    return result.content if isinstance(result, lc.ToolMessage) else ""
+        return next(filter(None, map(message_of, reversed(result))), None)
+    return result if isinstance(result, lc.ToolMessage) else None
 
 
 def as_content(value: Any) -> str:

@@ -370,6 +370,17 @@ def prompt_of(items: list[Any]) -> str:
     return "\n".join(said)
 
 
+def noted(item: Args, notes: dict[str, str]) -> Args:
+    """A result with word of its call's edit. Only the model sees that, since a result may be a run's output."""
+    if not (item.get("type", "").endswith("call_output") and (note := notes.get(item["call_id"]))):
+        return item
+    if not isinstance(output := item.get("output") or "", list):
+        return item | {"output": f"{note}\n{output}"}
+    if item["type"] == "shell_call_output":
+        return item | {"output": [output[0] | {"stdout": f"{note}\n{output[0]['stdout']}"}, *output[1:]]}
+    return item | {"output": [{"type": "input_text", "text": note}, *output]}
+
+
 class Recorded(agents.Model):
     """The model of one agent, or without an `agent`, of a RunConfig."""
 
@@ -412,6 +423,8 @@ class Recorded(agents.Model):
         name = str(getattr(choice, "model", choice) or agents.models.get_default_model())
         name = type(choice).__name__ if isinstance(choice, agents.Model) and not hasattr(choice, "model") else name
         prompt = prompt_of(items)
+        if notes := self._adapter.session.notes:
+            request["input"] = [noted(item, notes) for item in cast(list[Args], items)]
         key = digest([agent.name, prompt or taken[-1:]])
         with passing_as(AgentsException):
             reply = await self._adapter.session.step(

@@ -215,9 +215,21 @@ class Run(capabilities.AbstractCapability[Any]):
 
     async def before_model_request(self, ctx: Context, request_context: ModelRequestContext) -> ModelRequestContext:
         """Pydantic AI expects a history to bring the agent's `system_prompt`, and `message_history` does not."""
+        self._tell_of_edits(request_context.messages[-1])
         if ctx.messages and OURS in (ctx.messages[0].metadata or {}):
             return await capabilities.ReinjectSystemPrompt[Any]().before_model_request(ctx, request_context)
         return request_context
+
+    def _tell_of_edits(self, request: messages.ModelMessage) -> None:
+        """Only now, so that hooks and other tools get a result as the tool gave it."""
+        for part in request.parts:
+            if not (self.session and isinstance(part, messages.ToolReturnPart | messages.RetryPromptPart)):
+                continue
+            if note := self.session.notes.pop(self.keys.get(part.tool_call_id, part.tool_name or ""), None):
+                if isinstance(part, messages.RetryPromptPart) or isinstance(part.content, str):
+                    part.content = f"{note}\n{part.content}"
+                else:
+                    part.content = [note, *part.content] if isinstance(part.content, list) else [note, part.content]
 
     async def wrap_tool_execute(
         self, ctx: Context, *, call: messages.ToolCallPart, args: Args, handler: Any, **_: Any
