@@ -224,23 +224,29 @@ class Engine:
         loaded, variant = self.find(session, agent), self._variants.get(root_of(session))
         return (variant.of(loaded) if variant and variant.root is loaded.root else loaded.index) if loaded else None
 
-    async def choose(self, session: str, loaded: LoadedAgent, vars: Mapping[str, Any]) -> None:
+    async def choose(self, loaded: LoadedAgent, vars: Mapping[str, Any]) -> Variant:
         """Work out what the agent and its team make of a session's vars."""
         chosen = []
         for member in (member for member in loaded.team() if member.config.varying):
             instructions, models = await variants.choose(member.config, vars, self.executors.in_process.on_caller)
             having = await self.load(self.alike(models)) if models else None
             chosen.append(Chosen(member.name, member.secrets.redact(instructions), having))
-        if chosen:
-            self._variants[root_of(session)] = Variant(loaded, tuple(chosen))
+        return Variant(loaded, tuple(chosen))
+
+    async def try_vars(self, session: str, loaded: LoadedAgent, vars: Mapping[str, Any]) -> None:
+        """The choice is not kept, since a rival may yet create the session with another tenant's vars."""
+        await self.choose(loaded, vars)
+        if not self.store.exists(session):  # One of that name may have been pruned.
+            self._variants.pop(session, None)
 
     def is_ready(self, session: str) -> bool:
         async def choose(loaded: LoadedAgent) -> None:
             try:
-                await self.choose(root, loaded, self.store.vars(root))
+                variant = await self.choose(loaded, self.store.vars(root))
             except Exception as error:
                 self._choosing.pop(root)
                 return self.worker.drop(session, error)
+            self._variants[root] = variant
             for name in self._choosing.pop(root):
                 self.worker.want(name)
             return None

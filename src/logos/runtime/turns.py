@@ -81,7 +81,7 @@ async def open_turn(
         known = store.vars(name) if vars is None and store.exists(name) else given
         inputs.must_have(known, config)
         if not store.exists(name):  # A mistake is refused before anything is stored.
-            await engine.choose(name, loaded, known)
+            await engine.try_vars(name, loaded, known)
     created = inputs.creation(name, given, loaded.name, scope)
     said = inputs.delivery(name, kind, data, content, key)
     if new and create(store, created, said):
