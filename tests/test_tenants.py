@@ -329,3 +329,35 @@ def test_the_slot_of_a_process_that_has_died_comes_free(scripts, ledger, monkeyp
 def test_a_mistake_is_named(options, told):
     with pytest.raises(UsageError, match=told):
         Agent(**{"model": PAYS, "tools": [pay], **options}).run("Go.")
+
+
+async def test_a_rival_that_starts_the_same_session_does_not_choose_for_it():
+    has_begun = asyncio.Event()
+
+    async def instructions(vars):
+        if vars["tenant"] == "globex":
+            await has_begun.wait()
+        return f"You answer for {vars['tenant']}."
+
+    @tool
+    async def outlast() -> None:
+        has_begun.set()
+        await asyncio.wait([rival])
+
+    @model
+    def clerk(messages):
+        return messages[0].text if messages[-1].role == "tool" else Reply(calls=[ToolCall("outlast")])
+
+    agent = Agent(model=clerk, tools=[outlast], instructions=instructions)
+    async with Runtime(agents=[agent]) as rt:
+        rival = asyncio.ensure_future(rt.run(agent, "Hi.", session="t", vars={"tenant": "globex"}))
+        assert "for acme" in (await rt.run(agent, "Hi.", session="t", vars={"tenant": "acme"})).output
+        assert "other vars" in str(rival.exception())
+
+
+async def test_no_fixed_text_is_proposed_for_instructions_that_come_from_vars():
+    agent = Agent(model=recite, instructions=lambda vars: vars["tenant"])
+    async with TestRuntime() as rt:
+        await rt.run(agent, "Hi.", vars=ACME)
+        with pytest.raises(UsageError, match="chosen from vars"):
+            await rt.history.improve(agent, only="instructions")

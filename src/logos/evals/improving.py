@@ -52,6 +52,9 @@ async def improve(
         return found
     try:
         extras.require("evals", "Proposing instructions")
+        if config.varying:
+            problem = "The agent's instructions or model are chosen from vars, so no one text can be proposed for it."
+            raise UsageError(f"{problem} Improve a copy that has one tenant's, on that tenant's sessions.")
         if not config.settings.route:
             raise UsageError("The agent has no model, and so no instructions to improve.")
         await evaluator.in_thread(lambda store: cases.choose(store, names, selection | {"limit": 1}, None, whose))
