@@ -454,7 +454,7 @@ def test_without_async(pay, paid):
 
 async def test_the_example_waits_for_approval_and_refunds_once(rt, scripts):
     def example():
-        done = scripts.run(ROOT / "examples/adapters/with_pydantic_ai.py", "test")
+        done = scripts.run(ROOT / "examples/frameworks/pydantic_ai_refund.py", "test")
         return done.stdout + done.stderr
 
     assert "logos approve ticket-42" in example() and not Path("refunds.txt").exists()
