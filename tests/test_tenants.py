@@ -146,6 +146,17 @@ async def test_one_budget_covers_a_tenants_sessions_and_their_teams_and_one_rais
         assert len(stops) == (8 - 4) + (6 - 4)
 
 
+async def test_a_fork_is_charged_for_what_it_really_does_and_for_nothing_else():
+    agent = Agent(model=PAYS, tools=[pay], budget=Budget(steps=5, calls={"pay": 3}, by="tenant"))
+    async with TestRuntime() as rt:
+        await rt.run(agent, "Go.", session="s", vars=ACME)
+        first, *_, last = [event.seq for event in await events(rt, "s") if event.type == "call.started"]
+        for at, live in ((first, False), (first, False), (last, True)):  # Only the last asks a model, once.
+            assert (await (await rt.fork("s", at, live=live)).result()).status == "done"
+        assert (await rt.run(agent, "Go.", vars=ACME)).status == "done"
+        assert "steps is 5, and this call would make it 6" in (await rt.run(agent, "Go.", vars=ACME)).waits[0].why
+
+
 async def settled(counts, expected):
     return await counts == expected
 

@@ -140,7 +140,8 @@ class Session(SessionLog):
             self.driven.fold(event)
 
     def log(self, type: str, cause: int | None, data: Data, content: Any = None) -> Event:
-        before = budget.contribution(self) if type in CHARGING and self.is_sharing else None
+        is_charged = type in CHARGING and self.is_sharing and not budget.is_free(self, cause, data)
+        before = budget.contribution(self) if is_charged else None
         event = super().log(type, cause, data, content)
         if before is not None:
             budget.charge(self, event, before)

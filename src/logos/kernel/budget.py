@@ -93,6 +93,11 @@ def contribution(log: SessionLog) -> Amounts:
     }
 
 
+def is_free(log: SessionLog, cause: int | None, data: Data) -> bool:
+    """What a fork inherits, is answered from a recording, or only rehearses, neither costs nor refunds its tenant."""
+    return "recorded" in data or "rehearsed" in data or cause == log.state.forked
+
+
 def charge(log: SessionLog, event: Event, before: Amounts) -> None:
     """Note what an event has added to the shared totals. What a person adds to a limit is a total of its own."""
     added = {key: amount - before.get(key, 0) for key, amount in contribution(log).items()}
