@@ -7,7 +7,8 @@ import asyncio
 import contextlib
 import os
 import time
-from collections.abc import Iterable
+import weakref
+from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Any, Final, Protocol, TypeAlias
 
 from logos.config.agent import AgentConfig, config_of
@@ -33,6 +34,9 @@ from logos.tools.frames import Publish
 from logos.workflows.triggers import selects
 
 MOVING: Final = ("running", "waiting")
+ADMITTED: Final = 4  # Of one tenant's prompts, so many are stored at a time.
+REST: Final = 2  # One that had to queue is followed by a pause, so many times as long as it took.
+MOST_REST_SECONDS: Final = 0.25
 TURN_EVENTS: Final = (Type.CALL_REQUESTED, Type.TURN_ENDED, Type.TURN_RESUMED, Type.FLOW_RESUMED, Type.UNDO_FINISHED)
 
 
@@ -58,6 +62,24 @@ class Sessions:
         self.engine, self.store, self.thread = engine, engine.store, thread
         self.refused: dict[str, int] = {}  # Sessions that could not be adopted, each with its last seq then.
         self._publishing = asyncio.Lock()
+        self._admitting = weakref.WeakValueDictionary[str, asyncio.Semaphore]()
+
+    @contextlib.asynccontextmanager
+    async def admitting(self, agent: Runnable, vars: Mapping[str, Any] | None) -> AsyncIterator[None]:
+        """A throttled tenant's burst is taken in a few at a time, and leaves most of the engine's time to others."""
+        names = sorted({throttle.by for throttle in config_of(agent).settings.throttles} - {""})
+        if not (names and isinstance(vars, Mapping)):
+            yield
+            return
+        room = self._admitting.setdefault(repr([vars.get(name) for name in names]), asyncio.Semaphore(ADMITTED))
+        is_queued = room.locked()
+        await room.acquire()
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            pause = min(REST * (time.monotonic() - began), MOST_REST_SECONDS) * is_queued
+            asyncio.get_running_loop().call_later(pause, room.release) if pause else room.release()
 
     async def store_is_up(self) -> None:
         """Sit out an outage. An input reads the log before it is submitted, and the worker retries only commits."""

@@ -32,7 +32,8 @@ async def run(
     await sessions.store_is_up()
     name = inputs.new_name(session)
     is_known = session is not None and sessions.store.exists(name)
-    await open_turn(sessions, agent, prompt, name, vars, once=True)
+    async with sessions.admitting(agent, vars):
+        await open_turn(sessions, agent, prompt, name, vars, once=True)
     found = await until_rest(sessions, name)
     first = sessions.load(name).talk.first if is_known and found.status == "done" else 0
     return (first and sessions.turn_of(name, first)) or found
@@ -53,8 +54,9 @@ async def start(
 
     `scope` names vars. The session then shares memory, boards and history only with those that have the same values.
     """
-    handle = await begin(sessions, inputs.new_name(session, key), key)
-    await open_turn(sessions, agent, prompt, handle.session, vars, key, new=new, scope=scope)
+    async with sessions.admitting(agent, vars):
+        handle = await begin(sessions, inputs.new_name(session, key), key)
+        await open_turn(sessions, agent, prompt, handle.session, vars, key, new=new, scope=scope)
     return handle
 
 

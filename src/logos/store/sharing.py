@@ -70,7 +70,8 @@ class Sharing(Finding):
         return int((first // 2 + 1) * 2 if last is None else (last // 2 + 1) * 2 + 1)
 
     def _taken(self, key: str, now: float) -> int:
-        sql = "SELECT count(*) FROM slots WHERE key = ? AND ticket IS NULL AND until > ?"
+        """A lease that has run out counts until it is expired, since its worker may only be late in renewing it."""
+        sql = "SELECT count(*) FROM slots WHERE key = ? AND ticket IS NULL AND (until > ? OR holder != '')"
         return int(self._query(sql, key, float(now))[0][0])
 
     def release(self, session: str, keep: Collection[int], now: float) -> list[Delivery]:
