@@ -10,6 +10,7 @@ from support import events, eventually, kill_tree, until
 
 import logos
 from logos import Agent, Budget, Limits, Plugin, Reply, Runtime, Throttle, ToolCall, UsageError, model, tool
+from logos.events.event import Input
 from logos.testing import Script, TestRuntime
 
 pytestmark = pytest.mark.anyio
@@ -157,6 +158,54 @@ async def test_a_fork_is_charged_for_what_it_really_does_and_for_nothing_else():
         assert "steps is 5, and this call would make it 6" in (await rt.run(agent, "Go.", vars=ACME)).waits[0].why
 
 
+async def test_a_loan_that_crosses_a_cancel_goes_back_to_the_tenant():
+    child = Agent("child", model=Script("Done."))
+    script = Script(ToolCall("child", {"task": "Go."}), "Done.")
+    agent = Agent(model=script, agents=[child], budget=Budget(steps=4, by="tenant"))
+
+    def cancel_on_asking(session, logged):
+        if session.state.parent == "s" and any(event.data.get("kind") == "loan" for event in logged):
+            engine.worker.apply(session.name, lambda child: child.accept(Input("cancel.requested", {})))
+
+    async with TestRuntime() as rt:
+        engine = await rt._do(lambda ops: ops.engine)
+        engine.listeners = [cancel_on_asking]
+        await rt.run(agent, "Go.", session="s", vars=ACME)
+        assert any("lent" in event.data for event in await events(rt, "s"))
+        assert (await rt.get("s")).usage.steps == 2
+        assert [
+            (await rt.run(Agent(model=recite, budget=Budget(steps=4, by="tenant")), "Go.", vars=ACME)).status
+            for _ in range(3)
+        ] == ["done", "done", "waiting"]
+        await replays(rt)
+
+
+async def test_a_child_gives_back_what_it_borrowed_for_a_call_that_it_never_made():
+    verdicts = iter([logos.Verdict.allow(), logos.Verdict.deny("Not now.")])
+
+    @logos.check(before=["pay"])
+    def fickle():  # It is asked again once the loan has come.
+        return next(verdicts)
+
+    budget, child = Budget(calls={"pay": 1}, by="tenant"), Agent("child", model=PAYS, tools=[pay], checks=[fickle])
+    team = Agent(model=Script(ToolCall("child", {"task": "Pay."}), "Done."), agents=[child], budget=budget)
+    async with TestRuntime() as rt:
+        await rt.run(team, "Go.", vars=ACME)
+        assert not list(verdicts)
+        assert (await rt.run(Agent("payer", model=PAYS, tools=[pay], budget=budget), "Go.", vars=ACME)).status == "done"
+
+
+async def test_erasing_a_request_that_a_model_has_been_sent_gives_no_step_back():
+    @model
+    def busy(messages):
+        raise logos.ModelError("Come back later.", retry=True, after=3600)
+
+    async with TestRuntime() as rt:
+        await rt.run(Agent(model=busy, budget=Budget(steps=1, by="tenant")), "I am Ada.", session="s", vars=ACME)
+        await rt.history.erase("s", match="Ada")
+        assert [wait.kind for wait in (await rt.resume("s")).waits] == ["budget"]
+
+
 async def settled(counts, expected):
     return await counts == expected
 
@@ -266,6 +315,19 @@ async def test_a_busy_tenant_is_held_back_says_why_and_others_take_turns_with_it
         await replays(rt)
 
 
+async def test_one_tenants_burst_of_prompts_is_not_all_taken_before_anothers_prompt():
+    agent, taken = Agent(model=Script("Hi."), throttles=[Throttle(concurrency=1, by="tenant")]), []
+
+    async def start(vars):
+        await rt.start(agent, "Go.", vars=vars)
+        taken.append(vars)
+
+    async with TestRuntime() as rt:
+        await rt.run(agent, "Go.", vars=GLOBEX)
+        await asyncio.gather(*map(start, [ACME] * 30 + [GLOBEX]))
+    assert taken.index(GLOBEX) < 30
+
+
 async def held(rt):
     return len((await rt.waits(["throttle"])).waits)
 
@@ -301,6 +363,19 @@ async def test_an_agents_throttle_counts_turns_and_one_that_waits_for_a_person_m
         gate.out.release(), gate.out.release()
         assert [(await handle.result()).status for handle in (first, second)] == ["waiting", "waiting"]
         assert await third == ["acme", "acme"]
+
+
+async def test_a_worker_that_is_late_in_renewing_a_slot_does_not_give_it_to_a_second_call():
+    gate = Gate()
+    agent = Agent(model=PAYS, tools=[gate.pay], throttles=[Throttle(tool="pay", concurrency=1)])
+    async with TestRuntime() as rt:
+        first = await rt.start(agent, "Go.", vars=ACME)
+        await eventually(lambda: gate.entered)
+        await rt._do(lambda ops: setattr(ops.store, "slots_due", lambda now: (False, False)))
+        await rt.advance(11)
+        second = await rt.start(agent, "Go.", vars=GLOBEX)
+        await eventually(lambda: settled(held(rt), 1))
+        await gate.drain([first, second])
 
 
 HANGS = """

@@ -226,6 +226,7 @@ class FlowData(TypedDict, total=False):
 
 class TeamData(TypedDict, total=False):
     spent: Amounts
+    unheard: list[int]  # The loans that a child had stopped waiting for. Only its report has this, and no log.
     versions: dict[str, int]
     changed: int
     drift: float

@@ -58,6 +58,8 @@ def session_imported(state: State, event: Event) -> None:
 def agent_set(state: State, event: Event) -> None:
     state.agent, state.version, state.spec = event.data["name"], event.data["version"], event.seq
     state.is_handing &= "handed" not in event.data
+    for call in state.calls.values():  # Other arguments may matter now.
+        call.traced = 0
 
 
 def agent_handed(state: State, event: Event) -> None:
@@ -230,7 +232,7 @@ def call_finished(state: State, event: Event) -> None:
         state.spent.charge(data["lent"])
         charge_child(state, call.child, data["lent"])
     if call.kind in MODEL_KINDS:
-        steps = ("recorded" in data) - (status == "superseded" and call.attempt > 0)
+        steps = ("recorded" in data) - (status == "superseded" and call.attempt > 0 and event.cause == state.forked)
         state.spent.steps += steps
         state.inherited.steps += steps * ("recorded" in data or event.cause == state.forked)
     if call.kind in EFFECT_KINDS:

@@ -58,7 +58,7 @@ class Team(Struct, omit_defaults=True):
     def take_report(self, log: SessionLog, data: Data, content: Any) -> None:
         """A report that crossed a message on its way is not the last, so the child is still at work."""
         child, quiet = data["session"], {"caller": data["session"] in self.quiet}
-        reported = log.log(Type.CHILD_REPORTED, None, data, content)
+        reported = log.log(Type.CHILD_REPORTED, None, with_refunds(log, data), content)
         if child in self.sent:
             log.log(
                 Type.CHILD_STARTED, reported.seq, extended({"session": child, "agent": agent_of(log, child)}, quiet)
@@ -99,6 +99,19 @@ class Team(Struct, omit_defaults=True):
             self.tell(log)
             return False
         return not working
+
+
+def with_refunds(log: SessionLog, report: Data) -> Data:
+    """A child cannot give back a loan that was granted just as it stopped waiting for it, so its parent does."""
+    data, child = report.copy(), report["session"]
+    if unheard := data.pop("unheard", None):
+        last, spent = log.latest(index_key("report", child)), dict(data["spent"])
+        since = last.seq if last else int(child.rpartition(KIN)[2])
+        for loan in (end for end in log.between(since, log.state.seq, {Type.CALL_FINISHED}) if "lent" in end.data):
+            if (asked := log.read(loan.data["call"]).data)["from"] == child and asked["wait"] in unheard:
+                spent |= {name: spent.get(name, 0) - amount for name, amount in loan.data["lent"].items()}
+        data["spent"] = spent
+    return data
 
 
 def send_back(log: SessionLog, reply: Event, why: str) -> None:
@@ -250,7 +263,11 @@ def relay(log: SessionLog, call: OpenCall, answer: Event) -> None:
 def report(log: SessionLog, status: Status, content: dict[str, Any] | None, heard: int) -> None:
     """Tell the parent that this session has come to rest, and give back what it did not spend."""
     state = log.state
-    spent = {name: round(amount - state.lent.get(name, 0), 12) for name, amount in state.spent.amounts().items()}
+    names = state.spent.amounts() | state.lent  # It may have borrowed for a tool that it never called.
+    spent = {name: round(state.spent.amount(name) - state.lent.get(name, 0), 12) for name in names}
     data: Data = {"session": log.name, "status": status, "spent": {name: sum for name, sum in spent.items() if sum}}
+    withdrawn = (wait for wait, outcome in state.closed.items() if outcome == "withdrawn")
+    unheard = [wait for wait in withdrawn if log.read(wait).data["kind"] == "loan"]
     log.log(Type.CHILD_RESTED, state.seq, {"status": status})
-    log.post(state.parent, Type.CHILD_REPORTED, extended(data, {"message": heard or False}), content)
+    data = extended(data, {"message": heard or False, "unheard": unheard or False})
+    log.post(state.parent, Type.CHILD_REPORTED, data, content)
