@@ -6,6 +6,7 @@ import re
 from typing import Literal
 
 import pytest
+from pydantic import BaseModel
 from support import events
 
 import logos
@@ -271,7 +272,30 @@ async def test_it_guards_a_driver_whose_prompts_may_repeat_what_it_has_read(rt, 
     assert sent == [{"to": ADA}]
 
 
+class Share(BaseModel):
+    to: str
+    cents: int
+
+
+@tool(guarded=["shares.to"])
+def split(shares: list[Share] | None) -> str:
+    return "Paid."
+
+
+async def test_a_field_inside_an_argument_can_be_guarded_alone(rt):
+    async def paying(*shares):
+        script = Script(ToolCall("read"), ToolCall("split", {"shares": shares}), "Done.")
+        return await rt.run(Agent(model=script, tools=[reader(EVE), split]), f"Pay {ADA} half.")
+
+    ours = {"to": ADA, "cents": 617}
+    assert (await paying(ours)).status == "done"
+    assert f'shares.to has "{EVE}"' in (await paying(ours, {"to": EVE, "cents": 617})).waits[0].why
+    assert 'shares has "To"' in (await paying(ours | {"To": EVE})).waits[0].why
+
+
 def test_a_mistaken_mark_is_refused(send):
+    with pytest.raises(UsageError, match=r"Did you mean 'shares\.to'"):
+        tool(split, guarded=["shares.too"])
     with pytest.raises(UsageError, match="Did you mean 'to'"):
         tool(send, guarded=["too"])
     with pytest.raises(UsageError, match="send is a tool"):

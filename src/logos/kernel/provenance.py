@@ -13,7 +13,6 @@ from logos.events.data import Data
 from logos.events.event import Delivery, Event, Input, Type, ancestors, is_erased, is_users
 from logos.events.messages import Verdict
 from logos.events.spec import ToolSpec
-from logos.events.values import leaves
 from logos.kernel.builtins import ASK_USER, PAGER, REMIND
 from logos.kernel.matching import quoted
 from logos.kernel.session_log import Consulted, SessionLog
@@ -35,6 +34,7 @@ class Doubtful(NamedTuple):
     value: Any
     session: str = ""
     seq: int = 0
+    path: str = ""  # The field that has it, such as `payments.card`.
 
 
 def is_outside(log: SessionLog, call: OpenCall) -> bool:
@@ -64,10 +64,10 @@ def is_guarded(log: SessionLog, call: OpenCall, tool: ToolSpec) -> bool:
 
 
 def trace(log: SessionLog, call: OpenCall, tool: ToolSpec) -> None:
-    """Log the values that are not accounted for, if there are any. An ancestor's sources count too."""
+    """Log the values that matter and are not accounted for, if there are any. An ancestor's sources count too."""
 
     def find() -> Consulted | None:
-        found = doubtful(log, tool, log.args(call))
+        found = doubtful(log, tool, log.args(call), None if log.index.asks_origins else tool.guarded)
         data: Data = {"call": call.seq, "sources": [[one.session, one.seq] for one in found if one.seq]}
         return (data, {"values": [list(one) for one in found]}) if found else None
 
@@ -91,14 +91,21 @@ def origins(args: dict[str, Any], found: list[Doubtful]) -> dict[str, str]:
 
 
 def in_question(tool: ToolSpec, found: list[Doubtful]) -> list[Doubtful]:
-    return [one for one in found if tool.guarded is None or one.argument in tool.guarded]
+    return [one for one in found if is_among(one.path or one.argument, tool.guarded)]
+
+
+def is_among(path: str, guarded: list[str] | None) -> bool:
+    """Guarding a field guards all that is in it, and the keys on the way to it."""
+    if guarded is None or path in guarded:
+        return True
+    return any(path.startswith(f"{name}.") or name.startswith(f"{path}.") for name in guarded)
 
 
 def verdict(log: SessionLog, tool: ToolSpec, found: list[Doubtful]) -> Verdict | None:
     def told(one: Doubtful) -> str:
         where = f"event {one.seq}" + f" of {one.session}" * (one.session != log.name)
         origin = f"is found only in outside text ({where})" if one.seq else "is not found in any trusted source"
-        return f"{one.argument} has {quoted(one.value)}, which {origin}."
+        return f"{one.path or one.argument} has {quoted(one.value)}, which {origin}."
 
     found = sorted(in_question(tool, found), key=lambda one: not one.seq)
     more = [f"So do {len(found) - SHOWN} more values."] * (len(found) > SHOWN)
@@ -106,24 +113,46 @@ def verdict(log: SessionLog, tool: ToolSpec, found: list[Doubtful]) -> Verdict |
     return Verdict.ask(" ".join([opening, *map(told, found[:SHOWN]), *more])) if found else None
 
 
-def doubtful(log: SessionLog, tool: ToolSpec, args: dict[str, Any]) -> list[Doubtful]:
-    return list(unaccounted(log, sources_of(log, log), tool, args))
+def doubtful(log: SessionLog, tool: ToolSpec, args: dict[str, Any], guarded: list[str] | None = None) -> list[Doubtful]:
+    def placed(one: Doubtful) -> Doubtful:
+        read = ((name, sources.find("untrusted", one.value)) for name, sources in line.items())
+        return next((one._replace(session=name, seq=seq) for name, seq in read if seq), one)
+
+    line = lineage(log, sources_of(log, log))
+    return list(map(placed, unaccounted(log, line, tool, args, guarded)))
 
 
-def unaccounted(log: SessionLog, own: Sources, tool: ToolSpec, args: Any) -> Iterator[Doubtful]:
-    """A choice that the tool's schema offers is its author's word."""
+def lineage(log: SessionLog, own: Sources) -> dict[str, Sources]:
     above = filter(None, map(log.open, ancestors(log.name)))
-    line, given = [(log.name, own), *((one.name, sources_of(one, log)) for one in above)], log.index.vocabulary(tool)
+    return {log.name: own} | {one.name: sources_of(one, log) for one in above}
+
+
+def unaccounted(
+    log: SessionLog, line: dict[str, Sources], tool: ToolSpec, args: Any, guarded: list[str] | None = None
+) -> Iterator[Doubtful]:
+    """A choice that the tool's schema offers is its author's word."""
+    given = log.index.vocabulary(tool)
     for argument, whole in args.items() if isinstance(args, dict) else ():
         default = tool.schema.get("properties", {}).get(argument)
         if isinstance(default, dict) and "default" in default and default["default"] == whole:
             continue
-        for value in dict.fromkeys(leaves(whole)):
-            if value is None or isinstance(value, bool) or value == "" or value in given:
+        for path, value in dict.fromkeys(fields(argument, whole)):
+            if value is None or isinstance(value, bool) or value == "" or value in given or not is_among(path, guarded):
                 continue
-            if not any(sources.find(trust, value) for _, sources in line for trust in ("said", "trusted")):
-                read = ((name, seq) for name, sources in line if (seq := sources.find("untrusted", value)))
-                yield Doubtful(argument, value, *next(read, ("", 0)))
+            if not any(sources.find(trust, value) for sources in line.values() for trust in ("trusted", "said")):
+                yield Doubtful(argument, value, path=path)
+
+
+def fields(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Each scalar and key in a value, with the path of the field that has it. A list's items share theirs."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from ((path, key), *fields(f"{path}.{key}", item))
+    elif isinstance(value, list):
+        for item in value:
+            yield from fields(path, item)
+    else:
+        yield path, value
 
 
 def sources_of(log: SessionLog, asker: SessionLog) -> Sources:
@@ -181,5 +210,5 @@ def of_result(log: SessionLog, sources: Sources, result: Event) -> Iterator[tupl
         asked, call = log.arguments_of(result), log.read(result.data["call"])
         if is_erased(asked) or call.data.get("again", call.seq) in sources.outer:
             return
-        if next(unaccounted(log, sources, tool, asked.content["args"]), None) is None:
+        if next(unaccounted(log, lineage(log, sources), tool, asked.content["args"]), None) is None:
             yield "trusted", value

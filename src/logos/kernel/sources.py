@@ -25,13 +25,13 @@ def lowered(text: str) -> str:
 
 
 def number(text: str) -> str:
-    return f"{Decimal(text.replace(',', '')).normalize():f}"
+    return text if text.isdigit() else f"{Decimal(text.replace(',', '')).normalize():f}"
 
 
 def words(text: str) -> set[str]:
     """An address, a path or an id is one word, so that no part of it is found by itself."""
     found = {chunk.lstrip(BEFORE).rstrip(AFTER) for chunk in set(CHUNK.findall(text))} - {""}
-    return found | {number(word) for word in found if word[-1].isdigit() and NUMBER.fullmatch(word)}
+    return found | {number(word) for word in found if word[0] in "-0123456789" and NUMBER.fullmatch(word)}
 
 
 def text_of(value: Any) -> str:
@@ -54,15 +54,26 @@ class Sources:
         self.outer: set[int] = set()  # The calls that have made calls of their own.
         self._texts: list[tuple[int, str]] = []
         self._places: dict[Trust, dict[str, list[int]]] = {"said": {}, "trusted": {}, "untrusted": {}}
+        self._unread: list[tuple[int, str]] = []  # Outside text is searched only to explain a doubt, which is rare.
 
     def add(self, trust: Trust, seq: int, value: Any) -> None:
+        if trust == "untrusted":
+            self._unread.append((seq, text_of(value)))
+        else:
+            self._index(trust, seq, text_of(value))
+
+    def _index(self, trust: Trust, seq: int, text: str) -> None:
         places, place = self._places[trust], len(self._texts)
-        self._texts.append((seq, text := text_of(value)))
+        self._texts.append((seq, text))
         for word in words(text):
             places.setdefault(word, []).append(place)
 
     def find(self, trust: Trust, value: str | float) -> int:
         """The last event of this trust in which a value stands whole, or 0."""
+        if trust == "untrusted":
+            for seq, text in self._unread:
+                self._index(trust, seq, text)
+            self._unread = []
         phrase, places = lowered(value.strip()) if isinstance(value, str) else number(str(value)), self._places[trust]
         if trust == "trusted" and len(phrase) <= SHORT:
             return 0

@@ -180,7 +180,9 @@ class Tool(Function, Generic[P, R]):
         known = self.main.defaults.keys() - {self.main.call_name} if schema is None else schema.get("properties")
         for key, name in ((one, name) for one in ("identity", "guarded") for name in self.options.get(one, ())):
             if known is not None and name not in known:
-                raise UsageError(f"The {key} of {self.name} names {name!r}, which it lacks. {suggest(name, known)}")
+                has = paths(self.spec().schema, name.count(".")) if key == "guarded" and "." in name else known
+                if name not in has:
+                    raise UsageError(f"The {key} of {self.name} names {name!r}, which it lacks. {suggest(name, has)}")
 
     def _transact(self, source: Any) -> None:
         from logos.tools.transactions import Database, parameter_of
@@ -265,6 +267,21 @@ class Tool(Function, Generic[P, R]):
         if "schema" not in self.options:
             values |= self.main.parse(args)
         return target, target.pick(call, values)
+
+
+def paths(schema: dict[str, Any], depth: int) -> set[str]:
+    """The fields of a tool's arguments, as `payments.card`, down to this depth. A list has those of its items."""
+
+    def below(node: Any, depth: int, seen: tuple[str, ...] = ()) -> set[str]:
+        if depth < 0 or not isinstance(node, dict) or (ref := node.get("$ref", "")) in seen:
+            return set()
+        own = node.get("properties", {})
+        found = {*own, *(f"{name}.{path}" for name in own for path in below(own[name], depth - 1))}
+        forms = [one for key in ("anyOf", "oneOf", "allOf") for one in node.get(key, ())]
+        forms += [node.get("items"), schema.get("$defs", {}).get(ref.rpartition("/")[2])]
+        return found.union(*(below(form, depth, (*seen, ref) if ref else seen) for form in forms))
+
+    return below(schema, depth)
 
 
 class Check(Function, Generic[P, R]):
