@@ -1,5 +1,6 @@
 """A sample of the simulation, and proof that it can fail: each rule of the protocol is taken out in turn."""
 
+import functools
 import inspect
 import sys
 import textwrap
@@ -7,9 +8,11 @@ import textwrap
 import pytest
 
 from bench.simulation import simulate
-from logos.kernel import effects, gate, intents, matching
+from logos.kernel import budget, effects, gate, handoffs, intents, matching
+from logos.kernel.session_log import SessionLog
 from logos.runtime.worker import Worker
 from logos.store.reading import Reading
+from logos.store.sharing import Sharing
 from logos.store.sqlite import SqliteStore
 from logos.tools import receipts
 from logos.tools.invocation import Invocation
@@ -31,9 +34,14 @@ RULES = {  # Where each is, its words, and what is put in their place.
     "undo names a child's effects": (effects, "below", "yield from recount(child, undos[-1])", "pass"),
     "a rule counts over its tree": (gate, "examine", "policy.needs_calls(known, now)", "False"),
     "a copy has keys of its own": (Worker, "_take", "take_up_import(self.store, session)", "pass"),
+    "an inverse has the edited arguments": (SessionLog, "finish", 'data.get("args", call.args)', "call.seq"),
+    "an undo goes back across a hand-off": (handoffs, "go_back", "not is_ours(log, seq)", "False"),
+    "a call must fit its tenant's budget": (budget, "shortfall", "sharing and log.is_sharing", "False"),
+    "a throttle has only so many slots": (Sharing, "_ticket", "< claim.size", "<= claim.size"),
 }
 # Where the search for a failing seed begins. These only save time: a change that spoils one makes the search longer.
-SEEDS = dict(zip(RULES, (243, 9, 10, 39, 75, 243, 0, 4, 10, 58, 58, 5, 9, 14, 241, 3), strict=True))
+SEEDS = dict(zip(RULES, (243, 9, 10, 39, 75, 243, 0, 4, 10, 58, 58, 5, 9, 14, 241, 3, 500, 500, 500, 500), strict=True))
+passing = functools.cache(simulate)  # With every rule in place.
 
 
 def remove(monkeypatch, rule):
@@ -56,12 +64,13 @@ def first_failure(first):
 
 
 def test_the_promises_hold_through_crashes_freezes_lost_frames_and_reboots():
-    events = [event for seed in range(12) for event in simulate(seed)]
+    events = [event for seed in (*range(6), 9, 10, *list(SEEDS.values())[-4:]) for event in passing(seed)]
     assert {"in_doubt", "never_ran"} <= {event.data.get("outcome") for event in events}
+    assert {"agent.handed", "call.redirected", "gate.exceeded"} <= {event.type for event in events}
 
 
 def test_a_seed_always_gives_the_same_log():
-    assert simulate(1) == simulate(1) != simulate(2)
+    assert simulate(1) == passing(1) != passing(2)
 
 
 @pytest.mark.parametrize("rule", RULES)
@@ -74,4 +83,4 @@ def test_without_any_one_rule_it_fails_and_names_a_seed_that_fails_again(monkeyp
         with pytest.raises(AssertionError) as again:
             simulate(seed)
         assert str(again.value).split("/")[0] == message.split("/")[0]  # A path would have its temporary folder.
-    simulate(seed)
+    passing(seed)

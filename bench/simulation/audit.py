@@ -2,18 +2,24 @@
 
 import asyncio
 from collections import Counter
+from operator import attrgetter
 
+from bench.simulation import sharing
+from bench.simulation.agents import MOST
+from bench.simulation.bank import ASKED
 from logos.agent import transcript
-from logos.events.event import KIN, Type
+from logos.events.event import KIN, Type, is_erased
 from logos.history import reading, replay
 from logos.kernel import effects, relatives
 from logos.session import load
 
-MOST = {"pay": 3, "probed": 4}  # By a rule over a whole session, and by a budget for each turn.
+PARTS = attrgetter("state", "talk", "flows", "team", "sync", "driven")  # What a snapshot holds.
 
 
 def always(world):
     bank, approved = world.bank, world.people.approved
+    assert ASKED not in bank.heard, "the bank was given arguments that a person had changed"
+    sharing.within_budget(world)
     orders, in_tree, in_family = {}, Counter(), Counter()
     for payment in bank.payments:
         key, tool, order, memo, root = payment
@@ -55,10 +61,12 @@ def at_rest(world):
         ended = store.read(root, 1, None, [Type.UNDO_FINISHED])[-1]
         for effect in named(session, effects.recount(session, ended)):
             assert effect.group != "undone" or world.bank.reversed[effect.key], f"{effect.key} was not undone"
+            assert "no longer has" not in effect.remark.get("error", ""), f"{effect.key} went to the wrong agent"
             keys |= {effect.key} if effect.group != "undone" else set()
     assert standing(world) <= keys, f"{min(standing(world) - keys)} stands, and undo does not name it"
     for name in reading.everything(store):
         log(world, name)
+    sharing.at_rest(world)
 
 
 def log(world, name):
@@ -68,7 +76,7 @@ def log(world, name):
     results = [event for event in events if event.type == Type.CALL_FINISHED]
     requests = [event for event in events if event.type == Type.CALL_REQUESTED]
     assert sorted(e.data["call"] for e in results) == [e.seq for e in requests], "not one result per call"
-    assert whole.snapshot() == whole.load(name, whole.reader).snapshot(), "the snapshot differs from the fold"
+    assert PARTS(whole) == PARTS(whole.load(name, whole.reader)), "the snapshot differs from the fold"
     for event in results:
         data = event.data
         if data["kind"] == "undo" and data["name"] != "helper" and data["status"] != "unknown":
@@ -76,7 +84,7 @@ def log(world, name):
             assert bank.reversed[key] or data["status"] != "ok", f"{key} is logged as reversed, which is untrue"
         elif data["kind"] == "tool" and data["name"] != "helper" and "attempt" in data:
             key = whole.state.key_of(event)
-            if data["status"] == "ok":
+            if data["status"] == "ok" and not is_erased(event):
                 assert event.content["value"] == key, f"{key} was given another call's result"
             if data["name"] != "look" and data["status"] != "unknown":
                 assert bool(bank.paid(key)) == (data["status"] == "ok"), f"{key} is logged untruly as {data['status']}"

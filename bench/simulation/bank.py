@@ -10,6 +10,7 @@ from logos.tools import Tool
 
 SCHEMA = {"type": "object", "properties": {"order": {"type": "string"}, "memo": {"type": "string"}}}
 LATEST = 25  # Seconds that a request may take to land. A probe waits for 30.
+LARGE, EDITED, ASKED = 100, 500, 900  # Cents. People never approve what the model asks for without an edit.
 WRITES = ("pay", "probed", "local", "named", "keyed")
 TROUBLES = ("reply lost", "late", "slow", "request lost", "wrapped", "error", "refusal", "thread")
 
@@ -26,6 +27,7 @@ class Bank:
     def __init__(self, world):
         self.world, self.rng = world, world.rng
         self.payments, self.reversed = [], Counter()
+        self.heard = set()  # The cents that each tool, probe and inverse was given.
         self.wire = []  # Requests on their way, each with the time at which it lands.
         self.troubles = self.rng.sample(TROUBLES, self.rng.choice([0, 1, 2, 4, len(TROUBLES)]))
         self.host = None  # The one whose call is being served.
@@ -68,14 +70,17 @@ class Bank:
     def tools(self):
         def writer(name):
             def write(args, call: Call):
+                self.heard.add(args.get("cents"))
                 return self.serve(Payment(call.key, name, args["order"], args["memo"], root_of(call.session)))
 
             return write
 
-        def find(call: Call):
+        def find(args, call: Call):
+            self.heard.add(args.get("cents"))
             return call.key if self.paid(call.key) else NOT_DONE
 
-        def reverse(call: Call):
+        def reverse(args, call: Call):
+            self.heard.add(args.get("cents"))
             self.reversed[call.key] += 1
             return "reversed"
 

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 
-from bench.simulation.bank import WRITES
+from bench.simulation.bank import ASKED, WRITES
 from logos import Call, ModelError, Reply, ToolCall
 from logos.events.event import KIN, Type, root_of
 from logos.history import reading
@@ -19,12 +19,13 @@ class Clerk:
         self.habits = self.rng.sample(HABITS, self.rng.randint(0, len(HABITS)))
         self.tools = [*self.rng.sample(WRITES, self.rng.randint(1, 3)), "look"]
         self.work = {}  # The orders of each root, each with its tool.
-        self.tries = Counter()
+        self.tries, self.large = Counter(), set()
 
     def assign(self, root, count):
         """Give a session orders that are nobody else's."""
         orders = [f"order-{next(self.world.numbers)}." for _ in range(count)]
         self.work[root] = {order: self.rng.choice(self.tools) for order in orders}
+        self.large |= {order for order in orders if "edits" in self.world.extras and self.rng.random() < 0.7}
 
     def confirmed(self, session):
         store, orders = self.world.reader, {payment.key: payment.order for payment in self.world.bank.payments}
@@ -36,7 +37,7 @@ class Clerk:
         values = (end.content.get("value") for end in ends if end.data["kind"] in ("tool", "settle"))
         return {orders.get(value) for value in values if isinstance(value, str)}
 
-    def reply(self, messages, call: Call):
+    def reply(self, messages, request, call: Call):
         if "fail" in self.habits and self.world.stormy and self.rng.random() < 0.15:
             raise ModelError("The key has expired.")
         session, is_child = call.session, KIN in call.session
@@ -45,7 +46,12 @@ class Clerk:
         work = json.loads(messages[0].text) if is_child else self.work[session]
         confirmed, most = self.confirmed(session), TRIES if self.habits else 1
         due = [o for o in work if o not in confirmed and self.tries[session, o] < (1 if work[o] == "look" else most)]
-        calls = [self.ask(session, order, work[order]) for order in due[: self.rng.randint(1, 3)]]
+        offered = [offer.name for offer in request.tools]
+        possible = [order for order in due if work[order] in offered]
+        calls = [self.ask(session, order, work[order]) for order in possible[: self.rng.randint(1, 3)]]
+        for transfer in (name for name in offered if name.startswith("transfer_to_")):
+            if due and (not calls or self.rng.random() < 0.4):
+                calls.insert(self.rng.randint(0, len(calls)), ToolCall(transfer, {}))
         return Reply(calls=calls) if calls else "done"
 
     def ask(self, session, order, tool):
@@ -53,7 +59,8 @@ class Clerk:
         if "delegate" in self.habits and KIN not in session and self.rng.random() < 0.5:
             return ToolCall("helper", {"task": json.dumps({order: tool})})
         is_reworded = "reword" in self.habits and self.rng.random() < 0.5
-        return ToolCall(tool, {"order": order, "memo": f"try {next(self.world.numbers)}" if is_reworded else ""})
+        args = {"order": order, "memo": f"try {next(self.world.numbers)}" if is_reworded else ""}
+        return ToolCall(tool, args | ({"cents": ASKED} if order in self.large else {}))
 
     def model(self):
         return Model(self.reply, name="model", timeout=40)

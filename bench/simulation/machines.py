@@ -8,22 +8,16 @@ import os
 import random
 import threading
 
-from bench.simulation import audit
+from bench.simulation import agents, audit
 from bench.simulation.bank import Bank
 from bench.simulation.clerk import Clerk
 from bench.simulation.people import People
-from logos.events.event import Input
-from logos.events.spec import Budget, Limits, PluginConfig, PluginSpec, Rule, Settings, Spec
-from logos.kernel import builtins
-from logos.kernel.agent_index import AgentIndex
-from logos.runtime.assembly import fit
-from logos.runtime.inheritance import inherit
+from logos.events.event import Input, root_of
 from logos.runtime.sessions import MOVING
 from logos.runtime.worker import Worker
 from logos.store import Delivery, open_store
 from logos.tools import receipts
 from logos.tools.frames import CallAborted, pack, unpack
-from logos.tools.functions import describe
 from logos.tools.invocation import ExecutorState, Invocation
 from logos.tools.secrets import Secrets
 
@@ -32,18 +26,6 @@ STORMY_STEPS, CALM_STEPS = 500, 20_000
 
 class Crash(BaseException):
     """SIGKILL, for a worker."""
-
-
-def indexes(functions):
-    """An agent with a rule and a budget, and the sub-agent that inherits them."""
-    recipe, limits = PluginConfig("bank"), Limits(retries=1000, patience=1, repeats=0)
-    plugins = [PluginSpec(recipe, fit(recipe, describe(functions)), "1")]
-    settings = Settings(name="agent", route=["model"], limits=limits, natives=[builtins.of_member("helper", "")])
-    settings.policy = [Rule(name="most", when=f"tool == 'pay' && calls.pay >= {audit.MOST['pay']}", then="deny")]
-    settings.budgets = [Budget(calls={"probed": audit.MOST["probed"]})]
-    helper = Spec(Settings(name="agent/helper", route=["model"], limits=limits), plugins)
-    helper = inherit(Spec(settings, plugins), helper)
-    return {"agent": AgentIndex(Spec(settings, plugins, members=[helper])), "agent/helper": AgentIndex(helper)}
 
 
 class Host:
@@ -91,6 +73,9 @@ class Host:
         target, arguments = self.invocation.bind()
         if self.request.kind == "model":
             self.world.seen[self.request.session, self.request.hash] = list(arguments["messages"])
+        if self.request.kind in ("model", "tool"):
+            limit = "steps" if self.request.kind == "model" else f"calls.{self.request.name}"
+            self.world.served.add((root_of(self.request.session), limit, self.request.key))
         self.world.bank.host, self.acted = self, True
         try:
             with self.invocation.watching(target):
@@ -133,6 +118,11 @@ class Node:
         self.worker = Worker(self.store, self, self, lambda: world.now)
         self.histories = ExecutorState("", Secrets({}), 0, print).histories
         self.pending, self.frozen_until = None, 0
+        self.store.expire_slots = self.expire_slots
+
+    def expire_slots(self, now):
+        self.world.lapses += self.store._query("SELECT session, call, ? FROM slots WHERE until <= ?", now, now)
+        return type(self.store).expire_slots(self.store, now)
 
     def issue(self, plugin):
         self.world.maybe_crash()
@@ -196,6 +186,7 @@ class World:
     def __init__(self, seed, folder):
         self.rng, self.numbers = random.Random(seed), itertools.count(1)
         self.is_inline = seed % 2 == 1  # Which executor runs the calls.
+        self.extras, self.served, self.lapses = agents.extras(seed, self.rng), set(), []
         self.log, self.receipts = f"{folder}/log.db", folder
         self.now, self.step, self.boot, self.stormy, self.is_lively = 1000.0, 0, "0" * 8, True, True
         self.orders, self.frames, self.hosts, self.inputs, self.seen = [], [], [], [], {}
@@ -204,10 +195,12 @@ class World:
         self.bank, self.clerk, self.people = Bank(self), Clerk(self), People(self)
         state = ExecutorState("", Secrets({}), 0, print)
         state.offer(functions := [*self.bank.tools(), self.clerk.model()])
-        self.functions, self.indexes = state.functions, indexes(functions)
+        self.functions, self.indexes = state.functions, agents.indexes(self, functions)
         self.nodes = [Node(self)]
         for name in ("a", "b"):
-            self.people.begin(name)
+            self.people.begin(name, "acme")
+        if {"budget", "throttles"} & {*self.extras} and self.rng.random() < 0.3:
+            self.people.begin("c", "globex")
         # Each seed has its own weather, so that rare mixtures of faults turn up too.
         faults = [self.crash, self.freeze, self.lose, self.repeat, self.kill_host, self.reboot, self.stall]
         self.faults = self.rng.sample(faults, self.rng.randint(1, len(faults)))
@@ -308,7 +301,8 @@ class World:
         return not moving and all(row.status not in MOVING for row in self.reader.sessions(inner=True))
 
     def run(self):
-        for self.step in range(self.step + 1, self.step + STORMY_STEPS + CALM_STEPS):  # noqa: B020
+        calm = CALM_STEPS * (3 if "throttles" in self.extras else 1)  # Its sessions work one after another.
+        for self.step in range(self.step + 1, self.step + STORMY_STEPS + calm):  # noqa: B020
             self.stormy = self.stormy and self.step < STORMY_STEPS
             self.now += 0.01 if self.stormy or self.orders or self.frames else 0.1 if self.hosts else 1
             self.bank.tick()

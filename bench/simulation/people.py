@@ -4,6 +4,7 @@ import contextlib
 import json
 from collections import Counter
 
+from bench.simulation.bank import ASKED, EDITED
 from logos.events.errors import LogosError
 from logos.events.event import KIN, Type, root_of
 from logos.history import exports, forking, importing, reading
@@ -20,6 +21,7 @@ class People:
         self.world, self.rng, self.store = world, world.rng, world.reader
         self.approved = Counter()  # By order.
         self.turns = Counter()  # By root.
+        self.tenants, self.raised = {}, Counter()  # By root, and by tenant and limit.
         self.copied = {}  # Imported sessions, each with its last event that is the original's.
         self._answered = set()
         whims = [self.cancel, self.undo, self.fork, self.erase, self.copy, self.write_again, self.settle_later]
@@ -28,9 +30,10 @@ class People:
     def roots(self):
         return [row.name for row in reversed(self.store.sessions()) if self.store.head(row.name) > 2]
 
-    def begin(self, name):
+    def begin(self, name, tenant):
+        self.tenants[name], vars = tenant, {"vars": {"tenant": tenant}} if self.world.extras else None
         self.world.clerk.assign(name, self.rng.randint(3, 6))
-        self.world.tell(name, Type.SESSION_CREATED, {"id": name, "agent": "agent"})
+        self.world.tell(name, Type.SESSION_CREATED, {"id": name, "agent": "agent"}, vars)
         self.say(name)
 
     def say(self, name):
@@ -63,6 +66,7 @@ class People:
             with self.store.transaction():
                 forking.branch(self.store, past, name, "agent", {"live": True}, None)
             self.world.clerk.work[name], self.turns[name] = self.world.clerk.work[root], 1
+            self.tenants[name] = self.tenants[root]
 
     def erase(self, root):
         erasure = Erasure(self.store, Matcher(self.rng.choice(list(self.world.clerk.work[root]))))
@@ -77,7 +81,7 @@ class People:
             lines = exports.page(self.store, root, 1, session.state.seq).splitlines()
             copies = list(exports.copies("a file", list(enumerate(map(json.loads, lines), 1))))
             importing.keep(self.store, "a file", importing.renamed(copies, "a file", name))
-            self.copied[name] = session.state.seq
+            self.copied[name], self.tenants[name] = session.state.seq, self.tenants[root]
             for one in (root, name):
                 self.world.clerk.assign(one, 2)
                 self.say(one)
@@ -112,8 +116,19 @@ class People:
             assert is_probed or not (tool.probe and call.kind == "tool" and is_alone), "a person came before the probe"
             happened = bank.reversed[key] if call.kind == "undo" else bank.paid(key)
             return None if bank.is_pending(key) else ("done" if happened else "not_done", {"value": key})
+        asked = session.read(wait.seq).data
+        if wait.kind == "approval" and "cents" in (args := session.args(call)):
+            is_repeat = any(":large@" not in cover for cover in asked["covers"])
+            if self.rng.random() < (0.7 if is_repeat else 0.1):
+                return "denied", None
+            self.approved[args["order"]] += is_repeat
+            return "approved", {"args": args | {"cents": EDITED}} if args["cents"] == ASKED else None
+        if "shared_by" in asked and self.world.is_lively and self.rng.random() < 0.3:
+            self.raised.update({(session.vars["tenant"], name): amount for name, amount in asked["raise"].items()})
+            return "approved", None
         if wait.kind == "approval" and self.rng.random() < 0.2:
             self.approved[session.args(call).get("order")] += 1
             return "approved", None
-        assert wait.kind in ("approval", "budget", "child", "loan", "timer"), f"{session.name} has a {wait.kind} wait"
+        expected = ("approval", "budget", "child", "loan", "timer", "throttle")
+        assert wait.kind in expected, f"{session.name} has a {wait.kind} wait"
         return ("denied", None) if wait.kind in ("approval", "budget") else None
