@@ -357,6 +357,26 @@ async def test_the_sdks_memory_config_and_approvals(rt, provider, pay, paid):
     assert (len(await memory.get_items()), paid) == (6, [("bob", 500)])
 
 
+@pytest.mark.parametrize("streams", [False, True], ids=["whole", "streamed"])
+async def test_a_named_model_comes_from_the_runs_own_provider(rt, provider, pay, paid, monkeypatch, streams):
+    helper = Agent("helper", model="gpt-4o", tools=[function_tool(pay)]).as_tool("helper", "Pays.")
+    agent = durable(Agent("first", model="gpt-4o", handoffs=[Agent("last", model="gpt-4o", tools=[helper])]))
+    config = RunConfig(model_provider=agents.MultiProvider(openai_client=client(provider)))
+    calls = [("transfer_to_last", {}), ("helper", {"input": "Pay."}), SMALL]
+    provider.script(*[Say(calls=[call]) for call in calls], Say("Paid."), Say("Done."))
+    with Provider() as default:
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{default.url}/v1")
+        monkeypatch.setenv("OPENAI_API_KEY", "none")
+        for _ in range(2):
+            async with rt.session("t"):
+                if streams:
+                    result = Runner.run_streamed(agent, "Go.", run_config=config)
+                    assert [event async for event in result.stream_events()]
+                else:
+                    result = await Runner.run(agent, "Go.", run_config=config)
+        assert (result.final_output, paid, len(provider.requests), default.requests) == ("Done.", [("ada", 5)], 5, [])
+
+
 async def test_what_was_not_made_durable_is_named(rt, provider, pay, paid, caplog):
     memory, agent = agents.SQLiteSession("chat"), clerk(provider, pay)
     provider.script(Say(calls=[SMALL]), Say(calls=[LARGE]))

@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import inspect
 import json
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any, Final, TypeVar, cast
@@ -42,6 +43,7 @@ OWN_CONFIG: Final = (
     "Make the tool with durable(agent).as_tool(..., run_config=durable(config))."
 )
 PLAIN_CONFIG: Final = "This run's RunConfig chooses the model. Pass it as run_config=durable(config)."
+UNSEEN_CONFIG: Final = "It is not known which provider serves {}. Pass run_config=durable(RunConfig(...)) to the run."
 PLAIN_MEMORY: Final = (
     "The SDK's session still holds what an earlier run of this turn added. "
     "Cancel this turn, and from now on pass that as session=durable(memory)."
@@ -82,8 +84,9 @@ class Adapter(Binding):
             return agent
         if id(agent) not in self._agents:
             self._agents[id(agent)] = agent, (twin := copy.copy(agent))
-            twin.__class__ = type(type(agent).__name__, (type(agent),), {"get_all_tools": get_all_tools})
-            twin.model = Recorded(self, RunConfig(tracing_disabled=True), agent)
+            twin.model = Recorded(self, None, agent)
+            members = {"get_all_tools": get_all_tools, "model": RunsModel()}
+            twin.__class__ = type(type(agent).__name__, (type(agent),), members)
             twin.mcp_servers = [cast(Any, Server(server)) for server in agent.mcp_servers]
             twin.handoffs = list(map(self._handoff, agent.handoffs))
         return self._agents[id(agent)][1]
@@ -282,11 +285,7 @@ class Function:
             return await self._run(context, text if args == judged else json.dumps(args))
 
         config, id = context.run_config, context.tool_call_id
-        if (
-            config
-            and not isinstance(config.model, Recorded)
-            and (config.model or type(config.model_provider) is not agents.MultiProvider)
-        ):
+        if config and config.model and not isinstance(config.model, Recorded):
             with passing_as(AgentsException):
                 raise UsageError(PLAIN_CONFIG)
         if not isinstance(sent := arguments_of(text), dict):
@@ -381,29 +380,49 @@ def noted(item: Args, notes: dict[str, str]) -> Args:
     return item | {"output": [{"type": "input_text", "text": note}, *output]}
 
 
+class RunsModel:
+    """An agent's `model`, with the provider of the run that reads it.
+
+    No hook of the SDK shows a RunConfig before the first request, so it is taken from the function that reads this.
+    Where that has none, a model that is only named is refused, and never sent to the default provider.
+    """
+
+    def __get__(self, twin: Any, _: object = None) -> Any:
+        model, config = twin and vars(twin)["model"], sys._getframe(1).f_locals.get("run_config")
+        is_plain = isinstance(config, RunConfig) and config.model is None
+        return Recorded(model._adapter, config, model.agent) if is_plain and isinstance(model, Recorded) else model
+
+    def __set__(self, twin: Any, model: Any) -> None:
+        vars(twin)["model"] = model
+
+
 class Recorded(agents.Model):
     """The model of one agent, or without an `agent`, of a RunConfig."""
 
-    def __init__(self, adapter: Adapter, config: RunConfig, agent: Agent[Any] | None = None) -> None:
+    def __init__(self, adapter: Adapter, config: RunConfig | None, agent: Agent[Any] | None = None) -> None:
         self._adapter, self._config, self.agent = adapter, config, agent
         self._models: dict[str | None, agents.Model] = {}
 
     def _choose(self) -> tuple[Agent[Any], str | agents.Model | None]:
         agent: Any = self.agent or speaking.get().agent
         agent = agent.model.agent if isinstance(agent.model, Recorded) else agent
-        return agent, self._config.model or agent.model
+        return agent, (self._config.model if self._config else None) or agent.model
 
     @property
     def _model(self) -> agents.Model:
-        if not isinstance(choice := self._choose()[1], agents.Model) and choice not in self._models:
+        if isinstance(choice := self._choose()[1], agents.Model):
+            return choice
+        if not self._config:
+            raise UsageError(UNSEEN_CONFIG.format(choice or "the default model"))
+        if choice not in self._models:
             self._models[choice] = self._config.model_provider.get_model(choice)
-        return choice if isinstance(choice, agents.Model) else self._models[choice]
+        return self._models[choice]
 
     def __getattr__(self, name: str) -> Any:
         """Whatever else the SDK asks of a model, such as whether it takes a key for the provider's cache."""
         if "_models" not in vars(self) or name.startswith("__") or not (self.agent or speaking.get(None)):
             raise AttributeError(name)
-        return getattr(self._model, name)
+        return getattr(self._model if self._config else self._choose()[1], name)
 
     def get_retry_advice(self, request: Any) -> Any:
         return self._model.get_retry_advice(request)
