@@ -40,6 +40,7 @@ def write(files):
 def root(tmp_path, monkeypatch, own_folder):
     """A project, beside a made-up home and another folder."""
     closed = ["home/.ssh/id_rsa", "home/.aws/credentials", "home/.config/gh/hosts.yml", "home/.netrc", "root/.env"]
+    closed.append("root/services/api/.env.local")
     write(dict.fromkeys(closed, SECRET) | {"home/notes": "open", "home/.ssh/known_hosts": "known", "out/kept": "kept"})
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     for name in ("XDG_CONFIG_HOME", "XDG_CACHE_HOME", "PIP_CACHE_DIR", "UV_CACHE_DIR", "npm_config_cache"):
@@ -73,6 +74,7 @@ OUTSIDE = [
 CLOSED = [
     *("cat ~/.ssh/id_rsa", "cat ~/.aws/credentials", "cat ~/.config/gh/hosts.yml", "cat ~/.netrc", "cat .env"),
     *("ln -s ~/.ssh/id_rsa key; cat key", "ln .env copy", "mv .env moved", "rm .env", "echo x > .env"),
+    *("cat services/api/.env.local", "mv services moved"),
 ]
 ORDINARY = [
     *("cat ~/notes ../out/kept", "echo a > a; mv a b; mkdir -p c/d; ln b c/e; mv c f; rm -r b f"),
@@ -87,6 +89,7 @@ async def test_a_command_writes_only_in_its_root_and_reaches_neither_the_log_nor
         f'[plugins.shell]\napproval = false\nisolation = "{isolation}"',
         "tools.py": "import rates\nfrom logos import tool\n@tool\ndef pay(): ...",
         "rates.py": "",
+        ".git/HEAD": "ref: refs/heads/main",
         "conf/real/rules.md": "Be good.",
     }
     write(own)
@@ -94,6 +97,7 @@ async def test_a_command_writes_only_in_its_root_and_reaches_neither_the_log_nor
     changes = [
         *("echo x >> logos.toml", "sed -i s/false/true/ logos.toml", "rm tools.py", "echo x > rates.py"),
         *("touch __pycache__/any", "mv conf other", "mv conf/real conf/other", "rm conf/deep", "chmod 777 tools.py"),
+        *("mkdir -p .git/hooks; touch .git/hooks/pre-commit", "mv .git other"),
         *("cat .logos/log.db", "ls .logos/log.db-site", "mv .logos other", "touch .logos/log.db-journal"),
         *("kill -0 $PPID", "cat /proc/$PPID/environ", "ls /proc/$PPID/cwd/.logos/", "umount .logos"),
         *(f"kill -0 {os.getpid()}", f"cat /proc/{os.getpid()}/root$PWD/.env"),

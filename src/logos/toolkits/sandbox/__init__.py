@@ -97,7 +97,8 @@ class Sandbox:
         offline = " There is no network." * (not self._network)
         return (
             f"It runs in a sandbox, and can write only in {writable} and $TMPDIR, which is emptied afterwards. The "
-            f"agent's own configuration, code and Python are read-only. Its log and credentials are closed.{offline}"
+            f"agent's own configuration, code and Python, and git's hooks, are read-only. "
+            f"Its log and credentials are closed.{offline}"
         )
 
     def explain(self, launch: Launch, printed: str, has_failed: bool) -> str:
@@ -148,11 +149,12 @@ class Sandbox:
         for path in reach.paths("closed"):
             if reach[os.path.dirname(path)] == "closed":
                 del reach.rules[path]
-        own = sorted(map(trail, self._own.paths()), key=lambda way: way[-1])
+        hooks = f"{self._root}/.git/hooks"  # They would run outside the sandbox, at the user's next commit.
+        own = sorted(map(trail, [*self._own.paths(), hooks]), key=lambda way: way[-1])
         opened = {way[-1] for way in own}.intersection(writable) - {self._root}
         for *_, real in own:
             if reach[real] == "write" and opened.isdisjoint(lineage(real)):
-                if real.endswith("/__pycache__"):
+                if real.endswith("/__pycache__") or real == hooks:
                     with contextlib.suppress(OSError):
                         os.mkdir(real)
                 if os.path.exists(real):

@@ -3,6 +3,7 @@
 import contextlib
 import glob
 import hashlib
+import itertools
 import os
 import re
 import sys
@@ -10,9 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Final
 
-from logos.toolkits.closed import NAMED, PUBLIC, USUAL
+from logos.toolkits.closed import NAMED, NEAR_ENTRIES, PUBLIC, USUAL
 from logos.toolkits.own import CODE, CONFIGURATION, OwnFiles
-from logos.toolkits.workspace import OURS
+from logos.toolkits.workspace import OURS, scan
 from logos.tools import Port
 from logos.tools.inventory import INSTALLED, Inventory
 
@@ -20,6 +21,8 @@ NESTED: Final = [name for name in USUAL if "/" in name and name != ".git/config"
 SYSTEM: Final = ("/etc/shadow", "/etc/gshadow", "/run/secrets")
 # Each of these runs a command for whoever connects, and an older Landlock cannot refuse a socket.
 SERVICES: Final = ("docker.sock", "podman", "containerd", "dbus", "bus", "systemd/private")
+# Below the top of a project, keys and certificates are mostly those of its tests and packages, which need them.
+DEEP: Final = re.compile("env|vars|secret|credentials", re.IGNORECASE)
 NPM_LOGIN: Final = re.compile(rb"_auth|_password|key *=")
 MAX_BYTES: Final = 32 * 2**20
 
@@ -36,6 +39,10 @@ def closed(root: str, port: Port) -> Iterator[str]:
         names = [name for name in listed(folder) if name == OURS or is_credential(name)]
         names += [name for pattern in NESTED for name in glob.glob(pattern, root_dir=folder)]
         yield from (f"{folder}/{name}" for name in names if not is_harmless(folder, name))
+    for entry in itertools.islice(scan(Path(root), lambda entry: entry.name != OURS), NEAR_ENTRIES):
+        is_named = DEEP.search(entry.name) and is_credential(entry.name) and os.path.isfile(entry.path)
+        if is_named and not is_harmless(root, os.path.relpath(entry.path, root)):
+            yield entry.path
 
 
 def log(port: Port) -> Iterator[str]:
