@@ -216,3 +216,11 @@ async def test_erasing_a_tenant_leaves_anothers_memory_in_the_same_words(served)
         asked.append((await say(http, "Where do I live?", vars={"user": "ann"}))["session"])
     erased = (await acme.post("/api/erase", json={"vars": ACME})).json()["events"]
     assert [name in erased for name in asked] == [True, False]
+
+
+async def test_a_tenants_export_has_the_boards_of_its_narrower_scopes(served):
+    rt, *_ = served
+    said = json.dumps(["board_write", {"key": "place", "value": PRIVATE}])
+    await (await rt.start(AGENT, said, vars=ACME | {"user": "ann"}, scope=["tenant", "user"])).result()
+    for vars, boards in ((ACME, 1), (GLOBEX, 0)):
+        assert sum(name.startswith("office@") for name in await rt.history.having(vars)) == boards

@@ -57,8 +57,16 @@ def having(store: Store, vars: Mapping[str, Any]) -> list[str]:
     """The sessions with these vars, their boards and their memories, oldest first."""
     found = (row.name for row in reversed(store.sessions(Filter(vars=vars), inner=True)))
     roots = [name for name in found if KIN not in name and not name.startswith(EVALS) and store.head(name)]
-    boards = (name for name in everything(store) if name.endswith(mark(vars)) and not store.vars(name))
+    marks = {mark(vars), *(mark_of(store, name, vars) for name in roots)}
+    boards = (name for name in everything(store) if name[name.rfind("@") :] in marks and not store.vars(name))
     return [member for name in (*roots, *boards) for member in family(store, name)]
+
+
+def mark_of(store: Store, name: str, vars: Mapping[str, Any]) -> str:
+    """That of the session's own scope, if that is narrower than these vars, as one user's is than a tenant's."""
+    scoped = store.read(name, 1, 1)[0].data.get("scoped", [])
+    own = store.vars(name) if vars.keys() < set(scoped) else {}
+    return mark({key: own[key] for key in scoped if key in own})
 
 
 def chosen(store: Store, names: Names) -> list[str]:
