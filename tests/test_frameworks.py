@@ -361,7 +361,8 @@ async def test_the_sdks_memory_config_and_approvals(rt, provider, pay, paid):
 async def test_a_named_model_comes_from_the_runs_own_provider(rt, provider, pay, paid, monkeypatch, streams):
     helper = Agent("helper", model="gpt-4o", tools=[function_tool(pay)]).as_tool("helper", "Pays.")
     agent = durable(Agent("first", model="gpt-4o", handoffs=[Agent("last", model="gpt-4o", tools=[helper])]))
-    config = RunConfig(model_provider=agents.MultiProvider(openai_client=client(provider)))
+    config = RunConfig(model_provider=agents.MultiProvider(openai_client=client(provider), openai_use_responses=False))
+    config.model_settings = agents.ModelSettings(include_usage=True)
     calls = [("transfer_to_last", {}), ("helper", {"input": "Pay."}), SMALL]
     provider.script(*[Say(calls=[call]) for call in calls], Say("Paid."), Say("Done."))
     with Provider() as default:
@@ -375,6 +376,16 @@ async def test_a_named_model_comes_from_the_runs_own_provider(rt, provider, pay,
                 else:
                     result = await Runner.run(agent, "Go.", run_config=config)
         assert (result.final_output, paid, len(provider.requests), default.requests) == ("Done.", [("ada", 5)], 5, [])
+
+
+async def test_a_stream_whose_usage_lacks_some_details_is_counted(rt, provider):
+    agent = durable(Agent("clerk", model=agents.OpenAIResponsesModel("gpt-4o", client(provider))))
+    provider.script(Say("Hi."))
+    for _ in range(2):
+        async with rt.session("t"):
+            result = Runner.run_streamed(agent, "Go.")
+            assert [event async for event in result.stream_events()]
+        assert result.context_wrapper.usage.input_tokens == 1000
 
 
 async def test_what_was_not_made_durable_is_named(rt, provider, pay, paid, caplog):

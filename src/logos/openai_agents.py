@@ -483,12 +483,9 @@ class Recorded(agents.Model):
             if not last:
                 raise agents.ModelBehaviorError("The model's stream ended before its reply was complete.")
             whole = last[0].response
-            used = (
-                whole.usage.model_dump(include={field.name for field in dataclasses.fields(agents.Usage)})
-                if whole.usage
-                else {}
-            )
-            return ModelResponse(whole.output or done, usage_of({"requests": 1} | used), whole.id)
+            used = {field.name: getattr(whole.usage, field.name, None) for field in dataclasses.fields(agents.Usage)}
+            given: Args = {"requests": 1} | {name: one for name, one in used.items() if one is not None}
+            return ModelResponse(whole.output or done, agents.Usage(**given), whole.id)
 
         step = asyncio.ensure_future(self._ask(request, send))
         step.add_done_callback(events.put_nowait)
