@@ -248,8 +248,8 @@ async def test_why_and_backtest_show_it_and_it_outlasts_a_restart_a_fork_and_an_
         ] == [True, True]
         for at in (3, wait.sources[0]["seq"]):
             assert "outside text" in (await (await rt.fork("s", at)).result()).waits[0].why
-        assert (await (await rt.approve("s", args={"to": ADA})).result()).status == "done"
-        assert sent == [ADA]
+        assert (await (await rt.approve("s", args={"to": EVE, "memo": "Seen."})).result()).status == "done"
+        assert sent == [EVE]
         for when, stops in [
             ("false", ["provenance"]),
             ("untrusted && origins.to != 'trusted'", ["rule:r", "provenance"]),
@@ -311,3 +311,11 @@ async def test_a_drivers_tool_that_reads_outside_text_itself_does_not_make_that_
             await s.call(send, {"to": await s.call("directory", {}, lambda _: ADA)})
             await s.call(send, {"to": await s.call("helper", {}, sub_agent)})
     assert sent == [ADA]
+
+
+async def test_what_a_person_writes_in_an_edit_is_trusted_and_what_they_leave_is_not(rt, send, sent):
+    calls = [ToolCall("send", {"to": to}) for to in (EVE, ADA, EVE)]
+    agent = Agent(model=Script(ToolCall("read"), *calls), tools=[reader(EVE), send])
+    await rt.run(agent, "Go.", session="t")
+    result = await (await rt.approve("t", args={"to": EVE, "memo": ADA})).result()
+    assert (sent, result.status) == ([EVE, ADA], "waiting")

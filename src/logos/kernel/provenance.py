@@ -13,6 +13,7 @@ from logos.events.data import Data
 from logos.events.event import Delivery, Event, Input, Type, ancestors, is_erased, is_users
 from logos.events.messages import Verdict
 from logos.events.spec import ToolSpec
+from logos.events.values import leaves
 from logos.kernel.builtins import ASK_USER, PAGER, REMIND
 from logos.kernel.matching import quoted
 from logos.kernel.session_log import Consulted, SessionLog
@@ -184,6 +185,10 @@ def texts(log: SessionLog, sources: Sources, event: Event) -> Iterator[tuple[Tru
         yield from (("untrusted" if "untrusted" in one else "trusted", one["line"]) for one in content.get("value", ()))
     elif "untrusted" in data:
         yield "untrusted", content
+    elif type == Type.CALL_REDIRECTED and "edited" in data:  # What the person left as it was is still the model's.
+        if not is_erased(asked := log.read(data["call"])):
+            before = set(leaves(asked.content["args"]))
+            yield "said", [value for value in leaves(content["args"]) if value not in before]
     elif type == Type.AGENT_SET:
         yield "trusted", content["settings"].get("instructions", "")
     elif type in (Type.MESSAGE_RECEIVED, Type.MESSAGE_ADDED) and "caller" in data:  # A driver may pass on what it read.
