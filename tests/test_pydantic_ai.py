@@ -477,3 +477,11 @@ async def test_the_tool_gets_an_edited_call_and_the_model_is_told(rt, paid, rece
     output = (await run(rt, agent, policy=ASK)).output
     assert output.count('changed its arguments to {"to":"bob","cents":90}') == 1 and str(receipt) in output
     assert paid == [("bob", 90)]
+
+
+async def test_a_document_in_a_prompt_is_still_there_in_a_later_turn(rt):
+    pdf = ai.BinaryContent(b"%PDF-1.4", media_type="application/pdf")
+    await run(rt, ai.Agent(calling()), prompt=["Read.", pdf, ai.BinaryContent(b"a,b", media_type="text/csv")])
+    async with rt.session("t", turn=2) as s:
+        text, file = (await message_history(s))[0].parts[0].content
+    assert "a,b" in text and (file.data, file.media_type) == (pdf.data, pdf.media_type)

@@ -22,7 +22,20 @@ from pydantic_core import to_jsonable_python
 
 from logos import extras
 from logos.events.errors import UsageError
-from logos.events.messages import IMAGE_TYPES, Attachment, Image, Native, Offer, Reply, ToolCall, ToolResult, Usage
+from logos.events.messages import (
+    IMAGE_TYPES,
+    MAX_FILE_BYTES,
+    PDF,
+    Attachment,
+    File,
+    Image,
+    Native,
+    Offer,
+    Reply,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
 from logos.events.values import as_text, encode, normalise
 from logos.runtime.adapters import Args, digest, warn_of
 from logos.runtime.session_api import BlockingSession, Session, StepOptions, current
@@ -186,7 +199,7 @@ class Run(capabilities.AbstractCapability[Any]):
         self.durable, self.session = durable, durable.session
         self.mark: str | None = None
         self.keys: dict[str, str] = {}  # By the ids of the last reply's calls, which are not always unique or lasting.
-        self.prompt: list[str | Image] = []
+        self.prompt: list[str | Attachment] = []
 
     def get_ordering(self) -> capabilities.CapabilityOrdering:
         return capabilities.CapabilityOrdering(position="outermost")
@@ -315,7 +328,7 @@ def keys_of(response: messages.ModelResponse, mark: str) -> dict[str, str]:
     return {call.tool_call_id: f"{mark}-{number}" for number, call in enumerate(response.tool_calls)}
 
 
-def prompt_of(history: Sequence[messages.ModelMessage]) -> Iterator[str | Image]:
+def prompt_of(history: Sequence[messages.ModelMessage]) -> Iterator[str | Attachment]:
     """What the user has said since the model last spoke."""
     start = len(history)
     while start and isinstance(history[start - 1], messages.ModelRequest):
@@ -325,8 +338,15 @@ def prompt_of(history: Sequence[messages.ModelMessage]) -> Iterator[str | Image]
         for item in [content] if isinstance(content, str) else content:
             if isinstance(item, messages.BinaryContent) and item.media_type in IMAGE_TYPES.values():
                 yield Image(item.media_type, item.base64)
+            elif isinstance(item, messages.BinaryContent) and is_document(item):
+                yield File.load(item.data)
             elif isinstance(text := described(getattr(item, "content", item)), str) and text.strip():
                 yield text
+
+
+def is_document(file: messages.BinaryContent) -> bool:
+    """Other files, such as videos, are only named in the log."""
+    return (file.media_type == PDF or file.media_type.startswith("text/")) and 0 < len(file.data) <= MAX_FILE_BYTES
 
 
 def instructions_of(history: Sequence[messages.ModelMessage]) -> str:
