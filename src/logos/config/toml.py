@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 from collections.abc import Mapping
 from typing import Any, Final, Literal, TypeVar, get_args, get_origin, get_type_hints
 
@@ -103,6 +102,8 @@ def load(path: str | os.PathLike[str] | None = None, **overrides: Any) -> AgentC
 
 
 def parse(path: str, overrides: dict[str, Any]) -> File:
+    import tomllib  # An agent that is made in Python starts sooner without.
+
     try:
         table = tomllib.loads(read_text(os.path.abspath(path))) if path else {}
     except tomllib.TOMLDecodeError as error:

@@ -282,5 +282,6 @@ def main() -> None:
     if sys.argv[3]:
         warm()
     gc.freeze()  # Or each host's first collection would copy every shared page.
+    gc.set_threshold(20_000)  # A provider's SDK is a million objects, which a full collection walks.
     Supervisor(worker, listener).run()
     os._exit(0)

@@ -16,6 +16,7 @@ from logos.tools.receipts import ReceiptStatus, site_of
 LOOK_SECONDS: Final = 1.0  # Between looks at the receipt of an attempt that has been silent.
 QUEUE_SECONDS: Final = 30.0  # An attempt not begun by then may have been lost on the way.
 GRACE_SECONDS: Final = 1.5  # Between asking an attempt to stop and killing its process group.
+REPLIES: Final = (Result, Delta, CallAborted)
 RESTARTED: Final = "The runtime was restarted during the call."
 
 
@@ -105,7 +106,7 @@ class Attempts:
             self._forget(attempt)
 
     def receive(self, frame: Frame) -> None:
-        if isinstance(frame, Result | Delta | CallAborted) and (attempt := self.open.get(frame.id)):
+        if isinstance(frame, REPLIES) and (attempt := self.open.get(frame.id)):
             self._guard(attempt.session.name, lambda _: self._receive(attempt, frame))
 
     def _receive(self, attempt: Attempt, frame: Result | Delta | CallAborted) -> None:
@@ -200,6 +201,8 @@ class Attempts:
                 attempt.stopping = "timeout"
                 return self._cut_off(attempt, {}, f"{model.name} {silence} {quiet:g} seconds.")
             if now - attempt.sent <= model.timeout:
+                limits = filter(None, (model.progress, model.first_token, model.timeout))
+                attempt.look_at = now + min(LOOK_SECONDS, *(limit / 20 for limit in limits))
                 return None
             attempt.stopping = "timeout"
         self._executors.cancel(attempt.id)
@@ -229,7 +232,7 @@ class Attempts:
             data: Ended = {"seconds": result.seconds}
             data |= {"reason": result.reason} if result.reason else {}
             data |= {} if result.after is None else {"after": result.after}
-            self._end(attempt, cast(CallStatus | Loss, result.status), result.content, **data)
+            self._end(attempt, cast("CallStatus | Loss", result.status), result.content, **data)
 
     def _end(
         self, attempt: Attempt, status: CallStatus | Loss, content: dict[str, Any], /, **data: Unpack[Ended]

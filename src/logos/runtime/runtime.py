@@ -10,6 +10,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Concatenate, Final, ParamSpec, Self, TypeVar, Unpack, get_args
 
+from logos import system
 from logos.config.agent import config_of
 from logos.config.driven import DriverOptions, draw_driven
 from logos.events.errors import UsageError
@@ -107,6 +108,7 @@ class Runtime:
         async def serve(frame: Query | Publish) -> None:
             await (sessions.publish(frame) if isinstance(frame, Publish) else queries.answer(sessions, frame))
 
+        system.allow_open_files()
         store = open_store(self._log, create=self._create)
         try:
             engine = Engine(store, caller, self._now, self._inline, None if self._inline else self._bus, serve)
@@ -128,7 +130,7 @@ class Runtime:
         engine.loader.keys.learn(source for member in teams for source in member.sources)  # Before any shell starts.
         for agent in self._agents:
             await engine.serve(config_of(agent))
-        if any(loaded.index.tools for loaded in engine.known.values()):
+        if engine.executors.processes.plugins and any(loaded.index.tools for loaded in engine.known.values()):
             import jsonschema_rs  # noqa: F401  The gate will need it, and there is nothing to do until the site is up.
         await engine.executors.processes.started()
 

@@ -31,8 +31,8 @@ from logos.tools.bodies import Body, External, Output, original, within
 from logos.tools.call import CallError
 from logos.tools.failures import causes
 from logos.tools.functions import Tool, as_function
-from logos.tools.runner import Blocked, Thread
 from logos.tools.signature import Signature
+from logos.tools.threads import Blocked, Thread
 
 R = TypeVar("R")
 Args = Mapping[str, Any] | None

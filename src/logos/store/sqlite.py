@@ -37,12 +37,13 @@ class SqliteStore(Store):
         self._version = -1
         self._era: int | None = None
         self._claims = 0
+        self._alone_roots: dict[str, int] = {}  # Those with no fork and no intent, and the era in which that was so.
 
     def reopen(self) -> Store | None:
         return None if self.path == ":memory:" else SqliteStore(self.path, create=False)
 
     def _query(self, sql: str, *parameters: Any) -> list[Any]:
-        self._check()
+        self._check(sql)
         try:
             return self._db.execute(sql, parameters).fetchall()
         except sqlite3.Error as error:
@@ -53,10 +54,12 @@ class SqliteStore(Store):
             self._change(f"INSERT INTO {table} VALUES ({'?,' * (len(rows[0]) - 1)}?)", rows)
 
     def _change(self, sql: str, rows: list[tuple[Any, ...]]) -> None:
-        self._check()
+        self._check(sql)
         self._db.executemany(sql, rows)
 
-    def _check(self) -> None:
+    def _check(self, sql: str) -> None:
+        if self._alone_roots and " sessions" in sql and not sql.startswith("SELECT"):
+            self._alone_roots.clear()
         if self._is_writing and not self._db.in_transaction:  # SQLite ends one by itself when the disk fails.
             raise self._failure(OSError("the transaction was rolled back"))
 
@@ -77,6 +80,7 @@ class SqliteStore(Store):
                 self._lineages.clear()
                 self._unborn.clear()
                 if self._db.in_transaction:
+                    self._alone_roots.clear()
                     self._db.execute("ROLLBACK")
 
     @contextlib.contextmanager
@@ -107,13 +111,32 @@ class SqliteStore(Store):
         self._era, self._claims = None, self._claims + 1
         return epoch + 1, self._owner
 
-    def _holds(self, lease: Lease) -> bool:
-        if self._era is None:  # It moves only with a claim or another's write, so most leases need no second look.
+    @property
+    def era(self) -> int:
+        """Within a transaction. It moves only with a claim or another's write, so most things need no second look."""
+        if self._era is None:
             self._era = self._query("PRAGMA data_version")[0][0] << 64 | self._claims
-        if lease.checked != self._era:
+        return self._era
+
+    def _is_alone(self, root: str) -> bool:
+        """Every write asks this, and it seldom changes."""
+        if self._is_writing and self._alone_roots.get(root) != self.era:
+            if super().family(root) != [root] or super().intents(root):
+                return False
+            self._alone_roots[root] = self.era
+        return self._is_writing
+
+    def family(self, root: str) -> list[str]:
+        return [root] if self._is_alone(root) else super().family(root)
+
+    def intents(self, root: str) -> dict[str, bool]:
+        return {} if self._is_alone(root) else super().intents(root)
+
+    def _holds(self, lease: Lease) -> bool:
+        if lease.checked != self.era:
             if self._query("SELECT claims FROM sessions WHERE id = ?", lease.id) != [(lease.epoch,)]:
                 return False
-            lease.checked = self._era
+            lease.checked = self.era
         return True
 
     def due(self, now: float, agents: Collection[str], limit: int = 1000) -> list[Row]:

@@ -1,9 +1,10 @@
 """Writing a log. Every write happens inside `transaction`, so many sessions share one sync to disk."""
 
-import io
+import functools
+import itertools
 import os
 from abc import abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from hashlib import sha256
 from typing import Any, Final
@@ -158,8 +159,7 @@ class Writing(Reading):
         """Append events, drop the inputs that were `taken`, and note which event each key became. Raises Fenced."""
         if not self._holds(lease):
             raise Fenced(f"Another runtime has taken over the session {lease.session}.")
-        salts = io.BytesIO(os.urandom(chain.SALT_BYTES * len(events)))
-        self._insert("events", [self._seal(lease, event, salts.read(chain.SALT_BYTES)) for event in events])
+        self._insert("events", [self._seal(lease, event) for event in events])
         self._derive(lease.id, events)
         if taken:
             self._change("DELETE FROM inbox WHERE id = ?", [(id,) for id in taken])
@@ -196,11 +196,17 @@ class Writing(Reading):
         self._query("DELETE FROM vars WHERE session = ?", id)
         self._insert("vars", var_rows(id, vars))
 
-    def _seal(self, lease: Lease, event: Event, chance: bytes) -> tuple[Any, ...]:
+    @functools.cached_property
+    def _salts(self) -> Iterator[bytes]:
+        """Drawn many at a time, since each call to the system lets another thread in."""
+        size, draws = chain.SALT_BYTES, map(os.urandom, itertools.repeat(4096))
+        return (drawn[at : at + size] for drawn in draws for at in range(0, len(drawn), size))
+
+    def _seal(self, lease: Lease, event: Event) -> tuple[Any, ...]:
         assert event.seq == lease.seq + 1, f"{lease.session} would have a gap before event {event.seq}"
         data, salt, references, content, digest = encode(event.data), None, None, None, b""
         if event.content is not None:
-            content, salt = encode(event.content), chance
+            content, salt = encode(event.content), next(self._salts)
             digest = chain.digest(salt, content)
             content, references = self._stow(event.content, content)
         lease.seq, lease.head = event.seq, chain.link(lease.head, event, data, digest)

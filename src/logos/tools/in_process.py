@@ -1,7 +1,6 @@
 """The executor for the caller's own process: async functions on the caller's loop, and plain ones in threads."""
 
 import asyncio
-import contextlib
 import contextvars
 import functools
 import os
@@ -20,6 +19,7 @@ from logos.tools.functions import Function, describe
 from logos.tools.inventory import Inventory
 from logos.tools.invocation import ExecutorState
 from logos.tools.loader import ProcessSpec, StartFailed
+from logos.tools.mailbox import Mailbox
 from logos.tools.runner import Runner
 from logos.tools.secrets import Secrets
 
@@ -87,6 +87,7 @@ class InProcessExecutor:
         self.plugins: dict[str, InProcessPlugin] = {}  # By version.
         self._calls: dict[str, InProcessPlugin] = {}
         self._leaving: set[InProcessPlugin] = set()
+        self._requests, self._replies = Mailbox(caller), Mailbox(self._worker)
 
     async def load(self, spec: ProcessSpec, functions: list[Function], takes: set[Isolation | None]) -> InProcessPlugin:
         """Agents that have the very same functions share one plugin, and so its resources."""
@@ -99,6 +100,7 @@ class InProcessExecutor:
         return plugin
 
     def on_caller(self, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
+        self._requests.wake()
         return asyncio.wrap_future(self.context.copy().run(asyncio.run_coroutine_threadsafe, work, self.caller))
 
     def keep(self, versions: Collection[str]) -> None:
@@ -144,13 +146,13 @@ class InProcessExecutor:
         self._calls.pop(id, None)
 
     def _tell(self, id: str, frame: Frame, context: contextvars.Context | None = None) -> None:
-        with contextlib.suppress(KeyError, RuntimeError):  # The call is over, or the caller's loop has closed.
-            receive = self._calls[id].runner.receive
-            self.caller.call_soon_threadsafe(receive, pack(frame), context=(context or self.context).copy())
+        if plugin := self._calls.get(id):
+            self._requests.put((context or self.context).copy(), plugin.runner.receive, pack(frame))
+            self._worker.call_soon(self._requests.wake)  # Once the worker has done, and will not compete.
 
     def _send(self, line: bytes) -> None:
-        with contextlib.suppress(RuntimeError):
-            self._worker.call_soon_threadsafe(self._report, unpack(line), context=contextvars.Context())
+        self._replies.put(contextvars.Context(), self._report, unpack(line))
+        self._replies.wake()
 
     async def stop(self) -> None:
         if ends := [self.on_caller(plugin.runner.drain()) for plugin in {*self.plugins.values(), *self._leaving}]:

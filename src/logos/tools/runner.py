@@ -2,75 +2,19 @@
 
 import asyncio
 import contextvars
-import queue
+import functools
 import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor
 from typing import Any, Final, cast
 
 from logos.tools.frames import Answer, CallRequest, Cancel, unpack
 from logos.tools.invocation import ExecutorState, Invocation
+from logos.tools.threads import Pool, Thread
 
 SHARED_KINDS: Final = ("model", "critic", "summary", "step")  # These never have a process to themselves.
 DRAINING: Final = "logos-drain"
-
-
-class Queued(Executor):
-    def __init__(self) -> None:
-        self._work: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-
-    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        def work() -> None:
-            try:
-                future.set_result(function(*args, **kwargs))
-            except BaseException as error:
-                future.set_exception(error)
-
-        future = Future[Any]()
-        future.set_running_or_notify_cancel()
-        self._put(work)
-        return future
-
-    def _put(self, work: Callable[[], None]) -> None:
-        self._work.put(work)
-
-
-class Thread(Queued):
-    """One daemon thread. Python would wait at exit for a `ThreadPoolExecutor`'s, however long a call has hung."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        threading.Thread(target=self._serve, name="logos-call", daemon=True).start()
-
-    def _serve(self) -> None:
-        while work := self._work.get():
-            work()
-            del work
-
-    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        self._work.put(None)
-
-
-class Blocked(Queued):
-    """The thread of a caller who blocks. It runs its own functions meanwhile, so what is tied to a thread works."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._depth = 0
-
-    def until(self, future: Future[Any]) -> None:
-        future.add_done_callback(lambda _: self._work.put(None))
-        self._depth += 1
-        try:
-            while not future.done():
-                if work := self._work.get():
-                    work()
-        finally:
-            self._depth -= 1
-
-    def _put(self, work: Callable[[], None]) -> None:
-        self._work.put(work) if self._depth else threading.Thread(target=work, daemon=True).start()
 
 
 class Runner:
@@ -84,7 +28,7 @@ class Runner:
         self.invocations: dict[str, Invocation] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._only = Thread() if processes == 1 else None
-        self._idle: list[Executor] = []
+        self._pool = Pool()
 
     def receive(
         self, line: bytes, make: "Callable[[ExecutorState, CallRequest, int], Invocation]" = Invocation
@@ -104,12 +48,13 @@ class Runner:
         return None
 
     def _in_thread(self, invocation: Invocation) -> None:
-        def work() -> None:
+        def work(thread: Executor) -> Callable[[], None]:
             if not (is_callers or threading.gettrace()):  # pdb traces only the thread that it was started on.
                 sys.settrace(tracer)
-            outcome = invocation.invoke()
-            if not fixed:
-                self._idle.append(thread)
+            uses.thread = thread
+            return functools.partial(context.run, end, context.run(invocation.invoke))
+
+        def end(outcome: Any) -> None:
             if isinstance(outcome, bytes):
                 self._end(invocation, outcome)
             elif loop.is_closed():
@@ -118,18 +63,14 @@ class Runner:
             else:
                 loop.call_soon_threadsafe(self._go_on, invocation, outcome)
 
-        is_callers = invocation.uses.thread is not None
-        tracer, loop, fixed = sys.gettrace(), asyncio.get_running_loop(), invocation.uses.thread or self._only
-        thread = invocation.uses.thread = fixed or self._idle_thread()
+        uses, context = invocation.uses, contextvars.copy_context()
+        is_callers, tracer, loop = uses.thread is not None, sys.gettrace(), asyncio.get_running_loop()
         # In the caller's process a thread stands for each of a pool's processes, and has resources of its own.
-        invocation.uses.apart = not (self.state.group or self._only) and invocation.request.kind not in SHARED_KINDS
-        thread.submit(contextvars.copy_context().run, work)
-
-    def _idle_thread(self) -> Executor:
-        try:
-            return self._idle.pop()
-        except IndexError:
-            return Thread()
+        uses.apart = not (self.state.group or self._only) and invocation.request.kind not in SHARED_KINDS
+        if fixed := uses.thread or self._only:
+            fixed.submit(lambda: work(fixed)())
+        else:
+            self._pool.put(work)
 
     def _go_on(self, invocation: Invocation, outcome: Any = None) -> None:
         async def finish() -> None:
@@ -172,7 +113,7 @@ class Runner:
                     self.cancel(id)
             await asyncio.sleep(0.002 * min(len(busy), 10))
         await self.state.clear()
-        for thread in filter(None, (self._only, *self._idle)):
+        for thread in filter(None, (self._only, *self._pool.idle)):
             thread.shutdown()
 
 

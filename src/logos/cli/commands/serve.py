@@ -4,7 +4,6 @@ import ipaddress
 import os
 import secrets
 import socket
-import sys
 import tempfile
 from collections.abc import Iterator
 from typing import Annotated, Final
@@ -19,7 +18,6 @@ from logos.config import loading
 from logos.events.errors import UsageError
 
 TOKENS: Final = "LOGOS_TOKENS"
-OPEN_FILES: Final = 8192  # Each stream takes one, and macOS starts a process with 256.
 GRACE_SECONDS: Final = 2
 
 
@@ -79,12 +77,6 @@ async def serve(
 
 
 def listen(host: str, port: int) -> socket.socket:
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        if 0 < soft < OPEN_FILES:
-            resource.setrlimit(resource.RLIMIT_NOFILE, (min(OPEN_FILES, hard) if hard > 0 else OPEN_FILES, hard))
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=2048)

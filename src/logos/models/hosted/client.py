@@ -1,11 +1,14 @@
 """One attempt at a reply from a provider. Retries, fallbacks and deadlines are the kernel's."""
 
 import asyncio
+import contextlib
+import functools
 import json
 import logging
 import re
+import ssl
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 import httpx2
@@ -30,6 +33,9 @@ from logos.tools import Call, ModelError
 
 NO_KEY = "none"  # The SDKs insist on one, and given none would look in the environment themselves.
 SDK_OWNERS = ("openai", "openai-chat", "anthropic")  # Other providers only borrow OpenAI's SDK.
+POOL_SIZE = 16
+# pydantic-ai would refuse this before asking, but a gateway in front of OpenAI may well allow it.
+OVERCAUTIOUS = "openai_chat_function_tools_require_reasoning_off"
 ABOUT_PICTURES = re.compile(r"image|\bvision|multi-?modal|mmproj|pdf|document|\bfile", re.IGNORECASE)
 
 DEFAULTS: dict[Wire, dict[str, Any]] = {
@@ -60,26 +66,46 @@ class Client:
     def __init__(self, endpoint: Endpoint, tariff: Tariff, window: ServerWindow, given: Model | None = None) -> None:
         self.endpoint, self.tariff, self.window = endpoint, tariff, window
         self.asked = given or self._connect()
+        self._is_ours, self._free = given is None, [self.asked] * POOL_SIZE
         self.model = next(objects.members(self.asked))
         profile = cast(dict[str, Any], self.model.profile)
-        # pydantic-ai would refuse this before asking, but a gateway in front of OpenAI may well allow it.
-        profile.pop("openai_chat_function_tools_require_reasoning_off", None)
+        profile.pop(OVERCAUTIOUS, None)
         self.settings = settings_for(endpoint)
         self.schemas = Schemas(endpoint, self.model, self.settings)
         types = GEMINI_TYPES if endpoint.wire == "gemini" else profile.get("supported_image_media_types")
         reads = profile.get("supports_document_input", True) and not window.cuts
         self.pictures = Pictures(types, profile.get("supports_image_input", True), reads)
 
+    @functools.cached_property
+    def _tls(self) -> ssl.SSLContext:
+        return httpx2.create_ssl_context()
+
     def _connect(self) -> Model:
         endpoint = self.endpoint
         provider: Any = infer_provider_class(endpoint.provider)
         url, _, self.query = (endpoint.url or "").partition("?")
-        self.http = create_async_httpx2_client()
-        self.http.event_hooks["request"].append(self._amend)
-        return infer_model(
-            f"{endpoint.provider}:{endpoint.model}",
-            lambda _: provider(api_key=endpoint.key or NO_KEY, base_url=url or None, http_client=self.http),
+        usual = create_async_httpx2_client(transport=httpx2.AsyncBaseTransport())  # Only for its settings.
+        http = httpx2.AsyncClient(
+            verify=self._tls, timeout=usual.timeout, headers=usual.headers, event_hooks=usual.event_hooks
         )
+        self.http = http
+        http.event_hooks["request"].append(self._amend)
+        model = infer_model(
+            f"{endpoint.provider}:{endpoint.model}",
+            lambda _: provider(api_key=endpoint.key or NO_KEY, base_url=url or None, http_client=http),
+        )
+        cast(dict[str, Any], model.profile).pop(OVERCAUTIOUS, None)
+        return model
+
+    @contextlib.contextmanager
+    def _lend(self) -> Iterator[Model]:
+        """Each request makes a pool look at all of its connections, so many small pools cost far less than one."""
+        self._free = self._free or [self._connect() if self._is_ours else self.asked] * POOL_SIZE
+        model = self._free.pop()
+        try:
+            yield model
+        finally:
+            self._free.append(model)
 
     async def _amend(self, request: httpx2.Request) -> None:
         if self.query:  # The SDKs would put their path after it.
@@ -134,11 +160,12 @@ class Client:
         settings = self.settings | self._tool_choice(messages, request)
         how: dict[str, Any] = {"model_settings": settings, "model_request_parameters": parameters, "instrument": False}
         try:
-            if objects.streams(self.asked):
-                async with model_request_stream(self.asked, history, **how) as stream:
-                    response = await self._read(stream, ending, call)
-            else:
-                response = await model_request(self.asked, history, **how)
+            with self._lend() as model:
+                if objects.streams(model):
+                    async with model_request_stream(model, history, **how) as stream:
+                        response = await self._read(stream, ending, call)
+                else:
+                    response = await model_request(model, history, **how)
         except Exception as error:
             raise self._explain(error, stream) from None  # The cause is left off because it may quote the key.
         is_unchecked = await self.window.recognise(ending.fingerprint)
