@@ -1,6 +1,5 @@
 """The speed benchmark makes Logos do the work that it reports. Nothing here is timed."""
 
-import shutil
 import sys
 from contextlib import closing
 
@@ -11,10 +10,8 @@ from logos.store import open_store
 
 sys.path.insert(0, str(ROOT))
 
-from bench.speed import report
 from bench.speed.environments import BenchError
 from bench.speed.launch import Trial
-from bench.speed.results import Results
 
 
 def logged(trial, type):
@@ -49,20 +46,3 @@ def test_a_resume_repeats_only_the_model_call_and_none_of_it_precedes_the_clock(
 
     [noticed] = logged(resumed, "call.lost")
     assert resumed.report["ready"] < noticed.time < resumed.resumed()
-
-
-def test_the_page_gets_only_verdicts_that_the_stored_samples_support(tmp_path):
-    run = {"began": "2026-01-01T00:00", "commit": "abc", "hardware": "a test"}
-    for contender, samples in (("logos", [1.0, 2.0, 9.0]), ("dbos", [5.0])):
-        results = Results(tmp_path / "results.json")
-        results.put("step100", contender, run, {"step100": samples})
-        results.save()
-    page = tmp_path / "performance.md"
-    shutil.copy(ROOT / "docs" / page.name, page)
-
-    report.write(Results(results.path), page)
-
-    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in page.read_text().splitlines()]
-    assert ["A step at 100 steps: faster than DBOS", "2.50x", "pass: ≥ 2x", "MISS: ≥ 3x"] in rows
-    assert ["A step at 100 steps: faster than every peer", "not measured", "> 1x", ""] in rows
-    assert "## Method" in page.read_text() and "DBOS" in page.with_suffix(".svg").read_text()

@@ -22,9 +22,11 @@ NAMES = {
     "langgraph": "LangGraph",
     "activegraph": "ActiveGraph",
     "pi-durable": "pi-durable",
+    "pydantic-ai": "Plain Pydantic AI",
     "mcp": "MCP",
 }
 EXECUTORS = {"logos": "inline", "logos-process": "process"}  # The `isolation` of each contender that is Logos.
+EXTRAS = "[openai,postgres]"
 # Without bytecode, imports take several times as long. Nobody may trace to a service either.
 ENVIRON = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "LOGOS_", "SPEED_"))}
 ENVIRON |= {"LANGSMITH_TRACING": "false", "LANGCHAIN_TRACING_V2": "false"}
@@ -40,10 +42,8 @@ def python(contender):
     if contender == "logos-process":
         return python("logos")
     if contender == "logos":
-        pins = (
-            repr(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]) + f"{ROOT}[postgres]"
-        )
-        wanted = ["--editable", f"{ROOT}[postgres]"]
+        pins = repr(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]) + f"{ROOT}{EXTRAS}"
+        wanted = ["--editable", f"{ROOT}{EXTRAS}"]
         for folder in (ROOT / "src", HERE / "trials"):
             compileall.compile_dir(folder, quiet=2)
     else:

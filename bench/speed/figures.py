@@ -11,6 +11,12 @@ COMPARED = {
     "start": ("Process start to first model call", "ms"),
 }
 OWN = {
+    ("crowd", "logos"): "A crowd of 500 sessions, s",
+    ("crowd_memory", "logos"): "Its memory, MB",
+    ("crowd", "pydantic-ai"): "The same crowd on plain Pydantic AI, which stores nothing, s",
+    ("crowd_memory", "pydantic-ai"): "Its memory there, MB",
+    ("crowd5000", "logos"): "A crowd of 5,000 sessions, s",
+    ("crowd5000_memory", "logos"): "The memory of those, MB",
     ("commit", "logos"): "A bare SQLite commit, ms",
     ("round_trip", "logos"): "A bus round trip, ms",
     ("floor", "logos"): "The floor of an isolated step (two commits and two round trips), ms",

@@ -23,16 +23,22 @@ class Call(NamedTuple):
 class Trial:
     """A finished run of a script in `trials`. `report` is what it printed, and `spawned` when it was started."""
 
-    def __init__(self, python, script, folder, *, steps, sessions=1, mode="run", cap=0, url="", isolation="inline"):
+    def __init__(
+        self, python, script, folder, *, steps, sessions=1, mode="run", cap=0, url="", isolation="inline", env=None
+    ):
         self.script, self.steps, self.sessions, self.cap = script, steps, sessions, cap
         self.store, marks = folder / "store", folder / "marks"
         self.store.mkdir(parents=True, exist_ok=True)
         marks.write_bytes(bytes(sessions * (steps + 1) * 2 * len(Call._fields) * 8))
         trial = {"steps": steps, "sessions": sessions, "mode": mode, "cap": cap, "url": url, "isolation": isolation}
-        env = ENVIRON | {
-            "LOGOS_SITE": str(self.store),
-            "SPEED_TRIAL": json.dumps(trial | {"store": str(self.store), "marks": str(marks)}),
-        }
+        env = (
+            ENVIRON
+            | (env or {})
+            | {
+                "LOGOS_SITE": str(self.store),
+                "SPEED_TRIAL": json.dumps(trial | {"store": str(self.store), "marks": str(marks)}),
+            }
+        )
         self.spawned = time.time()
         done = execute([python, HERE / "trials" / f"{script}.py"], folder, env, -signal.SIGKILL * (mode == "crash"))
         self.report = {} if mode == "crash" else json.loads(done.stdout.splitlines()[-1])
@@ -46,7 +52,7 @@ class Trial:
 
     def verify(self):
         """The number of steps made, given that each ran once and in order, and every session answered."""
-        self._answered()
+        self.answered()
         made = 0
         for session in range(self.sessions):
             calls = self.calls(session)
@@ -58,7 +64,7 @@ class Trial:
 
     def resumed(self):
         """When the model got its request, given that the call that was cut off is the only one made again."""
-        self._answered()
+        self.answered()
         calls = self.calls()
         if [call.count for call in calls] != [1] or not self._marks[-2 * len(Call._fields)]:
             raise BenchError(
@@ -66,7 +72,7 @@ class Trial:
             )
         return calls[0].time
 
-    def _answered(self):
+    def answered(self):
         if wrong := set(self.report.get("answers", ())) - {"done"}:
             raise BenchError(f"{self.script} did not finish its sessions: {wrong}")
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from bench.speed import crowd as crowds
 from bench.speed.environments import EXECUTORS, BenchError, python
 from bench.speed.launch import Trial, execute
 
@@ -66,6 +67,14 @@ def throughput(bench):
     trial = bench.run(steps=20, sessions=bench.size(100), cap=CAP_SECONDS)
     steps = trial.verify()
     return {"throughput": steps / trial.seconds, "steps_made": steps}
+
+
+def crowd(bench):
+    return dict(zip(("crowd", "crowd_memory"), crowds.sample(bench, bench.size(500)), strict=True))
+
+
+def crowd5000(bench):
+    return dict(zip(("crowd5000", "crowd5000_memory"), crowds.sample(bench, bench.size(5000)), strict=True))
 
 
 def start(bench):
@@ -186,6 +195,8 @@ MEASURES = {
         Measure(step100, 5, RUNTIMES),
         Measure(step1000, 5, RUNTIMES),
         Measure(throughput, 5, RUNTIMES),
+        Measure(crowd, 3, ("logos", "pydantic-ai"), allowance=20),
+        Measure(crowd5000, 1),
         Measure(growth, 3, BOTH, allowance=25),
         Measure(resume, 3, tuple(name for name in RUNTIMES if name != "activegraph")),  # Its loop does not go on.
         Measure(fold, 3),

@@ -92,5 +92,6 @@ def write(results, page):
         raise BenchError(f"{page} needs the lines <!-- figures --> and <!-- end of figures -->.")
     picture.write_text(chart.draw(results))
     legend = "A cell has the median, then the range and the number of samples. A lone figure is one sample."
-    parts = [f"![Logos beside its peers]({picture.name})", provenance(results), legend, tables(results)]
+    parts = [f"![Logos beside its peers]({picture.name})", provenance(results), legend]
+    parts += filter(None, (compared(results, None), own(results, None)))
     page.write_text(BLOCK.sub(lambda _: "\n" + "\n\n".join(parts) + "\n\n", text))

@@ -86,3 +86,9 @@ def model(session, length, last):
 def tool(session, step, query):
     _mark(session, step, True)
     return _text(query, 1024)
+
+
+def block(session, step):
+    _mark(session, step, True)
+    time.sleep(0.5)
+    return _text(session, 1024)
