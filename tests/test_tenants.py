@@ -447,3 +447,18 @@ async def test_no_fixed_text_is_proposed_for_instructions_that_come_from_vars():
         await rt.run(agent, "Hi.", vars=ACME)
         with pytest.raises(UsageError, match="chosen from vars"):
             await rt.history.improve(agent, only="instructions")
+
+
+async def test_no_tenants_key_reaches_a_shell_or_the_log(monkeypatch):
+    for tenant in ("acme", "globex"):
+        monkeypatch.setenv(f"KEY_{tenant}", f"sk-{tenant}-0123456789")
+    with Provider() as mock:
+        chosen = Plugin("openai-chat:large", base_url=mock.url + "/v1", api_key_env="KEY_${vars.tenant}")
+        leak = tool(lambda: "sk-globex-0123456789", name="leak")
+        agent = Agent(model=chosen, tools=[leak, Plugin("shell", approval=False)], isolation="inline")
+        mock.script(Say(calls=[("shell", {"command": "env | grep -c ^KEY_"}), ("leak", {})]), Say("Done."))
+        async with Runtime() as rt:
+            assert (await rt.run(agent, "Hi.", session="t", vars=ACME)).status == "done"
+            logged = repr(await events(rt, "t"))
+        assert "0123456789" not in logged and logged.count("globex") == logged.count("[secret:KEY_globex]")
+        assert mock.requests[-1].all("result")[0][1].startswith("0\n")

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Final
 
 from logos.config.plugins import Plugin
@@ -24,6 +24,7 @@ class Varying:
     instructions: Choose | None = None
     model: Choose | None = None
     cwd: str = ""
+    variables: tuple[str, ...] = ()  # Patterns for the names of those that may hold some tenant's key.
 
     def __bool__(self) -> bool:
         return bool(self.instructions or self.model)
@@ -38,7 +39,15 @@ def take_varying(given: dict[str, Any], cwd: str) -> Varying:
     found = {"instructions": instructions if callable(instructions) else template(instructions)}
     found["model"] = model if is_chooser else template(model)
     given |= {key: empty for key, empty in (("instructions", ""), ("model", [])) if found[key]}
-    return Varying(found["instructions"], found["model"], cwd)
+    return Varying(found["instructions"], found["model"], cwd, tuple(variables(model)))
+
+
+def variables(model: Any) -> Iterator[str]:
+    """From options such as `api_key_env`. A name that is nothing but a var could be any variable's."""
+    for one in model if isinstance(model, list | tuple) else [model]:
+        for option, name in one.options.items() if isinstance(one, Plugin) else ():
+            fixed = REFERENCE.split(name)[::2] if option.endswith("_env") and isinstance(name, str) else []
+            yield from [".+".join(map(re.escape, fixed))] * any(fixed)
 
 
 def template(value: Any) -> Choose | None:

@@ -117,6 +117,7 @@ def varied(base: AgentConfig, model: ModelChoice | None, instructions: str | Non
         own.instructions if instructions in (None, base.settings.instructions) else None,
         own.model if model is None else None,
         own.cwd,
+        own.variables,
     )
     return dataclasses.replace(base, settings=settings, sources=sources, origin=None, varying=varying)
 

@@ -39,8 +39,10 @@ class Keys:
         self._addresses = {"LOGOS_LOG": log, "LOGOS_BUS": bus}
         self._variables = dict.fromkeys([*KEYS, *(("PGPASSWORD",) if log else ())])
 
-    def learn(self, sources: Iterable[PluginSource]) -> None:
-        """Options such as `api_key_env` name more variables."""
+    def learn(self, sources: Iterable[PluginSource], patterns: Iterable[str] = ()) -> None:
+        """Options such as `api_key_env` name more variables, or with vars in them, have patterns for those."""
+        for pattern in patterns:
+            self._variables |= dict.fromkeys(name for name in sorted(os.environ) if re.fullmatch(pattern, name))
         for source in (source for source in sources if source.recipe.module.startswith("logos.")):
             named = (name for option, name in source.recipe.options.items() if option.endswith("_env"))
             self._variables |= dict.fromkeys(name for name in named if isinstance(name, str) and name.isidentifier())

@@ -59,7 +59,7 @@ class LoadedAgent:
         self.changes = Changes(store, self.name)
         self._store, self._loader = store, loader
         sources = [] if parent else [source for member in config.team() for source in member.sources]
-        loader.keys.learn(sources)
+        loader.keys.learn(sources, (name for member in config.team() for name in member.varying.variables))
         named = (parent._secrets if parent else {}) | secret_values(config.settings.secrets)
         folder = os.path.dirname(config.origin.file) if config.origin else "."
         for name in config.settings.secrets:
