@@ -71,7 +71,7 @@ class People:
     def erase(self, root):
         erasure = Erasure(self.store, Matcher(self.rng.choice(list(self.world.clerk.work[root]))))
         with contextlib.suppress(LogosError), self.store.transaction():  # It refuses a session that is at work.
-            erasure.look(root, None)
+            erasure.look(root, {})
             erasure.commit(None, self.world.now)
 
     def copy(self, root):
