@@ -20,6 +20,7 @@ DELIMITERS: Final = {",": ",", ";": ";", "tab": "\t", "|": "|", "none": "\x1f"}
 BOOLEANS: Final = {"true": True, "false": False}
 NO_NUMBER: Final = ("na", "n/a", "#n/a", "nan", "null", "none")
 TOTAL: Final = re.compile(r"(grand |sub-?)?(totals?|sum):?", re.IGNORECASE)
+VERSION: Final = re.compile(r"(?<![a-z])(versions?(?![a-z])|(ver|release|revision|firmware|build)\W*$)", re.IGNORECASE)
 NUMBERS: Final = {  # By decimal mark. Not a code, a telephone number or an IP address, nor more than a float holds.
     mark: re.compile(
         rf"(?!([12]?\d?\d\.){{3}}[12]?\d?\d$|[-0{mark}]*+(\d[{mark}]?){{18,}}$)[-\u2212]?([{mark}]\d+|"
@@ -62,19 +63,19 @@ class Column:
     name: str
     counts: Counter[str] = field(default_factory=Counter)
     first: dict[str, tuple[int, str]] = field(default_factory=dict)  # The line and the cell, for each kind of cell.
-    places: set[int] = field(default_factory=set)  # How many digits follow a point.
-    wholes: set[str] = field(default_factory=set)  # Two samples of what is before it.
+    short: set[str] = field(default_factory=set)  # What is before the point in cells such as 3.9.
+    padded: dict[str, tuple[int, str]] = field(default_factory=dict)  # By the same, the first cell such as 3.10.
 
     def add(self, line: int, cell: str) -> None:
         kinds = kinds_of(cell)
         self.counts.update(kinds)
         for kind in kinds:
             self.first.setdefault(kind, (line, cell))
-        if "number" in kinds and "." in cell:
-            whole, _, fraction = cell.rpartition(".")
-            self.places.add(len(fraction))
-            if len(self.wholes) < 2:
-                self.wholes.add(whole)
+        whole, _, fraction = cell.partition(".")
+        if "padded" in kinds:
+            self.padded.setdefault(whole, (line, cell))
+        elif len(fraction) == 1 and len(whole) <= 4:
+            self.short.add(whole)
 
     @property
     def is_numeric(self) -> bool:
@@ -85,9 +86,10 @@ class Column:
         return self.counts["boolean"] == self.counts["text"] and self.first.keys() == {"boolean", "text"}
 
     @property
-    def may_be_versions(self) -> bool:
-        is_like_prices = len(self.places) == 1 and len(self.wholes) > 1 and "cents" in self.first
-        return "padded" in self.first and not is_like_prices
+    def version(self) -> tuple[int, str] | None:
+        """A cell that may be one. Prices keep their zeros and readings drop them, but versions have 3.9 beside 3.10."""
+        is_named = VERSION.search(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", self.name))
+        return next((place for whole, place in self.padded.items() if is_named or whole in self.short), None)
 
 
 class Table:
@@ -201,9 +203,9 @@ class Table:
         proved = [mark for mark in ".," if mark in found and mark != self._delimiter]
         if proved == [","]:
             return ","
-        if versions := [column for column in self._numeric.values() if column.may_be_versions]:
-            line, cell = versions[0].first["padded"]
-            way = f"Add {' '.join(f'--text {column.name!r:.40}' for column in versions)} to keep such cells as written"
+        if versions := {name: place for name, column in self._numeric.items() if (place := column.version)}:
+            line, cell = next(iter(versions.values()))
+            way = f"Add {' '.join(f'--text {name!r:.40}' for name in versions)} to keep such cells as written"
             self._ask(line, f"has {cell}, which may be a version. {way}, or --decimal . if they are numbers.")
         is_alone = self._delimiter == ";" and any(".," in first and "." not in first for first in firsts)
         line, cell = found.get(",") or found.get(".,") or (0, "")
@@ -256,14 +258,12 @@ def kinds_of(cell: str) -> list[str]:
     """What a cell shows about its column.
 
     A number with a mark in it has the decimal marks that it fits as a kind. It is `padded` if it would lose a zero, as
-    3.10 would, and has `cents` if few versions end as it does. A `code` is digits that are no number, such as 007.
+    3.10 would. A `code` is digits that are no number, such as 007.
     """
     if fits := marks(cell):
         kinds = ["number", fits] if re.search("[.,]", cell) else ["number"]
-        if re.fullmatch(r"\d+\.[1-9]\d*0", cell):
+        if re.fullmatch(r"\d{1,4}\.[1-9]\d*0", cell):
             kinds.append("padded")
-        if re.search(r"\.[3-9]", cell):
-            kinds.append("cents")
         return kinds
     if re.fullmatch(r"\d+", cell):
         return ["code"]
