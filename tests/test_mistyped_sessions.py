@@ -65,3 +65,23 @@ async def test_a_sensor_is_held_to_the_same_rule(scripts, caplog, capfd):
         assert [one.session for one in await eventually(rt.sessions)] == ["meant"]
     told = caplog.text + capfd.readouterr().err
     assert "no session named 'slip'" in told and "create=True" in told
+
+
+@pytest.mark.parametrize("isolation", ["process", "inline"])
+async def test_a_plain_plugin_can_publish_while_it_is_set_up(scripts, isolation):
+    scripts.write(
+        "bell.py",
+        """
+        def plugin(port):
+            for ring in (1, 2):
+                port.publish("door", "rang", ring, key=f"ring {ring}", create=True)
+            return []
+        """,
+    )
+
+    async def rings():
+        found = [event for one in await rt.sessions() async for event in rt.events(one.session) if event.type == "rang"]
+        return len(found) == 2 and [event.content for event in found]
+
+    async with Runtime(agents=[Agent("house", behaviors=[porch, "bell.py"], isolation=isolation)]) as rt:
+        assert await eventually(rings) == [1, 2]

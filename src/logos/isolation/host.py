@@ -219,15 +219,19 @@ class SharedHost(Host):
 
     shared = True
     _runner: Runner | None = None
+    _thread: int | None = None
 
     def serve(self) -> None:
+        self._loop, self._wake = system.new_event_loop(), asyncio.Event()
+        self._loop.call_soon(self._begin)  # What is published while loading waits in the loop, behind this.
         made = loader.load(self.spec, self)  # Outside the loop, in case the module runs one of its own.
-        asyncio.Runner(loop_factory=system.new_event_loop).run(self._serve(made))
+        asyncio.Runner(loop_factory=lambda: self._loop).run(self._serve(made))
+
+    def _begin(self) -> None:
+        self._thread, self._link = threading.get_ident(), Link(self._receive, self._wake.set)
+        self._link.send(self.hello)
 
     async def _serve(self, made: Any) -> None:
-        self._loop, self._thread, self._wake = asyncio.get_running_loop(), threading.get_ident(), asyncio.Event()
-        self._link = Link(self._receive, self._wake.set)
-        self._link.send(self.hello)
         self._is_set_up = inspect.isasyncgen(made)
         self.ready(await loader.enter(made, self.state.set_up))
         runner = self._runner = Runner(self.state, self.send, self._processes, cancels_writes=True)
@@ -241,8 +245,7 @@ class SharedHost(Host):
             if not self.leaving:
                 await self._wake.wait()
             if not self.leaving:
-                self._link = Link(self._receive, self._wake.set)
-                self._link.send(self.hello)
+                self._begin()
                 for id, invocation in runner.invocations.copy().items():
                     invocation.cut_off()
                     if not invocation.request.receipt:  # The worker has given up on it.
