@@ -168,7 +168,7 @@ class Tally:
                 self.uses[call.group, call.name].calls -= 1
                 call.name = data["name"]
                 self.uses[call.group, call.name].calls += 1
-            elif event.type == Type.CALL_LOST:
+            elif event.type == Type.CALL_LOST and data.get("reason") != "suspended":  # That one only waits.
                 call.has_failed = data["outcome"] != "never_ran" and data.get("reason") not in (
                     "interrupted",
                     "cancelled",
