@@ -485,3 +485,22 @@ async def test_a_document_in_a_prompt_is_still_there_in_a_later_turn(rt):
     async with rt.session("t", turn=2) as s:
         text, file = (await message_history(s))[0].parts[0].content
     assert "a,b" in text and (file.data, file.media_type) == (pdf.data, pdf.media_type)
+
+
+async def test_documents_that_are_too_large_together_still_reach_the_model(rt):
+    pdf = ai.BinaryContent(b"%PDF-1.4" + bytes(9 << 20), media_type="application/pdf")
+    await run(rt, ai.Agent(calling()), prompt=["Read.", pdf, pdf])
+    async with rt.session("t", turn=2) as s:
+        text, _ = (await message_history(s))[0].parts[0].content
+    assert text == "Read.\n[application/pdf]"
+
+
+async def test_a_wait_for_approval_is_no_error_in_the_statistics(rt, pay):
+    @logos.entry(policy=ASK)
+    async def desk(s: logos.Session, prompt: str) -> str:
+        return await s.call(pay, {"to": prompt})
+
+    assert (await rt.run(desk, "ada", session="t")).status == "waiting"
+    assert (await (await rt.approve("t", agent=desk)).result()).output == "paid ada"
+    stats = await rt.history.stats("t")
+    assert (stats.calls, stats.errors, stats.lost) == (1, 0, 0)

@@ -329,16 +329,18 @@ def keys_of(response: messages.ModelResponse, mark: str) -> dict[str, str]:
 
 
 def prompt_of(history: Sequence[messages.ModelMessage]) -> Iterator[str | Attachment]:
-    """What the user has said since the model last spoke."""
-    start = len(history)
+    """What the user has said since the model last spoke. Documents that the log has no room for are only named."""
+    start, room = len(history), MAX_FILE_BYTES
     while start and isinstance(history[start - 1], messages.ModelRequest):
         start -= 1
     parts = [part for message in history[start:] for part in message.parts]
     for content in (part.content for part in parts if isinstance(part, messages.UserPromptPart)):
         for item in [content] if isinstance(content, str) else content:
             if isinstance(item, messages.BinaryContent) and item.media_type in IMAGE_TYPES.values():
+                room -= len(item.data)
                 yield Image(item.media_type, item.base64)
-            elif isinstance(item, messages.BinaryContent) and is_document(item):
+            elif isinstance(item, messages.BinaryContent) and is_document(item) and 0 < len(item.data) <= room:
+                room -= len(item.data)
                 yield File.load(item.data)
             elif isinstance(text := described(getattr(item, "content", item)), str) and text.strip():
                 yield text
@@ -346,7 +348,7 @@ def prompt_of(history: Sequence[messages.ModelMessage]) -> Iterator[str | Attach
 
 def is_document(file: messages.BinaryContent) -> bool:
     """Other files, such as videos, are only named in the log."""
-    return (file.media_type == PDF or file.media_type.startswith("text/")) and 0 < len(file.data) <= MAX_FILE_BYTES
+    return file.media_type == PDF or file.media_type.startswith("text/")
 
 
 def instructions_of(history: Sequence[messages.ModelMessage]) -> str:
