@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import math
+import sys
 from collections.abc import Collection, Mapping
 from typing import Any, Final, get_args
 
@@ -174,7 +175,7 @@ async def unfinished(sessions: Sessions) -> list[Unfinished]:
     """The sessions that run, wait or have an unread input, oldest first. It reads only the log's index."""
     store, moving = sessions.store, sessions.store.unfinished()
     running, waiting = ([row for row in moving if row.status == status] for status in ("running", "waiting"))
-    free = {row.name for row in store.due(math.inf, {row.agent for row in running}, len(running))}
+    free = {row.name for row in store.due(math.inf, {row.agent for row in running}, sys.maxsize)}
     owned, stalled = {row.name for row in running} - free, store.stalled({row.agent for row in (*running, *waiting)})
     rows = {row.name: row for row in [*running, *waiting, *store.unread()]}
     return [
