@@ -6,7 +6,9 @@ import functools
 import json
 import logging
 import os
+import subprocess
 import sys
+import textwrap
 import threading
 from pathlib import Path
 
@@ -604,3 +606,45 @@ def test_inline_plugins_find_their_folders_beside_their_configuration(scripts):
     scripts.write("project/note.txt", "the right one")
     clerk = Agent.load(scripts.write("project/logos.toml", 'isolation = "inline"'), model=obeying)
     assert "the right one" in clerk.run(do(ToolCall("read_file", {"path": "note.txt"}))).output
+
+
+def test_a_script_that_ends_waits_for_its_overdue_writes_and_resume_finds_what_crashed_beside_one(cli):
+    script = """
+        import asyncio, atexit, os, sys, threading
+        from logos import Agent, ToolCall, tool
+        from logos.testing import Script
+        from logos.tools import in_process
+
+        in_process.CLOSE_SECONDS, ending = 0.05, threading.Event()
+        atexit.register(ending.set)
+
+        @tool(timeout=0.1)
+        def plain() -> str:
+            ending.wait(), threading.Event().wait(0.2)
+            return "paid late"
+
+        @tool(timeout=0.1)
+        async def awaited() -> str:
+            while not ending.is_set():
+                await asyncio.sleep(0.2)
+            return "paid late"
+
+        @tool
+        def crash() -> None:
+            os._exit(9)
+
+        for name in sys.argv[1:]:
+            agent = Agent(model=Script(ToolCall(name), "Done."), tools=[plain, awaited, crash])
+            print(agent.run("Pay.", session=name).status)
+    """
+    Path("pay.py").write_text(textwrap.dedent(script))
+
+    def run(*names):
+        return subprocess.run([sys.executable, "pay.py", *names], capture_output=True, text=True, timeout=60)
+
+    first = run("plain", "awaited")
+    assert first.stdout.split() == ["waiting"] * 2 and "for awaited, plain to end" in first.stderr
+    assert run("crash").returncode == 9
+    told = cli("resume")
+    assert "another process" not in told.stderr and "paid late" in cli("show", "awaited").stdout
+    assert "paid late" in cli("show", "plain").stdout

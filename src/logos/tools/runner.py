@@ -1,10 +1,14 @@
 """Many calls at once on one event loop: in a shared host, or in the caller's process."""
 
 import asyncio
+import atexit
+import contextlib
 import contextvars
 import functools
+import logging
 import sys
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Any, Final, cast
@@ -15,6 +19,9 @@ from logos.tools.threads import Pool, Thread
 
 SHARED_KINDS: Final = ("model", "critic", "summary", "step")  # These never have a process to themselves.
 DRAINING: Final = "logos-drain"
+EXIT_SECONDS: Final = 30.0  # For which a program's end is put off by writes that are overdue.
+
+overdue: set[Invocation] = set()  # Writes in the caller's process that have outlasted a timeout or a cancel.
 
 
 class Runner:
@@ -81,6 +88,7 @@ class Runner:
 
     def _end(self, invocation: Invocation, reply: bytes) -> None:
         invocation.cut_off()
+        overdue.discard(invocation)
         self._tasks.pop(invocation.request.id, None)
         if self.invocations.pop(invocation.request.id, None):
             self._reply(reply)
@@ -99,6 +107,10 @@ class Runner:
             task.cancel()
         elif not task and (effect == "read" or (effect == "idempotent" and not self.state.group)):
             self._end(invocation, invocation.give_up())  # A thread cannot be stopped, but a repeat is harmless.
+        elif not self.cancels_writes:
+            overdue.add(invocation)
+            if id not in self.invocations:  # Its thread ended it meanwhile.
+                overdue.discard(invocation)
 
     async def drain(self) -> None:
         """Drop the calls that can simply be made again, finish the others, then tear down in reverse order.
@@ -128,3 +140,16 @@ def close_when_drained(loop: asyncio.AbstractEventLoop, close: Callable[[], None
         threading.Thread(target=finish, name=DRAINING, daemon=True).start()
     else:
         close()
+
+
+@atexit.register
+def await_overdue() -> None:
+    """A script ends as soon as `run` returns with the doubt, which would break the write off and lose its result."""
+    deadline = time.monotonic() + EXIT_SECONDS
+    if names := ", ".join(sorted({one.request.name for one in overdue.copy()})):
+        logging.getLogger("logos").warning(
+            "Waiting up to %g seconds for %s to end. Ctrl-C leaves.", EXIT_SECONDS, names
+        )
+    with contextlib.suppress(KeyboardInterrupt):
+        while overdue and time.monotonic() < deadline:
+            time.sleep(0.02)
