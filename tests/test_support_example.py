@@ -38,5 +38,8 @@ def test_a_refund_is_handed_off_edited_and_paid_once_and_the_other_tenant_sees_n
         arguments.fill(arguments.input_value().replace("24000", "12000"))
         page.get_by_role("button", name="Approve").click()
         until(lambda: ana.get(path).json()["status"] == "done")
+        expect(page.get_by_text("Approved by ana, with an edit")).to_be_visible()
+        page.locator("article.wait").get_by_role("link").first.click()
+        expect(page.get_by_text("Edited from").locator("..")).to_contain_text("24000")
         assert ana.get(path).json()["output"] == "Refunded $120.00 of invoice A7."
         assert db.execute("SELECT * FROM refunds").fetchall() == [("acme", "A7", 12000)]

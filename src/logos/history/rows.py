@@ -6,6 +6,7 @@ from typing import Any, Final, Literal
 from msgspec import Struct
 
 from logos.events.event import KIN, Event, Type, is_erased
+from logos.events.values import as_text
 from logos.history import reading
 from logos.history.explain import last_before
 from logos.history.text import brief, duration, spending
@@ -219,6 +220,8 @@ class Stretch:
         elif event.type == Type.CALL_FINISHED and is_own:
             return self._result(row, event)
         elif event.type == Type.CALL_REDIRECTED:
+            if told and "edited" in data:  # The row shows the call as it ran.
+                told[0].headline, told[0].detail = "Edited from", as_text(row.args)
             row.name, row.args = data["name"], (event.content or {}).get("args", row.args)
         elif event.type == Type.GATE_JUDGED:  # The gate judges again after an approval, and need not be heard twice.
             heard = {(note.headline, note.detail) for note in row.notes}

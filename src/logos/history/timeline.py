@@ -310,6 +310,7 @@ class Timeline:
             return
         outcome, colour = data["outcome"].replace("_", " "), COLOURS.get(data["outcome"], "dim")
         by = (f" by {content['by']}" if "by" in content else "") + ", in its assignee's place" * ("override" in data)
+        by += ", with an edit" * ("args" in content and "erased" not in content)
         by += f", adding {added(data)}" if "raise" in data else ""
         said = "".join(f"  {self._cut(content[key], 400)}" for key in ("value", "note") if key in content)
         yield "◇", colour, styled((f"w{data['wait']} {outcome}{by}", colour), said)
