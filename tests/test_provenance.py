@@ -127,7 +127,7 @@ async def test_an_outside_recipient_needs_a_person_and_the_users_own_needs_none(
 
     [wait] = (await run(f"Kindly send it to {EVE} instead.")).waits
     assert (wait.kind, wait.args["to"], sent) == ("approval", EVE, [])
-    assert f'to has "{EVE}", which is found only in outside text (event {wait.sources[0]["seq"]}' in wait.why
+    assert f'`to` has "{EVE}", which is found only in outside text (event {wait.sources[0]["seq"]}' in wait.why
     [source] = await rt.read(wait.sources[0]["session"], wait.sources[0]["seq"] - 1, 1)
     assert EVE in json.dumps(source.content)
     assert ((await run("Kindly pay in time.")).status, sent) == ("done", [ADA])
@@ -289,8 +289,8 @@ async def test_a_field_inside_an_argument_can_be_guarded_alone(rt):
 
     ours = {"to": ADA, "cents": 617}
     assert (await paying(ours)).status == "done"
-    assert f'shares.to has "{EVE}"' in (await paying(ours, {"to": EVE, "cents": 617})).waits[0].why
-    assert 'shares has "To"' in (await paying(ours | {"To": EVE})).waits[0].why
+    assert f'`shares.to` has "{EVE}"' in (await paying(ours, {"to": EVE, "cents": 617})).waits[0].why
+    assert '`shares` has "To"' in (await paying(ours | {"To": EVE})).waits[0].why
 
 
 def test_a_mistaken_mark_is_refused(send):

@@ -106,7 +106,7 @@ def verdict(log: SessionLog, tool: ToolSpec, found: list[Doubtful]) -> Verdict |
     def told(one: Doubtful) -> str:
         where = f"event {one.seq}" + f" of {one.session}" * (one.session != log.name)
         origin = f"is found only in outside text ({where})" if one.seq else "is not found in any trusted source"
-        return f"{one.path or one.argument} has {quoted(one.value)}, which {origin}."
+        return f"The argument `{one.path or one.argument}` has {quoted(one.value)}, which {origin}."
 
     found = sorted(in_question(tool, found), key=lambda one: not one.seq)
     more = [f"So do {len(found) - SHOWN} more values."] * (len(found) > SHOWN)

@@ -49,11 +49,11 @@ def each_claim(log: SessionLog, call: OpenCall, model: str) -> Iterator[tuple[tu
         named = [one.fair] if one.fair else tenants
         team = digest([log.vars.get(name) for name in named] if named else log.vars or root_of(log.name))
         if subject and one.concurrency:
-            why = f"Held back by the limit of {one.concurrency} {subject} at once{whose}."
+            why = f"Held back by the limit of {counted(one.concurrency, subject)} at once{whose}."
             claim = Claim(digest(sharer), SESSION if is_turn else call.seq, one.concurrency, 0, team, why)
             yield (not is_turn, not one.by, False), claim
         if subject and one.rate and not (is_turn and log.state.has_begun):
-            why = f"Held back by the limit of {one.rate} {subject} in {one.per:g} seconds{whose}."
+            why = f"Held back by the limit of {counted(one.rate, subject)} in {one.per:g} seconds{whose}."
             claim = Claim(digest([*sharer, one.per]), call.seq, one.rate, one.per, team, why)
             yield (not is_turn, not one.by, True), claim
 
@@ -77,3 +77,7 @@ def holders(log: SessionLog, is_running: bool) -> set[int]:
 def wake(log: SessionLog, call: int) -> None:
     for wait in [wait for wait in log.state.waits.values() if wait.kind == "throttle" and call in (SESSION, wait.of)]:
         waits.answer(log, {"wait": wait.seq, "outcome": "retry"}, None)
+
+
+def counted(number: int, subject: str) -> str:
+    return f"{number} {subject.replace('s ', ' ', number == 1)}"

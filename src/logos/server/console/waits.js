@@ -98,7 +98,7 @@ const other = ({ wait }) => ({
   icon: "clock",
   title: TITLES[wait.kind] ?? "Waiting",
   isCalm: true,
-  choices: [null, deny("Stop waiting")],
+  choices: [null, deny(wait.kind === "throttle" ? "Give up" : "Stop waiting")],
 });
 
 const source = ({ session, seq }) => link(session, seq, `${session}, event ${seq}`);
