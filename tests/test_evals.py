@@ -528,7 +528,7 @@ def test_a_kill_pays_for_no_finished_step_again_and_the_command_line_tells_the_r
     """
     scripts.write("shop.py", shop)
     scripts.write(
-        "agents.py",
+        "clerks.py",
         "from logos import Agent\nfrom shop import *\n"
         + "".join(
             f"{name} = Agent(model=clerk, tools=[refund], instructions={text!r})\n"
@@ -537,10 +537,10 @@ def test_a_kill_pays_for_no_finished_step_again_and_the_command_line_tells_the_r
         + "def polite(run): return run.answer == 'Done.'",
     )
     for n in range(6):
-        assert cli("run", n, "--session", f"t{n}", "-c", "agents.py:old").returncode == 0
+        assert cli("run", n, "--session", f"t{n}", "-c", "clerks.py:old").returncode == 0
     ledger.path.unlink(), Path("hold").touch()
 
-    command = "eval", "-c", "agents.py:new", "--concurrency", "1"
+    command = "eval", "-c", "clerks.py:new", "--concurrency", "1"
     process = scripts.start("-m", "logos", *command)
     until(lambda: "4" in ledger.lines)
     kill_tree(process.pid), Path("hold").unlink()
@@ -558,10 +558,10 @@ def test_a_kill_pays_for_no_finished_step_again_and_the_command_line_tells_the_r
     }
     elsewhere = "--cases", "kept/cases.jsonl", "--log", "other.db"
     assert cli(*command, *elsewhere, "--steps", 1).returncode == 3
-    found = cli.json(*command, "-c", "agents.py:old", *elsewhere, "--scorer", "agents.py:polite", "--repeats", 2)
+    found = cli.json(*command, "-c", "clerks.py:old", *elsewhere, "--scorer", "clerks.py:polite", "--repeats", 2)
     assert [one["rate"] for one in found["candidates"]] == [1, 1] and found["scorers"] == ["polite"]
-    assert cli.json("ls", "--log", "other.db") == [] and cli("eval", "t1", "-c", "agents.py:new").returncode == 0
-    assert "Nothing was changed" in cli("improve", "-c", "agents.py:old").stdout
+    assert cli.json("ls", "--log", "other.db") == [] and cli("eval", "t1", "-c", "clerks.py:new").returncode == 0
+    assert "Nothing was changed" in cli("improve", "-c", "clerks.py:old").stdout
 
 
 def test_the_pytest_helper_takes_conversations_written_by_hand():

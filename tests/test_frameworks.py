@@ -36,6 +36,7 @@ import logos
 from logos import Budget, Mismatch, Rule, Runtime, Suspended, UsageError
 from logos.langchain import Durable
 from logos.openai_agents import durable
+from logos.runtime.adapters import warn_of
 
 pytestmark = pytest.mark.anyio
 
@@ -399,6 +400,7 @@ async def test_what_was_not_made_durable_is_named(rt, provider, pay, paid, caplo
     with pytest.raises(UsageError, match=r"run_config=durable\(config\)"):
         async with rt.session("config"):
             await Runner.run(durable(agent), "Pay.", run_config=RunConfig(model=agent.model))
+    warn_of.cache_clear()  # It warns once in a process.
     async with rt.session("hosted"):
         model = ScriptedModel([[assistant_message("Hi.")]])
         await Runner.run(durable(Agent("a", model=model, tools=[agents.WebSearchTool()])), "Hi.")

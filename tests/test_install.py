@@ -25,6 +25,7 @@ USERS = {  # The modules that only an extra reaches, and those extras. The first
     "server/": ["server"],
     "cli/commands/serve": ["server"],
     "store/postgres": ["postgres"],
+    "tools/databases": ["postgres"],
     "cluster/nats": ["nats"],
     "runtime/spans": ["otel"],
     "openai_agents": ["openai-agents"],

@@ -21,6 +21,7 @@ from support import ROOT, events, eventually
 import logos
 from logos import Budget, Rule, Runtime, Suspended
 from logos.pydantic_ai import Durable, message_history
+from logos.runtime.adapters import warn_of
 
 pytestmark = pytest.mark.anyio
 
@@ -422,6 +423,7 @@ async def test_tools_are_gated_wherever_they_come_from(rt, paid):
 
 
 async def test_a_tool_that_the_provider_runs_is_named(rt, server, hosted, caplog):
+    warn_of.cache_clear()  # It warns once in a process.
     server.script(Say("Found."))
     agent = ai.Agent(hosted, capabilities=[ai.capabilities.NativeTool(ai.WebSearchTool())])
     with pytest.raises(ai.ModelHTTPError):  # The mock has no such tool.

@@ -22,7 +22,7 @@ NAMES = {
     "langgraph": "LangGraph",
     "activegraph": "ActiveGraph",
     "pi-durable": "pi-durable",
-    "pydantic-ai": "Plain Pydantic AI",
+    "plain-pydantic-ai": "Plain Pydantic AI",
     "mcp": "MCP",
 }
 EXECUTORS = {"logos": "inline", "logos-process": "process"}  # The `isolation` of each contender that is Logos.

@@ -13,8 +13,8 @@ COMPARED = {
 OWN = {
     ("crowd", "logos"): "A crowd of 500 sessions, s",
     ("crowd_memory", "logos"): "Its memory, MB",
-    ("crowd", "pydantic-ai"): "The same crowd on plain Pydantic AI, which stores nothing, s",
-    ("crowd_memory", "pydantic-ai"): "Its memory there, MB",
+    ("crowd", "plain-pydantic-ai"): "The same crowd on plain Pydantic AI, which stores nothing, s",
+    ("crowd_memory", "plain-pydantic-ai"): "Its memory there, MB",
     ("crowd5000", "logos"): "A crowd of 5,000 sessions, s",
     ("crowd5000_memory", "logos"): "The memory of those, MB",
     ("commit", "logos"): "A bare SQLite commit, ms",

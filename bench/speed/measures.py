@@ -195,7 +195,7 @@ MEASURES = {
         Measure(step100, 5, RUNTIMES),
         Measure(step1000, 5, RUNTIMES),
         Measure(throughput, 5, RUNTIMES),
-        Measure(crowd, 3, ("logos", "pydantic-ai"), allowance=20),
+        Measure(crowd, 3, ("logos", "plain-pydantic-ai"), allowance=20),
         Measure(crowd5000, 1),
         Measure(growth, 3, BOTH, allowance=25),
         Measure(resume, 3, tuple(name for name in RUNTIMES if name != "activegraph")),  # Its loop does not go on.

@@ -57,7 +57,7 @@ TARGETS = [
     Target("step1000", "A step at 1,000 steps: faster than DBOS", under_peer("step1000", "dbos"), "≥", 2, 3),
     Target("step1000", "A step at 1,000 steps: faster than every peer", under_best("step1000", "step1000"), ">", 1),
     Target("throughput", "Steps a second: over the best peer", over_best("throughput", "throughput"), "≥", 8, 13),
-    Target("crowd", "A crowd: faster than plain Pydantic AI", under_peer("crowd", "pydantic-ai"), "≥", 3),
+    Target("crowd", "A crowd: faster than plain Pydantic AI", under_peer("crowd", "plain-pydantic-ai"), "≥", 3),
     Target("crowd", "A crowd: its time", own("crowd"), "≤", None, 7, unit=" s"),
     Target("crowd", "A crowd: its memory", own("crowd_memory"), "≤", 250, unit=" MB"),
     Target("crowd5000", "A crowd of 5,000 over one of 500: time", ratio("crowd5000", "crowd"), "≤", 10),

@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator
 from typing import Annotated
 
 import uvicorn
-from agents import create_tables, desk
 from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 from fastapi.security import HTTPBasic, HTTPBasicCredentials
+from team import create_tables, desk
 
 from logos import File, Person, Runtime, UsageError, http_app
 

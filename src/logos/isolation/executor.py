@@ -65,7 +65,7 @@ class ProcessExecutor:
     def obstacle(self, plugin: PluginSpec, function: FunctionSpec) -> str:
         isolated = self.plugins.get(plugin.version)
         if isolated is None and plugin.recipe.script:
-            return f"Its code exists only in {plugin.recipe.script}. Run that again to carry on."
+            return f"Its code exists only in {plugin.recipe.script}. Run that again, or give it with -c."
         if isolated is None:
             return f"The plugin {plugin.recipe.name} is not loaded here. Try `logos doctor`."
         pool = isolated.pools[function.shared]

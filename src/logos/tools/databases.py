@@ -9,6 +9,7 @@ import inspect
 import os
 import re
 import sqlite3
+import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, Final
@@ -111,9 +112,8 @@ class Link:
     async def ask(self, sql: str, **values: Any) -> list[Any]:
         """The first column of each row."""
         if self._is_alchemy:
-            import sqlalchemy
-
-            cursor = await done(self.given.execute(sqlalchemy.text(sql), values))
+            text = sys.modules["sqlalchemy"].text  # The caller's own, since no extra installs it.
+            cursor = await done(self.given.execute(text(sql), values))
         else:
             cursor = await done(
                 self.given.execute(sql if self.is_sqlite else re.sub(r":(\w+)", r"%(\1)s", sql), values)
