@@ -87,7 +87,7 @@ class InProcessExecutor:
         self.plugins: dict[str, InProcessPlugin] = {}  # By version.
         self._calls: dict[str, InProcessPlugin] = {}
         self._leaving: set[InProcessPlugin] = set()
-        self._requests, self._replies = Mailbox(caller), Mailbox(self._worker)
+        self._requests, self._replies = Mailbox(caller), Mailbox(self._worker, self._has_backlog)
 
     async def load(self, spec: ProcessSpec, functions: list[Function], takes: set[Isolation | None]) -> InProcessPlugin:
         """Agents that have the very same functions share one plugin, and so its resources."""
@@ -149,6 +149,9 @@ class InProcessExecutor:
         if plugin := self._calls.get(id):
             self._requests.put((context or self.context).copy(), plugin.runner.receive, pack(frame))
             self._worker.call_soon(self._requests.wake)  # Once the worker has done, and will not compete.
+
+    def _has_backlog(self) -> bool:
+        return bool(self._requests) or any(plugin.runner.pool.has_backlog for plugin in self.plugins.values())
 
     def _send(self, line: bytes) -> None:
         self._replies.put(contextvars.Context(), self._report, unpack(line))

@@ -35,7 +35,7 @@ class Runner:
         self.invocations: dict[str, Invocation] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._only = Thread() if processes == 1 else None
-        self._pool = Pool()
+        self.pool = Pool()
 
     def receive(
         self, line: bytes, make: "Callable[[ExecutorState, CallRequest, int], Invocation]" = Invocation
@@ -77,7 +77,7 @@ class Runner:
         if fixed := uses.thread or self._only:
             fixed.submit(lambda: work(fixed)())
         else:
-            self._pool.put(work)
+            self.pool.put(work)
 
     def _go_on(self, invocation: Invocation, outcome: Any = None) -> None:
         async def finish() -> None:
@@ -125,7 +125,7 @@ class Runner:
                     self.cancel(id)
             await asyncio.sleep(0.002 * min(len(busy), 10))
         await self.state.clear()
-        for thread in filter(None, (self._only, *self._pool.idle)):
+        for thread in filter(None, (self._only, *self.pool.idle)):
             thread.shutdown()
 
 

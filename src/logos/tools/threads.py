@@ -77,6 +77,10 @@ class Pool:
         self._calls: deque[Callable[[Thread], Callable[[], None]]] = deque()
         self._waking = threading.Lock()
 
+    @property
+    def has_backlog(self) -> bool:
+        return bool(self._calls)
+
     def put(self, call: Callable[[Thread], Callable[[], None]]) -> None:
         """It returns its last step, for which its thread is free again, so that the next call finds that one."""
         self._calls.append(call)
