@@ -34,13 +34,15 @@ RULES = {  # Where each is, its words, and what is put in their place.
     "undo names a child's effects": (effects, "below", "yield from recount(child, undos[-1])", "pass"),
     "a rule counts over its tree": (gate, "examine", "policy.needs_calls(known, now)", "False"),
     "a copy has keys of its own": (Worker, "_take", "take_up_import(self.store, session)", "pass"),
+    "an attempt that never ran may be a repeat": (matching, "has_done_nothing", " and has_run)", ")"),
     "an inverse has the edited arguments": (SessionLog, "finish", 'data.get("args", call.args)', "call.seq"),
     "an undo goes back across a hand-off": (handoffs, "go_back", "not is_ours(log, seq)", "False"),
     "a call must fit its tenant's budget": (budget, "shortfall", "sharing and log.is_sharing", "False"),
     "a throttle has only so many slots": (Sharing, "_ticket", "< claim.size", "<= claim.size"),
 }
 # Where the search for a failing seed begins. These only save time: a change that spoils one makes the search longer.
-SEEDS = dict(zip(RULES, (243, 9, 10, 39, 75, 243, 0, 4, 10, 58, 58, 5, 9, 14, 241, 3, 500, 500, 500, 500), strict=True))
+FIRST = 243, 9, 10, 39, 75, 243, 0, 4, 10, 58, 58, 5, 9, 14, 241, 3, 652, 500, 500, 500, 500
+SEEDS = dict(zip(RULES, FIRST, strict=True))
 passing = functools.cache(simulate)  # With every rule in place.
 
 

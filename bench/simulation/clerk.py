@@ -5,7 +5,7 @@ from collections import Counter
 
 from bench.simulation.bank import ASKED, WRITES
 from logos import Call, ModelError, Reply, ToolCall
-from logos.events.event import KIN, Type, root_of
+from logos.events.event import KIN, Type, is_erased, root_of
 from logos.history import reading
 from logos.tools import Model
 
@@ -20,6 +20,7 @@ class Clerk:
         self.tools = [*self.rng.sample(WRITES, self.rng.randint(1, 3)), "look"]
         self.work = {}  # The orders of each root, each with its tool.
         self.tries, self.large = Counter(), set()
+        self._heard = {}  # An edited call's result quotes its order, and so can be erased. The clerk still knows it.
 
     def assign(self, root, count):
         """Give a session orders that are nobody else's."""
@@ -34,7 +35,12 @@ class Clerk:
             for name in reading.family(store, root_of(session))
             for e in store.read(name, 1, None, [Type.CALL_FINISHED])
         )
-        values = (end.content.get("value") for end in ends if end.data["kind"] in ("tool", "settle"))
+        results = [end for end in ends if end.data["kind"] in ("tool", "settle")]
+        for end in (end for end in results if not is_erased(end)):
+            self._heard[end.time, end.seq] = end.content.get("value")
+        values = (
+            self._heard.get((end.time, end.seq)) if is_erased(end) else end.content.get("value") for end in results
+        )
         return {orders.get(value) for value in values if isinstance(value, str)}
 
     def reply(self, messages, request, call: Call):

@@ -69,6 +69,8 @@ class People:
             self.tenants[name] = self.tenants[root]
 
     def erase(self, root):
+        for other in self.roots():
+            self.world.clerk.confirmed(other)
         erasure = Erasure(self.store, Matcher(self.rng.choice(list(self.world.clerk.work[root]))))
         with contextlib.suppress(LogosError), self.store.transaction():  # It refuses a session that is at work.
             erasure.look(root, {})

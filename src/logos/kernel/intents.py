@@ -89,7 +89,7 @@ def verdicts(log: SessionLog, call: OpenCall) -> dict[str, Verdict]:
         earlier = log.read(log.state.intents[call.key].args).content["args"]
         if earlier != log.args(call):
             reasons.append(f"Its arguments were {matching.quoted(earlier)}.")
-    if not call.attempt and matched.content and "why" in matched.content:
+    if (not call.attempt or matching.has_done_nothing(log, call)) and matched.content and "why" in matched.content:
         reasons.append(matched.content["why"])
     return found | ({f"repeat:{call.matched}": Verdict.ask(" ".join(reasons))} if reasons else {})
 

@@ -34,7 +34,8 @@ def match(log: SessionLog, call: OpenCall, tool: ToolSpec) -> bool:
 def find(log: SessionLog, call: OpenCall, tool: ToolSpec) -> Consulted | None:
     state, roots = log.state, relatives.family(log)
     is_new = call.kind == "tool" and not call.attempt
-    unheard = relatives.unheard(log) if is_new else []
+    may_repeat = has_done_nothing(log, call)
+    unheard = relatives.unheard(log) if may_repeat else []
     has_own = any(intent.is_open for intent in state.intents.values())
     has_past = has_own or call.matched or call.seen or roots[1:] or state.forked or unheard
     if not (has_past or any(relatives.troubled(log, roots).values())):
@@ -48,11 +49,17 @@ def find(log: SessionLog, call: OpenCall, tool: ToolSpec) -> Consulted | None:
     rivals = [same] if same and same.intent.status == "running" else rewordings
     is_busy = any(is_moving(known, call) for known in rivals)
     is_answered = same is not None and same.intent.status in ("settled", "done", "closed")
-    repeats = repeated(log, call, tool, roots, unheard) if is_new and not is_answered else []
+    repeats = repeated(log, call, tool, roots, unheard) if may_repeat and not is_answered else []
     repeats = [effect for effect in repeats if not (same and effect.session in unheard and effect.key == same.key)]
     repeats = [effect for effect in repeats if not (same and tool.transaction and effect.key == same.key)]
     found = Precedents(same, [] if is_busy else rewordings, repeats, is_busy)
-    return found.news(log, call, tool, ("busy", "like", "repeats") if is_new else ("busy",))
+    return found.news(log, call, tool, ["busy", *["like"] * is_new, *["repeats"] * may_repeat])
+
+
+def has_done_nothing(log: SessionLog, call: OpenCall) -> bool:
+    """An attempt that never ran counts for nothing, so a relative may have made the same write since."""
+    has_run = call.started or call.unsure or call.seen or call.key in log.state.intents
+    return call.kind == "tool" and not (call.attempt and has_run)
 
 
 class Precedents(NamedTuple):
