@@ -59,6 +59,7 @@ def find(log: SessionLog, call: OpenCall, tool: ToolSpec) -> Consulted | None:
 def has_done_nothing(log: SessionLog, call: OpenCall) -> bool:
     """An attempt that never ran counts for nothing, so a relative may have made the same write since."""
     has_run = call.started or call.unsure or call.seen or call.key in log.state.intents
+    has_run = has_run or call.seq < log.state.forked  # Then the attempt was its parent's.
     return call.kind == "tool" and not (call.attempt and has_run)
 
 
