@@ -73,15 +73,15 @@ async def test_a_plain_plugin_can_publish_while_it_is_set_up(scripts, isolation)
         "bell.py",
         """
         def plugin(port):
-            for ring in (1, 2):
-                port.publish("door", "rang", ring, key=f"ring {ring}", create=True)
+            for ring in range(8):  # More than a socket holds, from a process that has nothing else to stay for.
+                port.publish("door", "rang", [ring, "dong " * 100_000], key=f"ring {ring}", create=True)
             return []
         """,
     )
 
     async def rings():
         found = [event for one in await rt.sessions() async for event in rt.events(one.session) if event.type == "rang"]
-        return len(found) == 2 and [event.content for event in found]
+        return len(found) == 8 and [event.content[0] for event in found]
 
     async with Runtime(agents=[Agent("house", behaviors=[porch, "bell.py"], isolation=isolation)]) as rt:
-        assert await eventually(rings) == [1, 2]
+        assert await eventually(rings) == list(range(8))

@@ -235,25 +235,29 @@ class SharedHost(Host):
         self._is_set_up = inspect.isasyncgen(made)
         self.ready(await loader.enter(made, self.state.set_up))
         runner = self._runner = Runner(self.state, self.send, self._processes, cancels_writes=True)
-        while not self.leaving:
-            self._wake.clear()
-            try:
-                await self._loop.create_unix_connection(lambda: self._link, self.address)
-            except OSError:
-                await asyncio.sleep(0.02)
-                continue
-            if not self.leaving:
-                await self._wake.wait()
-            if not self.leaving:
-                self._begin()
-                for id, invocation in runner.invocations.copy().items():
-                    invocation.cut_off()
-                    if not invocation.request.receipt:  # The worker has given up on it.
-                        runner.cancel(id)
+        while await self._stay_connected():
+            self._begin()
+            for id, invocation in runner.invocations.copy().items():
+                invocation.cut_off()
+                if not invocation.request.receipt:  # The worker has given up on it.
+                    runner.cancel(id)
         await runner.drain()
         await asyncio.sleep(0)  # A thread's reply may be on its way to this one.
-        self._link.flush()
+        await self._link.drain()
         self.exit(0)
+
+    async def _stay_connected(self) -> bool:
+        """True once the router has gone, and False once it is time to leave."""
+        while True:  # A host that is leaving already connects too, to hand over what it has published.
+            self._wake.clear()
+            with contextlib.suppress(OSError):
+                await self._loop.create_unix_connection(lambda: self._link, self.address)
+                if not self.leaving:
+                    await self._wake.wait()
+                return not self.leaving
+            if self.leaving:
+                return False
+            await asyncio.sleep(0.02)
 
     def _receive(self, line: bytes) -> None:
         if self._runner and not self.leaving:

@@ -41,6 +41,12 @@ class Link(asyncio.Protocol):
             self._transport.write(b"".join(self._out))
             self._out = []
 
+    async def drain(self) -> None:
+        """Wait until all that was sent has left this process, or the other end has gone."""
+        self.flush()
+        while self._transport and not self._transport.is_closing() and self.backlog:
+            await asyncio.sleep(0.002)
+
     @property
     def backlog(self) -> int:
         return self._transport.get_write_buffer_size() if self._transport else 0

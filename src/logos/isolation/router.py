@@ -36,6 +36,7 @@ class Router:
         self._queued: dict[str, dict[str, bytes]] = defaultdict(dict)
         self._serving: dict[str, Member] = {}
         self._written: set[Member] = set()
+        self._early = bytearray()  # What hosts have published before the worker has said hello.
 
     def run(self) -> None:
         """Route until the supervisor goes."""
@@ -75,12 +76,16 @@ class Router:
                 self._assign(header.pool)
             else:
                 self._worker = member
+                self._send(member, bytes(self._early))
+                self._early.clear()
         elif op == "answer":
             self._send(self._serving.get(id), line)
         elif op == "cancel":
             self._send(self._serving.get(id), line)
             for queue in self._queued.values():
                 queue.pop(id, None)
+        elif op == "publish" and self._worker is None:
+            self._early += line
         else:
             if op == "delta" and self._worker and len(self._worker.out) > BACKLOG_BYTES:
                 line = pack({"op": "delta", "id": id})
