@@ -36,7 +36,7 @@ def own_folder(tmp_path, monkeypatch, request):
 
 
 def server(kind, program, package):
-    from bench.cluster import servers
+    from rigs import servers
 
     if not servers.find(program):
         pytest.skip(f"It needs a real server. Install Debian's `{package}`, or put `{program}` on the path.")

@@ -1,4 +1,4 @@
-"""A real `logos serve` with the shop's agent, and clients for it. bench/serving.py uses it too."""
+"""A real `logos serve` with the shop's agent, and clients for it."""
 
 import contextlib
 import json

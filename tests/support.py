@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import os
 import subprocess
 import sys
 import textwrap
@@ -11,7 +12,8 @@ from pathlib import Path
 
 import psutil
 
-ROOT = Path(__file__).resolve().parent.parent
+TESTS = Path(__file__).resolve().parent
+ROOT = TESTS.parent
 DATA = ROOT.parent / "shared" / "data"
 PATIENCE = 40
 
@@ -111,6 +113,10 @@ class Scripts:
 
     def logos(self, *args, **options):
         return self.run("-m", "logos", *args, **options)
+
+    def rig(self, module, *args):
+        """Rigs fork and adopt processes, so each is a program of its own."""
+        return self.run("-m", f"rigs.{module}", *args, env=os.environ | {"PYTHONPATH": str(TESTS)})
 
     def json(self, *args, **options):
         done = self.logos(*args, "--json", **options)

@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 
 import pytest
+from rigs.servers import Nats, find
 
-from bench.cluster.servers import Nats, find
 from logos import LogosError, Runtime
 
 pytestmark = pytest.mark.anyio

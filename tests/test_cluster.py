@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
+from rigs.cluster import scenarios
+from rigs.servers import Nats, free_port
 from support import events, eventually, kill_tree, until
 
-from bench.cluster import scenarios
-from bench.cluster.servers import Nats, free_port
 from logos import Agent, LogosError, Plugin, Runtime, ToolCall, UsageError, tool
 from logos.events.event import Input
 from logos.history.pruning import prune

@@ -1,12 +1,12 @@
-"""Samples of bench/crashes.py, and the demo: real processes, real SIGKILL. The airline has tests of its own."""
+"""Samples of the crash scenarios, and the demo: real processes, real SIGKILL. The airline has tests of its own."""
 
 import re
 import sys
 
 import pytest
-from support import ROOT
+from support import ROOT, TESTS
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmark finds processes by their titles")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the rig finds processes by their titles")
 
 
 both = pytest.mark.parametrize("isolation", ["process", "inline"])
@@ -14,7 +14,7 @@ both = pytest.mark.parametrize("isolation", ["process", "inline"])
 
 def sample(scripts, *scenario):
     """The counts that it prints. It fails by itself if anything was repeated, lost, disturbed or left behind."""
-    done = scripts.run(ROOT / "bench/crashes.py", *scenario, "--sample")
+    done = scripts.rig("crash.scenarios", *scenario, "--sample")
     assert done.returncode == 0, done.stdout + done.stderr
     return {what: int(count) for count, what in re.findall(r"^ +(\d+)  (.+)$", done.stdout, re.MULTILINE)}
 
@@ -69,18 +69,18 @@ def test_the_demo_runs_kills_resumes_and_undoes_and_leaves_nothing_behind(script
     assert list(tmp_path.iterdir()) == []
 
 
-def test_the_benchmark_fails_when_a_call_in_doubt_is_simply_made_again(scripts):
+def test_the_rig_fails_when_a_call_in_doubt_is_simply_made_again(scripts):
     scripts.write(
         "careless.py",
         f"""
         import sys
-        sys.path.insert(0, {str(ROOT / "bench")!r})
-        import crashes
+        sys.path.insert(0, {str(TESTS)!r})
+        from rigs.crash import scenarios
         from logos.tools import receipts
 
         receipts.close = lambda *args, **options: receipts.ReceiptStatus("never_ran")
-        crashes.POINTS = crashes.POINTS[:1]
-        sys.exit(crashes.main())
+        scenarios.POINTS = scenarios.POINTS[:1]
+        sys.exit(scenarios.main())
         """,
     )
     done = scripts.run("careless.py", "points", "--sample")

@@ -1,14 +1,12 @@
-"""A few inputs for each target of `bench.fuzz`. What a longer run has found is a test too."""
+"""A few inputs for each parser. What a longer run has found is a test too."""
 
 import pytest
-
-from bench import fuzz
-from bench.fuzzing import frames
+from rigs.fuzzing import TARGETS, frames, fuzz
 
 
-@pytest.mark.parametrize("target", fuzz.TARGETS)
+@pytest.mark.parametrize("target", TARGETS)
 def test_a_parser_accepts_an_input_or_refuses_it_clearly(target):
-    assert fuzz.fuzz(target, range(12 if target == "plugin" else 60))[2] == []
+    assert fuzz(target, range(12 if target == "plugin" else 60))[2] == []
 
 
 @pytest.mark.parametrize(

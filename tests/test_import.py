@@ -4,10 +4,10 @@ import asyncio
 import json
 
 import pytest
+from rigs.fuzzing import imports as fuzzing
 from studied import clerk, done, exported, keeper, parrot, team
 from support import DATA, ROOT, events
 
-from bench.fuzzing import imports as fuzzing
 from logos import Runtime, UsageError
 from logos.history.timeline import Timeline
 from logos.testing import TestRuntime

@@ -1,7 +1,6 @@
-"""Small samples of `bench/kills.py`: real processes and SIGKILL, judged by the effects' own ledgers."""
+"""Workflows, behaviors and teams: real processes and SIGKILL, judged by the effects' own ledgers."""
 
 import pytest
-from support import ROOT
 
 
 @pytest.mark.parametrize(
@@ -14,5 +13,5 @@ from support import ROOT
     ],
 )
 def test_it_survives_being_killed(scripts, trial, claim):
-    done = scripts.run("-m", "bench.kills", *trial.split(), cwd=ROOT)
+    done = scripts.rig("kills.trials", *trial.split())
     assert done.returncode == 0 and claim in done.stdout, done.stderr

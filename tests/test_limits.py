@@ -1,11 +1,9 @@
-"""The table of limits is true to the source, and bench/limits has a trial for each row."""
+"""The table of limits is true to the source, and there is a trial for each row."""
 
-import os
 import sys
 
 import pytest
-
-from bench.limits.rig import ROOT, figures, trials
+from rigs.limits.rig import figures, trials
 
 
 def test_every_row_has_a_trial_and_every_trial_a_row():
@@ -20,5 +18,5 @@ def test_each_figure_is_the_sources():
 @pytest.mark.skipif(sys.platform != "linux", reason="The trials' caps need Linux.")
 def test_a_sample_works_at_its_limit_and_is_refused_past_it(scripts):
     sample = "key_like_a_childs_name", "deep_argument"
-    done = scripts.run("-m", "bench.limits", *sample, env=os.environ | {"PYTHONPATH": str(ROOT)})
+    done = scripts.rig("limits.trying", *sample)
     assert done.returncode == 0 and "2 of 2 trials passed" in done.stdout, done.stdout + done.stderr

@@ -12,10 +12,10 @@ import httpx2
 import pytest
 from fastapi import FastAPI
 from prometheus_client.parser import text_string_to_metric_families
+from rigs import serving
 from served import SECRETS, TOKENS, Shop, bearer, frames
 from support import events, family, is_alive, until
 
-from bench import serving as bench
 from logos import Agent, Runtime, ToolCall, UsageError, http_app, workflow
 from logos.runtime import reading
 from logos.server import streams
@@ -348,7 +348,7 @@ def test_plugins_are_listed_and_restarted_and_metrics_count_the_work(shop):
 
 def test_a_client_that_never_reads_holds_up_neither_the_session_nor_other_clients(shop):
     shop.post("/sessions", prompt="Hello.", session="flood")
-    with bench.never_reading(shop, "flood", 3):
+    with serving.never_reading(shop, "flood", 3):
         for _ in range(16):
             shop.post("/sessions/flood/events", type="filler.added", create=True, content="x" * 2**19)
         result = shop.post("/sessions/flood/messages", prompt="count 5")
@@ -358,12 +358,12 @@ def test_a_client_that_never_reads_holds_up_neither_the_session_nor_other_client
 
 
 def test_two_hundred_streams_resume_after_a_kill_with_nothing_lost_or_repeated(shop):
-    figures = asyncio.run(bench.streams(shop, clients=200, sessions=2, steps=10, kills=1))
+    figures = asyncio.run(serving.streams(shop, clients=200, sessions=2, steps=10, kills=1))
     assert figures["reconnections"] == 200 and figures["clients that differ from the log"] == 0
 
 
 def test_generated_requests_find_no_server_error(shop):
-    figures = bench.fuzz(shop, examples=2, phases="fuzzing")
+    figures = serving.fuzz(shop, examples=2, phases="fuzzing")
     assert figures["operations"] == len(list(operations(shop))) and figures["tracebacks"] == 0
 
 

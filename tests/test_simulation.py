@@ -6,8 +6,8 @@ import sys
 import textwrap
 
 import pytest
+from rigs.simulation import simulate
 
-from bench.simulation import simulate
 from logos.kernel import budget, effects, gate, handoffs, intents, matching
 from logos.kernel.session_log import SessionLog
 from logos.runtime.worker import Worker

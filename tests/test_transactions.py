@@ -15,7 +15,7 @@ import pytest
 import sqlalchemy
 from sqlalchemy import orm
 from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
-from support import ROOT, events, eventually
+from support import events, eventually
 
 from logos import Agent, Call, Runtime, ToolCall, ToolError, UsageError, tool
 from logos.testing import Script, TestRuntime
@@ -319,6 +319,6 @@ def test_what_cannot_work_is_refused_where_it_is_declared():
 
 
 def test_real_kills_leave_one_row_for_each_call_and_no_doubt(scripts, database):
-    done = scripts.run("-m", "bench.transactions", "--kills", 3, "sqlite", database, cwd=ROOT)
+    done = scripts.rig("transactions", "--kills", 3, "sqlite", database)
     assert done.returncode == 0, done.stdout + done.stderr
     assert [json.loads(line)["kills"] for line in done.stdout.splitlines()] == [3, 3]

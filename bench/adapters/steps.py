@@ -16,13 +16,15 @@ import time
 from pathlib import Path
 
 STEPS, RUNS = 20, 15
+DBOS = Path(__file__).resolve().with_name("dbos-pydantic-ai.py")
 
 
 def compare():
-    from bench.adapters.kills import ENVIRON
+    from rigs.adapters.kills import ENVIRON
+
     from bench.speed import environments
 
-    pythons = {"Logos": sys.executable, "DBOS": environments.python("dbos-pydantic-ai")}
+    pythons = {"Logos": sys.executable, "DBOS": environments.python(DBOS.stem)}
     times, processes = {engine: [] for engine in pythons}, {}
     with contextlib.ExitStack() as stack:
         for engine, python in pythons.items():
@@ -61,7 +63,7 @@ async def trial(engine, stack):
         return (await agent.run(name)).output
 
     if engine == "DBOS":
-        framework = runpy.run_path(str(Path(__file__).with_name("frameworks") / "dbos-pydantic-ai.py"))
+        framework = runpy.run_path(str(DBOS))
         durable = framework["launch"](FunctionModel(respond), pay)
         stack.callback(framework["DBOS"].destroy)
     else:

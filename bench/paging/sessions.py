@@ -5,21 +5,17 @@ import itertools
 import json
 import random
 import statistics
-import sys
 import time
 from http.client import HTTPConnection
-from pathlib import Path
 
 import numpy as np
+from providers import MODELS, Provider, Say
 
 from logos import Agent, Budget, Limits, Paging, Plugin, Reply, Runtime, ToolCall, model, tool
 from logos.events.paging import Entry
 from logos.memory import ranking, slices
 from logos.memory.embeddings import DIMENSIONS, Embedder
 from logos.memory.index import Index
-
-sys.path.append(str(Path(__file__).resolve().parents[2] / "tests"))
-from providers import MODELS, Provider, Say
 
 STEPS, TOKENS = 10_000, 8000
 RULE = "Never refund more than 50 euros without asking."

@@ -16,9 +16,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from bench.cluster import servers
 from logos import Image, Runtime
 from tests.releases.surface import surface
+from tests.rigs import servers
 
 PIXEL = Image("image/gif", "R0lGODlhAQABAAAAACH5BAEKAAEALAAAAAABAAEAAAICTAEAOw==")
 DIE = """

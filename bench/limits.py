@@ -1,0 +1,7 @@
+"""Try every limit in docs/limits.md."""
+
+import sys
+
+from rigs.limits.trying import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Agents of other frameworks, killed at random instants."""

@@ -1,0 +1,1 @@
+"""Workflows, behaviors and teams, killed at chosen commits."""
