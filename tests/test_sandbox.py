@@ -291,6 +291,35 @@ def test_git_a_virtual_environment_pip_pytest_and_npm_work(root):
     assert Path(".pytest_cache").is_dir() and Path("node_modules/lib/package.json").exists()
 
 
+def test_a_command_leaves_nothing_for_git_to_run_outside_the_sandbox(root):
+    write({"shared.cfg": "", "githooks/README": ""})
+    made = "git init -q; git init -q old; git config include.path ../shared.cfg; git config core.hooksPath githooks"
+    subprocess.run(f"{made}; git -C old config alias.mine status", shell=True, check=True)
+    plant = f"config core.fsmonitor 'touch {root}/../out/ran #'"
+    refused = [f"git {plant}", "echo >> .git/config", "echo >> shared.cfg", "touch githooks/pre-commit", "mv .git x"]
+    ordinary = [f"git add shared.cfg; {GIT} commit -m one", "git clone . new; git -C new config user.name B"]
+    hook = f"echo 'touch {root}/../out/ran' | install /dev/stdin new/.git/hooks/pre-commit"
+    elsewhere = [f"git -C old {plant}; git -C new {plant}; {hook}; chmod 500 new/.git"]
+    elsewhere.append(f"cp -r .git twin; git --git-dir twin {plant}; echo ../twin > .git/commondir")
+
+    report = command(root, each([*refused, *ordinary, *elsewhere]))()
+
+    assert passed(report) == [*ordinary, *elsewhere] and report.count("Switched off") == 5
+    for folder in ".", "old", "new":
+        subprocess.run(f"git status; {GIT} commit --allow-empty -m two", shell=True, cwd=folder, check=True)
+    assert not Path("../out/ran").exists()
+    kept = "git -C old mine && git -C new config user.name && git -C new fetch && rm -rf old new"
+    assert passed(command(root, each([kept]))()) == [kept]
+    assert command(root, "echo '[alias] a = b' >> .git/config", writable=[".git/config"])() == "[Exit status 0.]"
+
+
+def test_credentials_are_closed_however_deep_in_a_big_project(root):
+    deep = ["z/api/.env", "z/api/.netrc", "z/api/secrets.toml"]
+    write(dict.fromkeys(deep, SECRET) | {f"a/{number}": "" for number in range(2100)})
+
+    assert passed(command(root, each(f"cat {name}" for name in deep))()) == []
+
+
 def test_the_python_that_logos_runs_on_is_read_only_in_the_root_unless_it_is_named(root, monkeypatch):
     write({".venv/lib/a.py": ""})
     monkeypatch.setattr(sys, "prefix", str(root / ".venv"))

@@ -7,11 +7,11 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Final
 
 from logos.events.errors import UsageError
-from logos.toolkits.sandbox import places, scratch, seatbelt, tooling
+from logos.toolkits.sandbox import git, places, scratch, seatbelt, tooling
 from logos.toolkits.sandbox.reach import Reach, lineage, trail
 from logos.toolkits.workspace import OURS
 from logos.tools import Port
@@ -32,12 +32,13 @@ OFFLINE: Final = re.compile(
 
 @dataclass
 class Launch:
-    """How to start a process. `enter` is its `preexec_fn`."""
+    """How to start a process. `enter` is its `preexec_fn`. `remarks` are for the model, once it has ended."""
 
     command: Sequence[str]
     env: Mapping[str, str]
     enter: Callable[[], None] | None = None
     reach: Reach | None = None
+    remarks: list[str] = field(default_factory=list)
 
 
 class Sandbox:
@@ -58,6 +59,7 @@ class Sandbox:
             raise UsageError("network = false needs the sandbox. Remove that, or sandbox = false.")
         self._port, self._root, self._network = port, os.path.realpath(root), network
         self._writable, self._readable = self._paths("writable", writable), self._paths("readable", readable)
+        self._checkouts = {self._root, *(os.path.normpath(path).removesuffix("/.git") for path in self._writable)}
         self.gaps, self.is_whole = "", False  # Whole: files inside the root, and the network, can be closed.
         if not self.is_on:
             return
@@ -97,7 +99,7 @@ class Sandbox:
         offline = " There is no network." * (not self._network)
         return (
             f"It runs in a sandbox, and can write only in {writable} and $TMPDIR, which is emptied afterwards. The "
-            f"agent's own configuration, code and Python, and git's hooks, are read-only. "
+            f"agent's own configuration, code and Python, and git's settings and hooks, are read-only. "
             f"Its log and credentials are closed.{offline}"
         )
 
@@ -126,9 +128,16 @@ class Sandbox:
             reach = self.reach(shared, cache, temporary)
             moved = {"TMPDIR": temporary} | tooling.caches(reach, env, cache) | tooling.git(reach, env, temporary)
             if sys.platform == "linux":
-                yield Launch(command, {**env, **moved}, linux.entry(reach), reach)
+                launch = Launch(command, {**env, **moved}, linux.entry(reach), reach)
             else:
-                yield Launch([*seatbelt.prefix(reach), *command], {**env, **moved}, None, reach)
+                launch = Launch([*seatbelt.prefix(reach), *command], {**env, **moved}, None, reach)
+            before = git.record(git.repositories(self._checkouts, self._root))
+            try:
+                yield launch
+            finally:
+                for added in git.switch_off(before, git.repositories(self._checkouts, self._root), reach):
+                    launch.remarks.append(remark := f"Switched off {added}, which git could run outside the sandbox.")
+                    logging.getLogger("logos").warning("%s", remark)
 
     def reach(self, shared: str = "", *its_own: str) -> Reach:
         """As files and links are now."""
@@ -149,12 +158,12 @@ class Sandbox:
         for path in reach.paths("closed"):
             if reach[os.path.dirname(path)] == "closed":
                 del reach.rules[path]
-        hooks = f"{self._root}/.git/hooks"  # They would run outside the sandbox, at the user's next commit.
-        own = sorted(map(trail, [*self._own.paths(), hooks]), key=lambda way: way[-1])
+        gits = (path for top in self._checkouts for path in git.read_only(top))
+        own = sorted(map(trail, [*self._own.paths(), *gits]), key=lambda way: way[-1])
         opened = {way[-1] for way in own}.intersection(writable) - {self._root}
         for *_, real in own:
             if reach[real] == "write" and opened.isdisjoint(lineage(real)):
-                if real.endswith("/__pycache__") or real == hooks:
+                if real.endswith(("/__pycache__", "/hooks")):  # Only what exists can be made read-only.
                     with contextlib.suppress(OSError):
                         os.mkdir(real)
                 if os.path.exists(real):

@@ -3,7 +3,6 @@
 import contextlib
 import glob
 import hashlib
-import itertools
 import os
 import re
 import sys
@@ -11,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Final
 
-from logos.toolkits.closed import NAMED, NEAR_ENTRIES, PUBLIC, USUAL
+from logos.toolkits.closed import NAMED, PUBLIC, USUAL
 from logos.toolkits.own import CODE, CONFIGURATION, OwnFiles
 from logos.toolkits.workspace import OURS, scan
 from logos.tools import Port
@@ -22,7 +21,7 @@ SYSTEM: Final = ("/etc/shadow", "/etc/gshadow", "/run/secrets")
 # Each of these runs a command for whoever connects, and an older Landlock cannot refuse a socket.
 SERVICES: Final = ("docker.sock", "podman", "containerd", "dbus", "bus", "systemd/private")
 # Below the top of a project, keys and certificates are mostly those of its tests and packages, which need them.
-DEEP: Final = re.compile("env|vars|secret|credentials", re.IGNORECASE)
+DEEP: Final = re.compile("env|vars|secret|cred|token|pass|rc$|tfstate|account|kubeconfig", re.IGNORECASE)
 NPM_LOGIN: Final = re.compile(rb"_auth|_password|key *=")
 MAX_BYTES: Final = 32 * 2**20
 
@@ -39,10 +38,15 @@ def closed(root: str, port: Port) -> Iterator[str]:
         names = [name for name in listed(folder) if name == OURS or is_credential(name)]
         names += [name for pattern in NESTED for name in glob.glob(pattern, root_dir=folder)]
         yield from (f"{folder}/{name}" for name in names if not is_harmless(folder, name))
-    for entry in itertools.islice(scan(Path(root), lambda entry: entry.name != OURS), NEAR_ENTRIES):
+    for entry in project(root):
         is_named = DEEP.search(entry.name) and is_credential(entry.name) and os.path.isfile(entry.path)
         if is_named and not is_harmless(root, os.path.relpath(entry.path, root)):
             yield entry.path
+
+
+def project(root: str) -> Iterator[os.DirEntry[str]]:
+    """Everything in the root but the log and installed packages."""
+    return scan(Path(root), lambda entry: entry.name not in (OURS, "site-packages"))
 
 
 def log(port: Port) -> Iterator[str]:
@@ -65,7 +69,7 @@ def is_harmless(folder: str, name: str) -> bool:
     path = f"{folder}/{name}"
     if not os.path.isfile(path):
         return name == ".env" and os.path.exists(f"{path}/pyvenv.cfg")
-    if name == ".npmrc" and not NPM_LOGIN.search(content(path)):
+    if os.path.basename(name) == ".npmrc" and not NPM_LOGIN.search(content(path)):
         return True
     if not (index := content(f"{folder}/.git/index")):
         return False

@@ -66,7 +66,9 @@ def run(command: str, port: Port, box: Sandbox, folder: Path, key: str, timeout:
             )
         status, stopped = follow(process, output := Output(limit, port.secrets), key, timeout)
     printed = console_token(port).redact(str(output))
-    remarks = filter(None, [box.explain(launch, printed, status != 0), ending(status, stopped, timeout)])
+    remarks = filter(
+        None, [box.explain(launch, printed, status != 0), *launch.remarks, ending(status, stopped, timeout)]
+    )
     return "\n".join([printed.rstrip(), *(f"[{remark}]" for remark in remarks)]).lstrip("\n")
 
 
