@@ -31,7 +31,7 @@ plugins:
         python:
           paths: [src]
           options:
-            extensions: [docs/site/methods.py]
+            extensions: [docs/site/methods.py, docs/site/keywords.py]
             filters: ["!^_"]
             heading_level: 3
             members_order: source
@@ -39,6 +39,7 @@ plugins:
             separate_signature: true
             show_bases: false
             show_if_no_docstring: true
+            show_overloads: false
             show_root_full_path: false
             show_root_heading: true
             show_signature_annotations: true
@@ -77,7 +78,7 @@ nav:
       - Many machines: deploying.md
   - Reference:
       - Python API: api.md
-      - Building on the runtime: runtime.md
+      - Runtime methods: runtime.md
       - Command line: cli.md
       - Configuration: configuration.md
       - Built-in tools: builtins.md

@@ -31,6 +31,8 @@ REMEMBERED = "You remember this from earlier conversations with the user:"
 
 
 class Text(Struct, tag="text", frozen=True, gc=False):
+    """The text in a `Message`."""
+
     text: str
 
 
@@ -159,6 +161,8 @@ class ToolCall(Struct, tag="call", omit_defaults=True, gc=False):
 
 
 class ToolResult(Struct, tag="result", omit_defaults=True, frozen=True, gc=False):
+    """What the `ToolCall` with this `id` returned, as a model is shown it."""
+
     id: str
     name: str
     text: str
@@ -176,7 +180,7 @@ Part = Text | Image | File | ToolCall | ToolResult | Native
 
 
 class Message(Struct, frozen=True, gc=False):
-    """A `tool` message holds one ToolResult, then any images and files that came with it."""
+    """One message of a conversation. A `tool` message holds one `ToolResult`, then its images and files."""
 
     role: Literal["system", "user", "assistant", "tool"]
     parts: tuple[Part, ...]

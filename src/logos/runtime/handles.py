@@ -88,7 +88,7 @@ async def each_event(subscription: Subscription, after: int) -> AsyncGenerator[E
 
 
 class Handle(Generic[Out]):
-    """An input that has been committed."""
+    """An input that has been stored. Await `result()` for what comes of it, or follow its `events()`."""
 
     def __init__(self, sessions: Sessions, session: str, after: int, key: str | None = None) -> None:
         self._thread, self.session, self._after, self._key = sessions.thread, session, after, key

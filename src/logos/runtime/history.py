@@ -64,7 +64,10 @@ def standing(store: Store, name: str) -> Result:
 
 
 class History:
-    """Where a method takes sessions, it covers their children and boards too, and with none, the whole log."""
+    """Questions about the log, and its upkeep: `rt.history`.
+
+    Where a method takes sessions, it covers their children and boards too, and with none, the whole log.
+    """
 
     def __init__(self, thread: EngineThread[Sessions], now: Callable[[], float]) -> None:
         self._thread, self._do, self._now = thread, thread.do, now
@@ -148,7 +151,7 @@ class History:
     async def evaluate(
         self, candidates: "Candidates", sessions: Names = None, **options: "Unpack[Options]"
     ) -> "Evaluation":
-        """Rehearse sessions with other agents, and score them. No write runs, and nobody is asked anything.
+        """Run sessions again with other agents, and score them. No write runs, and nobody is asked anything.
 
         One candidate is compared with the record, and several with the first of them.
         """

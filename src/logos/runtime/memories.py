@@ -20,13 +20,13 @@ Vars = Mapping[str, Any] | None
 
 
 class Memories:
-    """`vars` name a scope: those that an agent's `memory` setting names, with a session's values."""
+    """What is remembered across sessions: `rt.memory`. `vars` say whose memories, as in `{"user": "ann"}`."""
 
     def __init__(self, thread: EngineThread[Sessions]) -> None:
         self._do = thread.do
 
     async def scopes(self) -> list[dict[str, Any]]:
-        """The vars of each scope that has memories."""
+        """Each set of vars that has memories."""
 
         def find(sessions: Sessions) -> list[dict[str, Any]]:
             store = sessions.store

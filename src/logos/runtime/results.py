@@ -48,7 +48,7 @@ class Spent(Portable):
 
 
 class Result(Portable, Generic[Out]):
-    """`output` is None unless `status` is done. `status` may gain more values.
+    """How a session stands. `output` is None unless `status` is done. `status` may gain more values.
 
     After an undo, `undo` lists the effects that were `undone`, that `failed` to be, that are
     `irreversible`, and whose outcome is `unknown`. `unsettled` has the writes that ended with an

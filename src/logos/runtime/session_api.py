@@ -329,6 +329,7 @@ class BlockingSession:
         return self.aio.result
 
     def step(self, name: str, function: Callable[[], R], args: Args = None, **options: Unpack[StepOptions]) -> R:
+        """As `Session.step`."""
         value: R = self.aio._block(self.aio._step(name, function, args, options, None))
         return value
 
@@ -339,9 +340,11 @@ class BlockingSession:
         self, tool: Callable[..., Any] | str, args: Args = None, run: Run = None, **options: Unpack[CallOptions]
     ) -> Any: ...
     def call(self, tool: Any, args: Args = None, run: Run = None, **options: Unpack[CallOptions]) -> Any:
+        """As `Session.call`."""
         return self.aio._block(self.aio._call(tool, args, run, options, None))
 
     def history(self) -> list[Message]:
+        """As `Session.history`."""
         return self.aio._there(self.aio._driver.history).result()
 
 

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class ToolError(Exception):
-    """Nothing happened; tell the model why."""
+    """Raise it in a tool to say that nothing happened. The model is shown the message."""
 
 
 class ConnectionLost(Exception):

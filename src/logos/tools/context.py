@@ -40,8 +40,9 @@ class Noted:
 
 
 class Context:
-    """Calls go through the log, so the code around them must do the same when it is run again on their results.
+    """What a workflow or a behavior acts through.
 
+    Calls go through the log, so the code around them must do the same when it is run again on their results.
     Take the time from `now` and chance from `random`. Changes to `graph` and `state`, and events and timers,
     commit together when the function returns, and not at all if it raises.
     """

@@ -151,7 +151,7 @@ class Function:
 
 
 class Tool(Function, Generic[P, R]):
-    """With an explicit `schema`, the function takes its arguments as one dict named `args`."""
+    """What `@tool` returns. With a `schema`, the function takes its arguments as one dict named `args`."""
 
     database: "Database | None" = None
 

@@ -52,6 +52,7 @@ class Graph:
         self._source = source
 
     def get(self, id: str) -> Item | None:
+        """The object or relation with this id, if there is one."""
         item = self._source.item(id)
         return None if item is None or item.removed else item
 
@@ -66,6 +67,7 @@ class Graph:
         return [item for item in found if where(item)] if where else found
 
     def relations(self, type: str | None = None, *, source: str | None = None, target: str | None = None) -> list[Item]:
+        """The relations that have the given type and ends."""
         if source:
             return [item for item in self._find("from", source, type) if target in (None, item.target)]
         return self._find("to", target, type) if target else self._find("relation", type)

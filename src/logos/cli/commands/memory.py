@@ -22,7 +22,7 @@ memory = App(name="memory", version=version)
 @memory.default
 @memory.command
 async def ls(*, var: Scope = (), history: bool = False, common: Common = COMMON) -> None:
-    """List the memories of one scope, or of all.
+    """List the memories that belong to some vars, or all of them.
 
     Args:
         history: Add those that have been replaced.
