@@ -39,12 +39,10 @@ OVERCAUTIOUS = "openai_chat_function_tools_require_reasoning_off"
 ABOUT_PICTURES = re.compile(r"image|\bvision|multi-?modal|mmproj|pdf|document|\bfile", re.IGNORECASE)
 
 DEFAULTS: dict[Wire, dict[str, Any]] = {
-    "chat": {"max_retries": 0},
-    "responses": {"max_retries": 0, "openai_store": False},  # The log is the only state.
-    "anthropic": {"max_retries": 0, "cache": True},
-    "gemini": {},  # Its SDK retries only when asked.
-    "other": {},
+    "responses": {"openai_store": False},  # The log is the only state.
+    "anthropic": {"cache": True},
 }
+RETRYING = ("chat", "responses", "anthropic")  # Their SDKs retry unless they are told not to.
 
 # Gemini's SDK warns the user of its own attempt to read a call as text.
 logging.getLogger("google_genai.types").setLevel(logging.ERROR)
@@ -71,6 +69,8 @@ class Client:
         profile = cast(dict[str, Any], self.model.profile)
         profile.pop(OVERCAUTIOUS, None)
         self.settings = settings_for(endpoint)
+        if given and endpoint.wire in RETRYING:  # Its client is the user's, so each request gets a copy.
+            self.settings = ModelSettings(max_retries=0) | self.settings
         self.schemas = Schemas(endpoint, self.model, self.settings)
         types = GEMINI_TYPES if endpoint.wire == "gemini" else profile.get("supported_image_media_types")
         reads = profile.get("supports_document_input", True) and not window.cuts
@@ -90,12 +90,18 @@ class Client:
         )
         self.http = http
         http.event_hooks["request"].append(self._amend)
-        model = infer_model(
+        model: Any = infer_model(
             f"{endpoint.provider}:{endpoint.model}",
             lambda _: provider(api_key=endpoint.key or NO_KEY, base_url=url or None, http_client=http),
         )
-        cast(dict[str, Any], model.profile).pop(OVERCAUTIOUS, None)
-        return model
+        model.profile.pop(OVERCAUTIOUS, None)
+        if endpoint.wire in RETRYING:
+            model.client.max_retries = 0
+        if endpoint.wire == "chat":
+            send_as_it_is(model.client.chat.completions, "messages")
+        elif endpoint.wire == "responses":
+            send_as_it_is(model.client.responses, "input")
+        return cast(Model, model)
 
     @contextlib.contextmanager
     def _lend(self) -> Iterator[Model]:
@@ -228,10 +234,22 @@ class Client:
         return stream.get()
 
 
+def send_as_it_is(route: Any, history: str) -> None:
+    """OpenAI's SDK walks each message against its type hints, to no end, unless it comes in `extra_body`."""
+    create = route.create
+
+    async def send(**fields: Any) -> Any:
+        large = {name: fields[name] for name in (history, "tools") if isinstance(fields.get(name), list)}
+        extra = large | (fields.get("extra_body") or {})
+        return await create(**fields | {name: [] for name in large} | {"extra_body": extra})
+
+    route.create = send
+
+
 def settings_for(endpoint: Endpoint) -> ModelSettings:
     options = endpoint.options
     settings = {
-        **DEFAULTS[endpoint.wire],
+        **DEFAULTS.get(endpoint.wire, {}),
         "timeout": options.timeout + 60,  # So that the kernel's deadline is the one that passes.
         "framing_announcement": "never",  # Words of pydantic-ai's own, put before the user's instructions.
     }
