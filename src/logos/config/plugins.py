@@ -163,9 +163,9 @@ class MCP(Plugin):
 
 def in_argument(arg: str, before: str) -> list[str]:
     """What may be a credential: in an address, after `--token`, or as in `API_KEY=...` and `Authorization: ...`."""
-    if before.startswith("-") and CREDENTIAL.search(before) and not arg.startswith("-"):
+    if before.startswith("-") and re.search(CREDENTIAL, before) and not arg.startswith("-"):
         return [arg]
-    if (named := re.fullmatch(r"([\w-]+)[=:] ?(?!//)(.+)", arg)) and CREDENTIAL.search(named[1]):
+    if (named := re.fullmatch(r"([\w-]+)[=:] ?(?!//)(.+)", arg)) and re.search(CREDENTIAL, named[1]):
         return [named[2]]
     return [part for url in re.findall(r"\w+://\S+", arg) for part in in_url(url)]
 

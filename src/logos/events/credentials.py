@@ -11,15 +11,13 @@ from logos.events.spec import PluginConfig
 
 HOSTED: Final = "logos.builtin.hosted"
 VARIABLE: Final = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
-REFERENCE: Final = re.compile(r"(?:(?:bearer|basic|token|key|api-?key) +)?\$\{(?:env:)?\w+\}", re.IGNORECASE)
+REFERENCE: Final = r"(?i)(?:(?:bearer|basic|token|key|api-?key) +)?\$\{(?:env:)?\w+\}"
 WITHHELD: Final = "LOGOS_MODEL_"  # Starts the name of a variable that stands for a value which was written out.
-CREDENTIAL: Final = re.compile(
-    r"(?:(?<!cache_)key|token|secret|password|authorization|credentials?|connection_string)$", re.IGNORECASE
-)
+CREDENTIAL: Final = r"(?i)(?:(?<!cache_)key|token|secret|password|authorization|credentials?|connection_string)$"
 IN_URL: Final = (
-    re.compile(r"^(?:\w+://)?+(?:[^:/@${]*:)?(.+)@"),  # A password, or a token in the user's place.
-    re.compile(r"[?&](?!api-version=)(?:[^=&]*=)?([^&]+)"),
-    re.compile(r"(?<!/)/(?=[^/?]*\d)([^/?]{20,})"),  # Some gateways take a key as part of the path.
+    r"^(?:\w+://)?+(?:[^:/@${]*:)?(.+)@",  # A password, or a token in the user's place.
+    r"[?&](?!api-version=)(?:[^=&]*=)?([^&]+)",
+    r"(?<!/)/(?=[^/?]*\d)([^/?]{20,})",  # Some gateways take a key as part of the path.
 )
 
 Place = tuple[str, ...]
@@ -27,7 +25,7 @@ Place = tuple[str, ...]
 
 def in_url(url: str) -> list[str]:
     """The parts of an address that may be credentials."""
-    return [part for pattern in IN_URL for part in pattern.findall(url)]
+    return [part for pattern in IN_URL for part in re.findall(pattern, url)]
 
 
 def rewrite(value: Any, change: Callable[[Place, str], str], place: Place = ()) -> Any:
@@ -38,7 +36,7 @@ def rewrite(value: Any, change: Callable[[Place, str], str], place: Place = ()) 
         return [rewrite(item, change, (*place, str(index))) for index, item in enumerate(value)]
     if type(value) in (str, int, float) and any(key.endswith("headers") for key in place):
         return change(place, str(value))
-    if isinstance(value, str) and (place == ("base_url",) or CREDENTIAL.search(place[-1])):
+    if isinstance(value, str) and (place == ("base_url",) or re.search(CREDENTIAL, place[-1])):
         return change(place, value)
     return value
 
@@ -53,7 +51,7 @@ def withhold(recipe: PluginConfig) -> tuple[PluginConfig, dict[str, str]]:
         references = list(VARIABLE.finditer(text))
         names.update({match[1]: None for match in references if match[2] is None})
         parts = in_url(text) + [match[0] for match in references] if place == ("base_url",) else [text]
-        if all(REFERENCE.fullmatch(part) for part in parts if part):
+        if all(re.fullmatch(REFERENCE, part) for part in parts if part):
             return text
         name = WITHHELD + re.sub(r"[^A-Z0-9]+", "_", f"{recipe.options.get('name')}_{place[-1]}".upper())
         while name in names:

@@ -52,6 +52,10 @@ class ProcessExecutor:
             self._channel = Channel(folder, self.receive, self._control, self._router_died, self._supervisor_died)
         return self._channel
 
+    @property
+    def is_starting(self) -> bool:
+        return self._channel is not None and not self._channel.up.is_set()
+
     async def started(self) -> None:
         """Wait until hosts can be forked, if any will be."""
         if self._channel:

@@ -10,9 +10,9 @@ STRING: Final = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 STEP: Final = rf"\s*\.\s*\w+\b(?!\s*\()|\s*\[\s*{STRING}\s*\]"
 PATH: Final = rf"(?<![\w.])vars\b(?:{STEP})*"
 SKIPPED: Final = r"""//[^\n]*|(?<!\w)[rR](?:'[^']*'|"[^"]*")|'''.*?'''|\"\"\".*?\"\"\""""
-USE: Final = re.compile(
-    rf"{SKIPPED}|\bhas\s*\(\s*(?P<has>{PATH})\s*\)|(?P<key>{STRING})\s+in\s+(?P<within>{PATH})|{STRING}|(?P<value>{PATH})",
-    re.DOTALL,
+USE: Final = (
+    rf"(?s){SKIPPED}|\bhas\s*\(\s*(?P<has>{PATH})\s*\)|(?P<key>{STRING})\s+in\s+(?P<within>{PATH})"
+    rf"|{STRING}|(?P<value>{PATH})"
 )
 UNKNOWABLE: Final = f"dyn({{}})['{ERASED}']"  # An error, which `false &&` and `true ||` still absorb.
 
@@ -36,7 +36,7 @@ def without_erased(source: str, vars: dict[str, Any]) -> str:
             value = value[step]
         return UNKNOWABLE if use["value"] and has_erased(value) else use[0]
 
-    return USE.sub(replace, source)
+    return re.sub(USE, replace, source)
 
 
 def fields(source: str, variable: str) -> Iterator[str]:

@@ -130,7 +130,7 @@ class Runtime:
         engine.loader.keys.learn(source for member in teams for source in member.sources)  # Before any shell starts.
         for agent in self._agents:
             await engine.serve(config_of(agent))
-        if engine.executors.processes.plugins and any(loaded.index.tools for loaded in engine.known.values()):
+        if engine.executors.processes.is_starting and any(loaded.index.tools for loaded in engine.known.values()):
             import jsonschema_rs  # noqa: F401  The gate will need it, and there is nothing to do until the site is up.
         await engine.executors.processes.started()
 

@@ -1,6 +1,5 @@
 """A name in a rule is only a string, and one that is misspelled switches the rule off without a word."""
 
-import difflib
 from collections.abc import Iterable, Iterator
 
 from logos.events.errors import UsageError
@@ -31,6 +30,8 @@ def unknown_names(rules: list[Rule], tools: list[ToolSpec], more: Iterable[str] 
 
 
 def near_miss(name: str, choices: Iterable[str]) -> str:
+    import difflib
+
     def plain(text: str) -> str:
         return "".join(filter(str.isalnum, text.lower()))
 

@@ -46,7 +46,7 @@ def failure(text: str) -> Exception:
 
     A request of its own may yet land, unless its words give another cause. They never mean that nothing happened.
     """
-    return ConnectionError(text) if LOST_WORDS.search(text) or NO_CAUSE.search(text) else OutcomeUnknown(text)
+    return ConnectionError(text) if re.search(LOST_WORDS, text) or NO_CAUSE.search(text) else OutcomeUnknown(text)
 
 
 class Child(asyncio.SubprocessProtocol):

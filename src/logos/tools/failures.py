@@ -9,23 +9,21 @@ from typing import Final
 from logos.events.values import clean
 
 # Libraries have exceptions of their own, and agree on little but the words in their names.
-LOST: Final = re.compile(
+LOST: Final = (
     r"Time[dD]?[oO]ut|Connection|Disconnect|^(Connect|Network|Transport|Socket|SSL|EOF|Rpc|Cancelled)Error$"
     r"|^(gaierror|IncompleteRead|BadStatusLine|EndOfStream|DeadlineExceeded|ServiceUnavailable|BadGateway)"
     r"|^(\w*Protocol|ChunkedEncoding|ClientPayload|ClientOS|BrokenResource|ClosedResource)Error$"
 )
-NEVER_SENT: Final = re.compile(r"Refused|Connect(or)?(Error|Timeout)|NewConnection|NameResolution|gaierror|PoolTimeout")
+NEVER_SENT: Final = r"Refused|Connect(or)?(Error|Timeout)|NewConnection|NameResolution|gaierror|PoolTimeout"
 # An error that has crossed a process, or was written by hand, has only its text.
-LOST_WORDS: Final = re.compile(
-    r"timed[ _-]?out|(read|write|request|gateway|socket|due to) ?time-?out|timeout(error|exception)|deadline.?exceeded"
+LOST_WORDS: Final = (
+    r"(?i)timed[ _-]?out|(read|write|request|gateway|socket|due to) ?time-?out|timeout(error|exception)"
+    r"|deadline.?exceeded"
     r"|time-?out (error|after|exceeded|expired|while|waiting|of \d)|bad gateway|(HTTP|status|code|returned)\W+50[24]\b"
     r"|connection ?(was )?(error|reset|aborted|closed|lost|dropped|broken)|broken ?pipe|socket hang up|fetch failed"
-    r"|ECONNRESET|ECONNABORTED|ETIMEDOUT|remote ?end closed|(server|remote) ?disconnected",
-    re.IGNORECASE,
+    r"|ECONNRESET|ECONNABORTED|ETIMEDOUT|remote ?end closed|(server|remote) ?disconnected"
 )
-NEVER_SENT_WORDS: Final = re.compile(
-    r"connection refused|connect(ion)? ?(attempt )?timeout|ECONNREFUSED", re.IGNORECASE
-)
+NEVER_SENT_WORDS: Final = r"(?i)connection refused|connect(ion)? ?(attempt )?timeout|ECONNREFUSED"
 EXITS: Final = (18, 28, 52, 55, 56, 124, 137, 143, 255)  # Of curl, `timeout`, a shell's killed child, and ssh.
 ERRNOS: Final = (errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.EHOSTDOWN, errno.ENETUNREACH, errno.ENETDOWN)
 GATEWAYS: Final = (408, 502, 503, 504, 520, 522, 524)  # The statuses by which a proxy says that it lost the reply.
@@ -45,12 +43,12 @@ def belies_refusal(error: BaseException) -> bool:
 
 def was_never_sent(error: BaseException) -> bool:
     """By its own type or by what it wraps. An earlier failure that was being handled is another request's."""
-    if NEVER_SENT.search(type(error).__name__):
+    if re.search(NEVER_SENT, type(error).__name__):
         return True
     wrapped = [
         one for one in (error.__cause__, getattr(error, "reason", None), *error.args) if isinstance(one, BaseException)
     ]
-    return any(map(was_never_sent, wrapped)) if wrapped else bool(NEVER_SENT_WORDS.search(words(error)))
+    return any(map(was_never_sent, wrapped)) if wrapped else bool(re.search(NEVER_SENT_WORDS, words(error)))
 
 
 def explain(error: BaseException) -> str:
@@ -80,13 +78,13 @@ def causes(error: BaseException, hidden: bool) -> Iterator[BaseException]:
 
 
 def is_cut_off(error: BaseException) -> bool:
-    if (isinstance(error, OSError) and error.errno in ERRNOS) or LOST_WORDS.search(words(error)):
+    if (isinstance(error, OSError) and error.errno in ERRNOS) or re.search(LOST_WORDS, words(error)):
         return True
     if isinstance(error, CalledProcessError) and (error.returncode < 0 or error.returncode in EXITS):
         return True
     for kind in type(error).__mro__:
         is_databases = kind.__name__ in ("OperationalError", "InterfaceError") and kind.__module__ != "sqlite3"
-        if LOST.search(kind.__name__) or is_databases:
+        if re.search(LOST, kind.__name__) or is_databases:
             return True
     try:
         holders = error, getattr(error, "response", None)

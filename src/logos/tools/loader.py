@@ -6,7 +6,6 @@ import importlib.machinery
 import importlib.util
 import inspect
 import os
-import pickle
 import sys
 import traceback
 from collections.abc import AsyncIterator, Iterable
@@ -98,6 +97,8 @@ def load(spec: ProcessSpec, port: Port) -> Iterable[Function] | AsyncIterator[It
     """The plugin's functions, or the async generator that yields them."""
     recipe = spec.recipe
     if spec.pickled:
+        import pickle
+
         return list(pickle.loads(spec.pickled))
     known = set(sys.modules)
     module = import_module(recipe.module)
