@@ -15,8 +15,10 @@ def repeats(log: SessionLog, steps: list[list[int]]) -> bool:
 
 
 def matches(log: SessionLog, first: list[int], second: list[int]) -> bool:
-    if len(first) > 1:  # Parallel calls end in any order, so they are compared in the order that they were made.
-        first, second = (sorted(step, key=lambda seq: log.read(seq).data["call"]) for step in (first, second))
+    if len(first) == 1:
+        return same(log, first[0], second[0])
+    # Parallel calls end in any order, so they are compared in the order that they were made.
+    first, second = (sorted(step, key=lambda seq: log.read(seq).data["call"]) for step in (first, second))
     return all(same(log, a, b) for a, b in zip(first, second, strict=True))
 
 

@@ -63,7 +63,7 @@ def normalise(value: Any, depth: int = 0) -> Any:
     """The JSON value that stands for `value`. Raises ValueError where there is none."""
     kind = type(value)
     if kind is str:
-        return clean(value)
+        return value if value.isascii() else clean(value)
     if value is None or kind is bool:
         return value
     if kind is int:
@@ -72,10 +72,13 @@ def normalise(value: Any, depth: int = 0) -> Any:
         return value if math.isfinite(value) else str(value)
     if depth > MAX_DEPTH:
         raise ValueError(f"it contains itself, or is {TOO_DEEP}")
-    if isinstance(value, Mapping):
-        return {as_text(normalise(k, depth + 1)): normalise(v, depth + 1) for k, v in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [normalise(item, depth + 1) for item in value]
+    if kind is dict or isinstance(value, Mapping):
+        return {
+            k if type(k) is str and k.isascii() else as_text(normalise(k, depth + 1)): normalise(v, depth + 1)
+            for k, v in value.items()
+        }
     if isinstance(value, Set):  # Its own order differs from one process to the next.
         return sorted((normalise(item, depth + 1) for item in value), key=canonical)
     if isinstance(value, bytes | bytearray | memoryview):

@@ -21,14 +21,14 @@ if TYPE_CHECKING:
     from jsonschema_rs import Validator
 
 OWN_STEPS: Final = Budget(steps=100, soft=1.0)  # Unless a budget limits steps. Children's do not count.
+AMOUNTS: Final = ("steps", "tokens", "usd", "seconds")
 OUTPUT_CHECK: Final = "output"
 TOOLSETS: Final = 256  # Remembered for one agent.
 
 
 def limits(budget: Budget) -> dict[str, float]:
-    sizes = {"steps": budget.steps, "tokens": budget.tokens, "usd": budget.usd, "seconds": budget.seconds}
-    sizes |= {f"calls.{name}": size for name, size in budget.calls.items()}
-    return {name: size for name, size in sizes.items() if size is not None}
+    sizes = {name: size for name in AMOUNTS if (size := getattr(budget, name)) is not None}
+    return sizes | {f"calls.{name}": size for name, size in budget.calls.items()} if budget.calls else sizes
 
 
 def with_defaults(tool: ToolSpec, args: dict[str, Any]) -> dict[str, Any]:

@@ -132,10 +132,10 @@ def demands(
         return
     if budget.per == "day" and log.now // DAY_SECONDS != state.day:
         period = Period(spent)
-    needed = needs(log, call, reserve)
+    wanted = wants(log, call, reserve)
     for name, size in limits(budget).items():
-        if name in needed:
-            total = spent.amount(name) - period.base.amount(name) + needed[name]
+        if name in wanted:
+            total = spent.amount(name) - period.base.amount(name) + (wanted[name] + reserved(log, name))
             yield name, size, size + period.raised.get(name, 0), total
 
 

@@ -1,5 +1,6 @@
 """What a session has decided, as data. Its owner commits the events and deliveries, and then runs the commands."""
 
+from operator import attrgetter
 from typing import NamedTuple
 
 from logos.events.data import Amounts
@@ -32,7 +33,7 @@ def ready(log: SessionLog) -> Ready:
     """All that has been decided since the last commit."""
     state = log.state
     committed = state.seq - len(log.fresh)
-    started = sorted((call for call in state.calls.values() if call.started > committed), key=lambda call: call.started)
+    started = sorted([call for call in state.calls.values() if call.started > committed], key=attrgetter("started"))
     commands: list[Start | Stop] = list(map(Start, started))
     if state.cancel or state.undo or state.ending:
         commands += [Stop(call) for call in state.calls.values() if call.started and calls.is_stopping(log, call)]

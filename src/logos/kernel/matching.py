@@ -36,7 +36,7 @@ def find(log: SessionLog, call: OpenCall, tool: ToolSpec) -> Consulted | None:
     is_new = call.kind == "tool" and not call.attempt
     may_repeat = has_done_nothing(log, call)
     unheard = relatives.unheard(log) if may_repeat else []
-    has_own = any(intent.is_open for intent in state.intents.values())
+    has_own = state.intents and any(intent.is_open for intent in state.intents.values())
     has_past = has_own or call.matched or call.seen or roots[1:] or state.forked or unheard
     if not (has_past or any(relatives.troubled(log, roots).values())):
         return None

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Final, NamedTuple, Protocol, Unpack, cast
 
 import msgspec
@@ -92,11 +93,10 @@ class SessionLog:
         self.added: dict[int, list[Message]] = {}  # What the newest request added, so that sending it derives nothing.
         self.reader = reader
         self.memo: dict[str, Any] = {}  # What is slow to derive from the log, and may be dropped at any time.
-        self._indexed: dict[str, list[int]] = {}  # Of the fresh events.
+        self._marks: dict[str, list[int]] = {}  # The fresh events by their index keys, as far as `_marked`.
+        self._marked = 0
         self._cache: dict[int, Event] = {}
         self._abridged: dict[int, Event] = {}
-        self._index: AgentIndex | None = None
-        self._index_at = 0
         self._vars: tuple[int, dict[str, Any]] | None = None
 
     def fold(self, event: Event) -> None:
@@ -107,12 +107,12 @@ class SessionLog:
             self.state.untrusted = self.state.untrusted or event.seq
         if fold := FOLDS.get(event.type):
             fold(self.state, event)
+        if self.state.spec == event.seq:
+            vars(self).pop("index", None)
 
     def log(self, type: str, cause: int | None, data: Data, content: Any = None) -> Event:
         event = Event(self.name, self.state.seq + 1, type, self.now, cause, data, content)
         self.fresh.append(event)
-        for key in index_keys(event):
-            self._indexed.setdefault(key, []).append(event.seq)
         self.fold(event)
         return event
 
@@ -146,7 +146,7 @@ class SessionLog:
         call.receipt = self.read(call.started).data["receipt"] = receipt
 
     def committed(self) -> None:
-        self.fresh, self.outbox, self.charges, self._indexed = [], [], {}, {}
+        self.fresh, self.outbox, self.charges, self._marks, self._marked = [], [], {}, {}, 0
         if len(self._cache) > 2 * RECENT:
             oldest = self.state.seq - RECENT
             self._cache = {seq: event for seq, event in self._cache.items() if seq > oldest}
@@ -179,6 +179,14 @@ class SessionLog:
         recent.reverse()
         return self.reader.read(self.name, first, last, types, abridged) + recent if last >= first else recent
 
+    @property
+    def _indexed(self) -> dict[str, list[int]]:
+        for event in self.fresh[self._marked :]:
+            for key in index_keys(event):
+                self._marks.setdefault(key, []).append(event.seq)
+        self._marked = len(self.fresh)
+        return self._marks
+
     def latest(self, key: str, at: int | None = None) -> Event | None:
         """The last event with this index key, as of now or of the event `at`."""
         at = self.state.seq if at is None else at
@@ -191,13 +199,9 @@ class SessionLog:
         fresh = (key for key, seqs in self._indexed.items() if seqs[0] <= at and key.startswith(prefix))
         return sorted({*fresh, *self.reader.keys(self.name, prefix, min(at, self.state.seq - len(self.fresh)))})
 
-    @property
+    @cached_property
     def index(self) -> AgentIndex:
-        index = self._index
-        if index is None or self._index_at != self.state.spec:
-            self._index_at = self.state.spec
-            index = self._index = self.index_of(self.read(self.state.spec))
-        return index
+        return self.index_of(self.read(self.state.spec))
 
     def index_of(self, event: Event) -> AgentIndex:
         """The agent that an event set. An erasure logs a successor, which stands in for it."""
@@ -211,7 +215,7 @@ class SessionLog:
             index = index.declaring(declared or (self.index.declared if self.state.spec else b"[]"))
         if changed := index.version != self.state.version:
             self.log(Type.AGENT_SET, None, index.data, index.content)
-        self._index, self._index_at = index, self.state.spec
+        self.index = index
         return changed
 
     @property

@@ -122,6 +122,7 @@ class Attempts:
             self._look(attempt)
         elif frame.status == "miss":
             self._send(attempt, whole=True)
+            self._executors.flush()
         else:
             self._result(attempt, frame)
 

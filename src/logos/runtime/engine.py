@@ -81,7 +81,6 @@ class Engine:
         self._ticks = self.loading = 0
         self._closed, self._news = False, True
         self._timer = self._loop.call_later(TICK_SECONDS, self._tick)
-        self.sweep()
 
     # Agents.
 
@@ -367,6 +366,8 @@ class Engine:
         self._ticks += 1
         try:
             self.poll(watch=self._ticks % WATCH_TICKS == 0)
+            if self._ticks == WATCH_TICKS:  # Not at once, when resuming is more urgent.
+                self.sweep()
             if self._outage:
                 logger.warning("The log is back.")
             self._outage = False
@@ -433,6 +434,7 @@ class Engine:
         return task
 
     def sweep(self) -> None:
+        self.worker.discard_receipts()
         with contextlib.suppress(StoreError):  # Receipts stay while the log cannot say which are needed.
             self.executors.receipts.sweep(self._open_receipts)
 
@@ -448,6 +450,7 @@ class Engine:
             task.cancel()
         self.observers.wake(*self.observers, error=LogosError("The runtime was closed."))
         try:
+            self.worker.discard_receipts()
             await self.executors.stop()
             self.sweep()
         finally:

@@ -77,6 +77,7 @@ class Executors:
 
     def flush(self) -> None:
         self.processes.flush()
+        self.in_process.flush()
 
     def is_warm(self, plugin: PluginSpec, function: FunctionSpec) -> bool:
         """Whether a model's host is up. If it is not, it starts while the request is being put together."""

@@ -4,12 +4,14 @@ import asyncio
 import contextlib
 import functools
 import os
+import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any, Generic, TypeVar, overload
 
 from logos import system
 from logos.events.errors import UsageError
+from logos.tools.threads import tracer
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -91,11 +93,12 @@ class EngineThread(Generic[S]):
         if (state := self.state) is None:
             raise UsageError("The Runtime is not open. Use it inside `async with Runtime(...) as rt`.")
 
-        async def there() -> Any:
+        async def there(trace: object) -> Any:
+            tracer.set(trace)
             outcome = work(state)
             return await outcome if asyncio.iscoroutine(outcome) else outcome
 
-        return await self._send(there())
+        return await self._send(there(sys.gettrace()))
 
     def soon(self, action: Callable[[], object]) -> None:
         """Tidy up there without waiting, as a cancelled task must."""

@@ -74,6 +74,7 @@ class Held:
         self.settled: list[str] = []  # Receipts to delete after the next.
         self.ready = Ready([], [], [])
         self.may_have_slots = bool(session.state.waits or session.state.children)  # Its agent may have changed since.
+        self.is_leaving = False  # Its last commit let it go.
         self._ticks = 0
 
     def outlast_tick(self) -> bool:
@@ -94,6 +95,7 @@ class Worker:
         self.wanted: dict[str, None] = {}
         self._actions: dict[str, list[Callable[[Session], None]]] = {}
         self._dirty: dict[str, Held] = {}
+        self._settled: list[str] = []  # Receipts whose outcomes are in the log.
         self._stretched = self._tended = 0.0
         self._resting: dict[str, float] = {}
         self._scheduled = self._draining = self._has_slots = False
@@ -120,6 +122,7 @@ class Worker:
         now = self._clock()
         self.lingering = {name: held for name, held in self.lingering.items() if held.outlast_tick()}
         self.attempts.tick()
+        self.discard_receipts()
         for name, held in self.held.items():
             if (until := held.session.next_timer) is not None and until <= now:
                 self.want(name)
@@ -217,7 +220,6 @@ class Worker:
             for name in {*wanted, *self._dirty}:
                 self.drop(name, error)
         committed, self._dirty, self._scheduled = self._dirty, {}, False
-        settled = [receipt for held in committed.values() for receipt in held.settled]
         # Sending can end other sessions' attempts, so every session is brought up to date first.
         for name, ready in [(name, self._announce(held)) for name, held in committed.items()]:
             if name in self.held:
@@ -226,12 +228,19 @@ class Worker:
         for delivery in posted if failure is None else ():
             with contextlib.suppress(Transient):  # It is in an inbox, where the next look finds it.
                 self._pass_on(delivery)
-        self._executors.discard(settled)
+        if not committed.keys() <= self.held.keys():
+            self.discard_receipts()
         for submission in submitted:
             if isinstance(failure, Transient) and self._clock() - submission.since < OUTAGE_SECONDS:
                 self._submitted.append(submission._replace(is_retry=True))
             else:
                 submission.done(failure)
+
+    def discard_receipts(self) -> None:
+        """Many at a time, and not between two steps, unless a session has been let go."""
+        settled, self._settled = self._settled, []
+        if settled:
+            self._executors.discard(settled)
 
     def _store(self, submission: Submission) -> bool:
         """False if it has been refused, which is nobody else's trouble."""
@@ -347,8 +356,8 @@ class Worker:
         """Returns what it has sent to other sessions."""
         held = self.held[name]
         session, state = held.session, held.session.state
+        release = held.is_leaving = not (session.in_flight or (name in self.kept and state.waits))
         wake_at = 0.0 if self._draining else session.wake_at  # What follows is for its next owner to decide.
-        release = self._may_go(session)
         snapshot = None
         if held.ready.events and (release or state.seq // SNAPSHOT_EVENTS != held.snapshot_at):
             snapshot, held.snapshot_at = session.snapshot(), state.seq // SNAPSHOT_EVENTS
@@ -369,15 +378,13 @@ class Worker:
             self._owner.committed(session, [], True)  # Its new owner may have finished it already.
             return []
         deliveries = held.ready.deliveries
-        self.store.charge(held.ready.charges)
+        if held.ready.charges:
+            self.store.charge(held.ready.charges)
         if (is_throttled := bool(state.spec and session.index.is_throttled)) or held.may_have_slots:
             self._has_slots, held.may_have_slots = self._has_slots or is_throttled, is_throttled
             keep = throttles.holders(session, summary.status == "running")
             deliveries = deliveries + self.store.release(name, keep, self._clock())
         return [sent for delivery in deliveries for sent in self._deliver(delivery)]
-
-    def _may_go(self, session: Session) -> bool:
-        return not (session.in_flight or (session.name in self.kept and session.state.waits))
 
     def _deliver(self, delivery: Delivery) -> list[Delivery]:
         input = delivery.input
@@ -390,14 +397,15 @@ class Worker:
     def _announce(self, held: Held) -> Ready:
         session, name, ready = held.session, held.session.name, held.ready
         session.committed()
+        self._settled += held.settled
         held.taken, held.keyed, held.settled, held.ready = [], [], [], Ready([], [], [])
-        if released := self._may_go(session):
+        if held.is_leaving:
             self.lingering[name] = self.held.pop(name)
             if session.wake_at is None and not session.awaits_others:
                 self.watched.discard(name)
             if held.lease.summary and held.lease.summary.stalled:
                 self.stalled[name] = session.state.seq
-        self._owner.committed(session, ready.events, released)
+        self._owner.committed(session, ready.events, held.is_leaving)
         return ready
 
     def _act(self, name: str, ready: Ready) -> None:

@@ -95,7 +95,7 @@ class Supplied(Invocation):
 
     def __init__(self, body: Body, state: ExecutorState, request: CallRequest, size: int) -> None:
         super().__init__(state, request, size)
-        self._body, self.uses.thread = body, body.thread
+        self._body, self.uses.thread, self.uses.loop = body, body.thread, body.loop
         self._args = self._args if body.args is None else body.args
         self._is_asked = request.kind in ("tool", "model", "value")  # Else it is a probe, a dry run or an inverse.
 

@@ -81,13 +81,13 @@ class InProcessExecutor:
 
     def __init__(self, folder: str, caller: asyncio.AbstractEventLoop, report: Callable[[Frame], None]) -> None:
         self._folder, self.caller, self._report = folder, caller, report
-        self._worker = asyncio.get_running_loop()
         self.context = contextvars.copy_context()  # That in which the runtime was opened.
         self.contexts: dict[str, contextvars.Context] = {}  # Of the request that drives each tree of sessions.
         self.plugins: dict[str, InProcessPlugin] = {}  # By version.
         self._calls: dict[str, InProcessPlugin] = {}
         self._leaving: set[InProcessPlugin] = set()
-        self._requests, self._replies = Mailbox(caller), Mailbox(self._worker, self._has_backlog)
+        self._plain: list[tuple[contextvars.Context, Runner, bytes]] = []
+        self._requests, self._replies = Mailbox(caller), Mailbox(asyncio.get_running_loop(), self._has_backlog)
 
     async def load(self, spec: ProcessSpec, functions: list[Function], takes: set[Isolation | None]) -> InProcessPlugin:
         """Agents that have the very same functions share one plugin, and so its resources."""
@@ -100,7 +100,7 @@ class InProcessExecutor:
         return plugin
 
     def on_caller(self, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
-        self._requests.wake()
+        self.flush()
         return asyncio.wrap_future(self.context.copy().run(asyncio.run_coroutine_threadsafe, work, self.caller))
 
     def keep(self, versions: Collection[str]) -> None:
@@ -127,8 +127,19 @@ class InProcessExecutor:
         return ""
 
     def submit(self, plugin: PluginSpec, function: FunctionSpec, request: CallRequest) -> None:
-        self._calls[request.id] = self.plugins[plugin.version]
-        self._tell(request.id, request, self.contexts.get(root_of(request.session)))
+        found = self._calls[request.id] = self.plugins[plugin.version]
+        context = self.contexts.get(root_of(request.session), self.context).copy()
+        if request.receipt and not found.runner.state.is_async(request):  # A thread has no need of the caller's loop.
+            self._plain.append((context, found.runner, pack(request)))
+        else:
+            self._requests.put(context, found.runner.receive, pack(request))
+
+    def flush(self) -> None:
+        """Hand over what has been submitted, now that the worker has done and will not compete with it."""
+        plain, self._plain = self._plain, []
+        for context, runner, line in plain:
+            context.run(runner.receive, line)
+        self._requests.wake()
 
     def submit_body(self, plugin: PluginSpec, request: CallRequest, body: Body) -> None:
         """Raises RuntimeError if its loop has closed."""
@@ -145,13 +156,14 @@ class InProcessExecutor:
     def forget(self, id: str) -> None:
         self._calls.pop(id, None)
 
-    def _tell(self, id: str, frame: Frame, context: contextvars.Context | None = None) -> None:
+    def _tell(self, id: str, frame: Frame) -> None:
         if plugin := self._calls.get(id):
-            self._requests.put((context or self.context).copy(), plugin.runner.receive, pack(frame))
-            self._worker.call_soon(self._requests.wake)  # Once the worker has done, and will not compete.
+            self._requests.put(self.context.copy(), plugin.runner.receive, pack(frame))
+            self.flush()
 
     def _has_backlog(self) -> bool:
-        return bool(self._requests) or any(plugin.runner.pool.has_backlog for plugin in self.plugins.values())
+        plugins = self.plugins.values() if len(self._calls) > 1 else ()
+        return bool(self._requests) or any(plugin.runner.pool.has_backlog for plugin in plugins)
 
     def _send(self, line: bytes) -> None:
         self._replies.put(contextvars.Context(), self._report, unpack(line))

@@ -45,6 +45,7 @@ SERVED_BY: Final[dict[str, type[Function]]] = {
     "check": Check,
     "step": Flow,
 }
+ROLES: Final = {"notify": "tool", "service": "tool"}  # Any other kind of call has a role of its own name.
 
 
 class ExecutorState:
@@ -62,6 +63,12 @@ class ExecutorState:
         kinds = (Tool, Check, Model, Flow)
         self.functions = {(kind, f.name): f for f in functions for kind in kinds if isinstance(f, kind)}
         self.stepper = Stepper({f.name: f for f in self.functions.values() if isinstance(f, Flow)})
+
+    def find(self, request: CallRequest) -> Function | None:
+        return self.functions.get((SERVED_BY.get(request.kind, Tool), request.name))
+
+    def is_async(self, request: CallRequest) -> bool:
+        return is_async(self.find(request), request.kind)
 
     async def clear(self) -> None:
         for database in self.databases.copy():
@@ -110,10 +117,7 @@ class Invocation:
     @property
     def is_async(self) -> bool:
         """Whether it has to be invoked on the event loop. Any other function may block."""
-        function, role = self._find()
-        if function is None or role == "step":
-            return function is None
-        return (function.roles[role] if isinstance(function, Tool) else function.main).is_async
+        return is_async(self._function(), self.request.kind)
 
     def invoke(self) -> bytes | Coroutine[Any, Any, bytes]:
         """Call the function. Returns the reply, or if there is more to await, the coroutine that makes the reply."""
@@ -174,17 +178,12 @@ class Invocation:
         return self.reply("in_doubt", {})
 
     def _function(self) -> Function | None:
-        return self.state.functions.get((SERVED_BY.get(self.request.kind, Tool), self.request.name))
-
-    def _find(self) -> tuple[Function | None, str]:
-        kind, function = self.request.kind, self._function()
-        role = "tool" if kind in ("notify", "service") else kind
-        return None if isinstance(function, Tool) and role not in function.roles else function, role
+        return self.state.find(self.request)
 
     def bind(self) -> tuple[Callable[..., Any], dict[str, Any]]:
         request, state = self.request, self.state
-        function, role = self._find()
-        if function is None:
+        function, role = self._function(), ROLES.get(request.kind, request.kind)
+        if function is None or (isinstance(function, Tool) and role not in function.roles):
             raise ToolError(f"The plugin has no {request.kind} named {request.name} any more.")
         if request.kind == "step":
             return state.stepper.step, {"request": self._args, "call": self.call}
@@ -372,12 +371,19 @@ class Invocation:
                 self.state.databases.add(self._transaction.database)
                 self._transaction.end(os.path.join(self.state.receipts, self.request.receipt) * (status == "ok"))
         self.offspring.is_over = True
+        vars(self).pop("call", None)  # It refers back to this, and both would wait for the garbage collector.
         return result + b"\n"
 
     def abandon(self) -> None:
         """Leave the receipt as a crash would."""
         if self._receipt:
             self._receipt.release()
+
+
+def is_async(function: Function | None, kind: str) -> bool:
+    if isinstance(function, Tool):
+        return (role := function.roles.get(ROLES.get(kind, kind))) is None or role.is_async
+    return function is None or (kind != "step" and function.main.is_async)
 
 
 def exhausted(value: Any) -> Any:

@@ -13,7 +13,7 @@ from logos import system
 from logos.store import locks
 from logos.tools import receipts
 
-SPARE: Final = 2  # Issued ahead, while the worker would otherwise be idle.
+SPARE: Final = 32  # Up to so many are issued ahead, in place of those that have been used.
 LENT_SECONDS: Final = 30 * 86400  # How long a receipt is kept for a log that is elsewhere.
 
 
@@ -61,7 +61,7 @@ class ReceiptStore:
                 if receipts.NAME.fullmatch(name):
                     with contextlib.suppress(FileNotFoundError):
                         os.unlink(f"{self.folder}/{name}")
-            while restock and names and len(self._spare) < SPARE:
+            while restock and len(self._spare) < min(len(names), SPARE):
                 self._spare.append(self._create())
 
     def sweep(self, named: Callable[[], set[str]]) -> None:

@@ -7,9 +7,12 @@ import threading
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import Executor
-from typing import Any, Generic, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from logos.tools.offspring import unwatched
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
 
 T = TypeVar("T")
 
@@ -105,6 +108,7 @@ class Uses:
     """The resources of one call."""
 
     thread: Executor | None = None  # Where it runs, if not on its host's main thread.
+    loop: "AbstractEventLoop | None" = None  # Where it is awaited, if not on its plugin's loop.
     apart = False  # Whether that thread has resources of its own.
 
     def __init__(self, resources: Resources) -> None:

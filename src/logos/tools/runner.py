@@ -1,5 +1,7 @@
 """Many calls at once on one event loop: in a shared host, or in the caller's process."""
 
+from __future__ import annotations  # Or the inner functions' would be worked out for each call.
+
 import asyncio
 import atexit
 import contextlib
@@ -15,7 +17,7 @@ from typing import Any, Final, cast
 
 from logos.tools.frames import Answer, CallRequest, Cancel, unpack
 from logos.tools.invocation import ExecutorState, Invocation
-from logos.tools.threads import Pool, Thread
+from logos.tools.threads import Pool, Thread, tracer
 
 SHARED_KINDS: Final = ("model", "critic", "summary", "step")  # These never have a process to themselves.
 DRAINING: Final = "logos-drain"
@@ -25,22 +27,21 @@ overdue: set[Invocation] = set()  # Writes in the caller's process that have out
 
 
 class Runner:
-    """With `processes=1`, its plain functions share one thread. Otherwise each call has one."""
+    """Made on its loop. With `processes=1`, its plain functions share one thread. Otherwise each call has one."""
 
     def __init__(
         self, state: ExecutorState, reply: Callable[[bytes], None], processes: int | None, cancels_writes: bool
     ) -> None:
         self.state, self._reply, self.cancels_writes = state, reply, cancels_writes
+        self._loop = asyncio.get_running_loop()
         state.answers = True
         self.invocations: dict[str, Invocation] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._only = Thread() if processes == 1 else None
         self.pool = Pool()
 
-    def receive(
-        self, line: bytes, make: "Callable[[ExecutorState, CallRequest, int], Invocation]" = Invocation
-    ) -> None:
-        """On the loop where the call is to run, if it is async."""
+    def receive(self, line: bytes, make: Callable[[ExecutorState, CallRequest, int], Invocation] = Invocation) -> None:
+        """On the loop where the call is to run, unless its function is a plain one."""
         frame = unpack(line)
         if isinstance(frame, Cancel):
             self.cancel(frame.id)
@@ -57,7 +58,7 @@ class Runner:
     def _in_thread(self, invocation: Invocation) -> None:
         def work(thread: Executor) -> Callable[[], None]:
             if not (is_callers or threading.gettrace()):  # pdb traces only the thread that it was started on.
-                sys.settrace(tracer)
+                sys.settrace(trace)
             uses.thread = thread
             return functools.partial(context.run, end, context.run(invocation.invoke))
 
@@ -71,7 +72,7 @@ class Runner:
                 loop.call_soon_threadsafe(self._go_on, invocation, outcome)
 
         uses, context = invocation.uses, contextvars.copy_context()
-        is_callers, tracer, loop = uses.thread is not None, sys.gettrace(), asyncio.get_running_loop()
+        is_callers, trace, loop = uses.thread is not None, sys.gettrace() or tracer.get(), uses.loop or self._loop
         # In the caller's process a thread stands for each of a pool's processes, and has resources of its own.
         uses.apart = not (self.state.group or self._only) and invocation.request.kind not in SHARED_KINDS
         if fixed := uses.thread or self._only:

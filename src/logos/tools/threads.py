@@ -1,11 +1,16 @@
 """The threads on which plain functions run."""
 
+from __future__ import annotations
+
 import queue
 import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
+from contextvars import ContextVar
 from typing import Any
+
+tracer: ContextVar[Any] = ContextVar("logos.tracer", default=None)  # The debugger on the caller's thread, if any.
 
 
 class Queued(Executor):
