@@ -45,8 +45,17 @@ def why(store: Store, name: str, what: int | str) -> list[Event]:
     link: tuple[str, int] | None = name, seq
     while link and link not in chain and (found := store.read(*link, link[1])):
         chain[link], link = found[0], report_behind(store, found[0]) or cause_of(found[0])
-    told = (one for event in reversed(chain.values()) for one in (*outside_text(store, event), event))
+    causes = (one for event in reversed(chain.values()) for one in (*driven_by(store, event), event))
+    told = (one for event in causes for one in (*outside_text(store, event), event))
     return list({(one.session, one.seq): one for one in told}.values())
+
+
+def driven_by(store: Store, event: Event) -> list[Event]:
+    """The steps and calls of a turn, given its driver's result. The driver's code may have made use of any of them."""
+    if not (event.type == Type.CALL_FINISHED and event.data["kind"] == "driver"):
+        return []
+    turn, types = event.data["caller"], {Type.MESSAGE_RECEIVED, Type.CALL_REQUESTED, Type.CALL_FINISHED}
+    return [one for one in store.read(event.session, turn, event.seq - 1, types) if one.data.get("caller") == turn]
 
 
 def outside_text(store: Store, event: Event) -> list[Event]:
