@@ -1,6 +1,7 @@
 """The console in a real browser, against a real `logos serve`. The tests share both, and one page for each role."""
 
 import contextlib
+import re
 import signal
 from urllib.parse import quote
 
@@ -625,11 +626,13 @@ def test_feedback_is_given_and_an_evaluations_case_opens_in_compare(shop, visit)
 
     strict = (shop.folder / "logos.toml").read_text().replace('then = "ask"', 'then = "deny"')
     assert shop.scripts.json("eval", "judged", "-c", shop.scripts.write("strict.toml", strict).name)["regressed"]
-    page = visit("evaluations")
-    page.get_by_role("table").get_by_role("link").click()
+    page = visit("evaluations", PHONE)
+    expect(page.get_by_role("article")).to_contain_text(re.compile("regressed.*strict.toml passes 0%"))
+    assert fits(page)
+    page.get_by_role("article").get_by_role("link").click()
     case = page.get_by_role("article", name="judged")
     expect(case).to_contain_text("Missing refund")
-    assert fits(visit(size=PHONE))
+    assert fits(page)
     case.get_by_role("link", name="Compare").click()
     expect(page.locator(".diff")).to_contain_text("denied")
     assert len(shop.ledger.lines) == written

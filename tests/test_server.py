@@ -84,9 +84,9 @@ POST /api/prune < before dry_run > removed events kept remaining dry_run
 POST S/feedback ? key < score label correction note turn > session seq time kind turn score label correction note by \
 tool args
 GET S/feedback > session seq time kind turn score label correction note by tool args
-GET /api/evaluations > name time labels scorers confidence repeats chosen skipped spent stopped
+GET /api/evaluations > name time labels scorers confidence repeats chosen skipped spent stopped candidates regressed
 GET /api/evaluations/{name} > name time labels scorers confidence repeats chosen skipped spent stopped candidates \
-cases regressed
+regressed cases
 POST /api/agents/{agent}/ag-ui
 GET /api > name role agents workflows version vars
 GET /api/agents/{agent}/plugins > name version tools checks models requires skipped problem processes

@@ -91,28 +91,26 @@ class Heading(Struct):
     stopped: str | None
 
 
-class Evaluation(Heading):
+class Outcome(Heading):
     """The chance that any `verdict` names a difference where there is none is at most 1 - `confidence`."""
 
     candidates: list[Candidate]
-    cases: list[CaseResult]
     regressed: bool
 
+
+class Evaluation(Outcome):
+    """An outcome with the runs of each case."""
+
+    cases: list[CaseResult]
+
     def __str__(self) -> str:
-        lines = [
-            f"{one.name}: {one.rate:.0%} of {len(self.cases)} passed. {self.claim(one)}" for one in self.candidates
-        ]
+        total = len(self.cases)
+        lines = [f"{one.name}: {one.rate:.0%} of {total} passed. {self.claim(one)}".strip() for one in self.candidates]
         for at, one in enumerate(self.candidates):
             for case in (case for case in self.cases if at and case.share(at) < 1):
                 run = next(run for run in case.runs[at] if not run.passed)
                 lines += [f"{case.case} fails with {one.name}:", *(f"  {line}" for line in story(run))]
-        return "\n".join(
-            [
-                *map(str.strip, lines[: len(self.candidates)]),
-                *lines[len(self.candidates) :],
-                *filter(None, [self.stopped]),
-            ]
-        )
+        return "\n".join(filter(None, [*lines, self.stopped]))
 
     def claim(self, one: Candidate) -> str:
         first = "the record" if self.labels[0] == RECORD else self.labels[0]
@@ -216,16 +214,21 @@ def kept(store: Store, name: str, kind: type[T]) -> T | None:
     return msgspec.convert(store.read(name, last, last)[0].content, kind) if last else None
 
 
-def headings(store: Store) -> list[Heading]:
+def names(store: Store) -> list[str]:
+    return [name for session in evaluations.kept(store) if session == EVALS + (name := evaluations.name_of(session))]
+
+
+def outcomes(store: Store) -> list[Outcome]:
     """Newest first."""
-    names = (name for name in evaluations.kept(store) if name == EVALS + evaluations.name_of(name))
-    found = (one.heading for name in names if (one := kept(store, name, Kept)))
-    return sorted(found, key=lambda heading: -heading.time)
+    found = (report_of(store, one) for name in names(store) if (one := kept(store, EVALS + name, Kept)))
+    return sorted((msgspec.convert(one, Outcome, from_attributes=True) for one in found), key=lambda one: -one.time)
 
 
 def read(store: Store, name: str) -> Evaluation:
     if not (name.isprintable() and ":" not in name and (found := kept(store, EVALS + name, Kept))):
-        raise UsageError(
-            f"There is no evaluation named {name!r:.60}. {suggest(name, (h.name for h in headings(store)))}"
-        )
+        raise UsageError(f"There is no evaluation named {name!r:.60}. {suggest(name, names(store))}")
+    return report_of(store, found)
+
+
+def report_of(store: Store, found: Kept) -> Evaluation:
     return summarise(found.heading, [case for result in found.results if (case := kept(store, result, CaseResult))])

@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from logos.evals.cases import Selection
     from logos.evals.evaluating import Candidates, Options
     from logos.evals.improving import Improving
-    from logos.evals.report import Evaluation, Heading, Improvement
+    from logos.evals.report import Evaluation, Improvement, Outcome
 
 T = TypeVar("T")
 
@@ -159,11 +159,11 @@ class History:
 
         return await evaluate(self._thread, candidates, sessions, **options)
 
-    async def evaluations(self) -> "list[Heading]":
+    async def evaluations(self) -> "list[Outcome]":
         """Those that the log has, newest first."""
-        from logos.evals.report import headings
+        from logos.evals.report import outcomes
 
-        return await self._in_thread(headings)
+        return await self._in_thread(outcomes)
 
     async def evaluation(self, name: str) -> "Evaluation":
         """The report of an earlier evaluation, without the cases that have been erased or pruned since."""

@@ -1,28 +1,39 @@
 // Evaluations: the list of them, and one's report, in which each run opens beside its record.
 
 import { empty, fill, h, table } from "./dom.js";
-import { asText, dotted, inline, moment, number, pill, visible } from "./format.js";
+import { asText, count, dotted, inline, moment, number, pill, visible } from "./format.js";
 import { pager, panel } from "./parts.js";
 import { address, numeric, place } from "./store.js";
 
 const PAGE = 50;
-const TONES = { better: "ok", worse: "failed" };
+const TONES = { better: "ok", worse: "failed", regressed: "failed" };
 const percent = (share) => `${Math.round(100 * share)}%`;
 const signed = (share) => `${share < 0 ? "" : "+"}${percent(share)}`;
 const ranged = (spell, value, [low, high]) => [spell(value), " ", h("small", `(${spell(low)} to ${spell(high)})`)];
 const dollars = (usd) => (usd ? `$${usd.toPrecision(2)}` : "–");
 const share = (runs) => runs.filter((run) => run.passed).length / runs.length;
 
+function outcome({ candidates, regressed }) {
+  const verdict = regressed ? "regressed" : candidates.some((one) => one.verdict === "better") ? "better" : "unclear";
+  return pill(TONES[verdict] ?? "", verdict === "unclear" ? "no clear change" : verdict);
+}
+
 function list(found) {
-  const row = ({ name, time, labels, chosen, stopped }) => [
-    h("a", { href: `#/evaluations/${encodeURIComponent(name)}` }, name),
-    visible(labels.join(", ")),
-    number(chosen),
-    stopped ? pill("waiting", "stopped") : pill("done"),
-    moment(time, "short"),
-  ];
+  const card = (one) =>
+    h(
+      "article.card.stack",
+      { "aria-label": one.name },
+      h(
+        "h2",
+        h("a", { href: `#/evaluations/${encodeURIComponent(one.name)}` }, one.name),
+        one.candidates.length > 0 && [" ", outcome(one)],
+        one.stopped && [" ", pill("waiting", "stopped")],
+      ),
+      h("p", dotted(...one.candidates.map(({ name, rate }) => `${visible(name)} passes ${percent(rate)}`))),
+      h("p.quiet", dotted(count(one.chosen, "case"), moment(one.time, "short"))),
+    );
   return found.length
-    ? table(["Evaluation", "Compares", "Cases", "Status", "When"], found.map(row))
+    ? h("div.stack", found.map(card))
     : empty("check", "No evaluations yet", "Try a change on your sessions with logos eval -c NEW.toml.");
 }
 

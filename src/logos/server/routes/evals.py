@@ -5,7 +5,7 @@ from typing import Annotated, Any, Final
 from fastapi import APIRouter, HTTPException
 from pydantic import Field
 
-from logos.evals.report import Evaluation, Heading
+from logos.evals.report import Evaluation, Outcome
 from logos.events.errors import UsageError
 from logos.history.feedback import Feedback
 from logos.server.routing import Body, Existing, Key, Name, Rt, Who, route
@@ -39,7 +39,7 @@ async def list_feedback(rt: Rt, session: Existing) -> list[Feedback]:
 
 
 @route(router, "GET /evaluations", "reader")
-async def list_evaluations(rt: Rt) -> list[Heading]:
+async def list_evaluations(rt: Rt) -> list[Outcome]:
     """Newest first."""
     return await rt.history.evaluations()
 
