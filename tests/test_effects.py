@@ -109,7 +109,7 @@ def test_a_read_that_always_crashes_is_given_up_with_its_last_output(ledger):
     ("error", "probe", "told"),
     [
         (ToolError("No such order."), None, "No such order."),
-        (ConnectionError("reset"), None, "ConnectionError: reset Its outcome is unknown: it may have happened"),
+        (ConnectionError("reset"), None, "ConnectionError: reset. Its outcome is unknown: it may have happened"),
         (ConnectionError("reset"), "it went through", "it went through"),
         (ConnectionError("reset"), NOT_DONE, "ConnectionError: reset"),
     ],

@@ -573,6 +573,31 @@ async def test_an_entry_is_run_again_when_its_wait_closes(pay, paid, form):
         assert (replay.identical, replay.rerun, len(paid)) == (True, 2, 2), str(replay)
 
 
+async def test_why_a_turn_ended_leads_to_its_own_steps_and_calls(rt, pay):
+    for payees in "x", "ab":
+        async with rt.session("t", turn=payees) as s:
+            await s.step("think", lambda: logos.Reply("Pay."), model="m")
+            for to in payees:
+                await s.call(pay, {"to": to, "cents": 1})
+
+    why = await rt.history.why("t", (await rt.get("t")).seq)
+
+    asked = [event for event in why if event.type == "call.requested" and event.data["kind"] != "driver"]
+    assert [event.data["name"] for event in asked] == ["think", "pay", "pay"]
+    assert [event.content["args"]["to"] for event in asked[1:]] == ["a", "b"]
+    assert (why[0].type, why[-1].type) == ("turn.started", "turn.ended")
+
+
+async def test_an_error_does_not_run_into_the_sentence_after_it(rt):
+    @tool(on_doubt="tell")
+    def wire() -> str:
+        raise TimeoutError("bank timed out")
+
+    async with rt.session("t") as s:
+        with pytest.raises(CallError, match=r"bank timed out\. Its outcome is unknown"):
+            await s.call(wire)
+
+
 async def test_an_entry_forks_and_replays(rt, pay, paid, monkeypatch):
     monkeypatch.setattr("logos.runtime.driver.REPLAY_SECONDS", 0.05)
     rate = 2

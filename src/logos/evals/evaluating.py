@@ -20,7 +20,7 @@ from logos.evals.report import RECORD, CaseResult, Evaluation, Heading, Kept, Sc
 from logos.evals.running import ENDLESS, Player, Purse, Spent
 from logos.evals.scoring import Run, Scorer
 from logos.evals.traces import Trace
-from logos.events.errors import LogosError, UsageError
+from logos.events.errors import LogosError, UsageError, sentence
 from logos.events.event import EVALS, KIN, Input, Type
 from logos.events.spec import Budget, Settings, ToolSpec
 from logos.events.values import clip
@@ -245,7 +245,7 @@ class Evaluator:
         except Exception as error:  # To count it as a failure would make a fault in the scorer look like a result.
             cause = str(error) if isinstance(error, LogosError) else f"{type(error).__name__}: {error}"
             way = "Mend that, and evaluate again."
-            raise LogosError(f"The scorer {scorer.name} failed on {run.case}: {cause.rstrip('.')}. {way}") from error
+            raise LogosError(f"The scorer {scorer.name} failed on {run.case}: {sentence(cause)} {way}") from error
 
     async def attempt(self, case: Case, key: str, repeat: int = 0) -> tuple[Run, Scored]:
         """The run of the candidate with this key, or for `record`, the record itself."""

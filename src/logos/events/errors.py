@@ -42,6 +42,12 @@ class NotFound(UsageError):
         return f"There is no session named {self.args[0]!r}."
 
 
+def sentence(text: object) -> str:
+    """Someone else's words with a full stop, so that they do not run into the sentence that follows."""
+    said = str(text).strip()
+    return said if not said or said.rstrip("\"')]").endswith((*".!?…", "\N{IDEOGRAPHIC FULL STOP}")) else f"{said}."
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that points from a mistaken name to the right ones."""
     import difflib

@@ -3,6 +3,7 @@
 from typing import Any, Final, Unpack, assert_never, cast
 
 from logos.events.data import CallStatus, Ended, Loss, extended
+from logos.events.errors import sentence
 from logos.events.event import Event, Type, is_erased
 from logos.events.spec import DRIVER, ModelSpec, ToolSpec
 from logos.events.values import encode
@@ -283,6 +284,8 @@ def deliver(
     """Log how the attempt in flight ended: with a result, or lost in one of the ways that `recover` knows."""
     data["attempt"] = call.attempt
     reach(log, call)
+    if "error" in content and (call.unsure or status not in ("ok", "error", "not_done")):  # Our words will follow it.
+        content = {**content, "error": sentence(content["error"])}
     if status not in ("ok", "error", "not_done", "overflow"):
         lost = extended({"call": call.seq, "outcome": cast(Loss, status)}, {**data, "saved": "saved" in content})
         log.log(Type.CALL_LOST, call.started, lost, content)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from logos.config.agent import AgentConfig
 from logos.config.plugins import PluginSource
-from logos.events.errors import UsageError, suggest
+from logos.events.errors import UsageError, sentence, suggest
 from logos.events.event import Type
 from logos.events.spec import CheckSpec, Isolation, Manifest, PluginSpec, Spec
 from logos.events.unset import only_in_dotenv
@@ -203,7 +203,7 @@ class LoadedAgent:
         if task.done():
             return task.result()
         self._late[source.recipe.name] = task
-        raise StartFailed(f"Last time: {why} It is being tried again meanwhile.")
+        raise StartFailed(f"Last time: {sentence(why)} It is being tried again meanwhile.")
 
     def _without_clashes(self, by_name: dict[str, LoadedPlugin], first: bool) -> dict[str, LoadedPlugin]:
         """A name stays with the plugin that had it. Only the newcomer is rejected, and other changes go ahead."""
@@ -332,7 +332,7 @@ def is_serving(plugin: PluginSpec) -> bool:
 def rejected(new: LoadedPlugin, old: LoadedPlugin | None, error: UsageError) -> LoadedPlugin:
     """What the agent has in place of a version that cannot be used, until its code is saved again."""
     serving = old.spec if old and is_serving(old.spec) else None
-    why = f"{error} {'The old version keeps serving.' if serving else 'It is set aside.'}"
+    why = f"{sentence(error)} {'The old version keeps serving.' if serving else 'It is set aside.'}"
     logger.warning("%s", why)
     spec = serving or replace(new.spec, version="failed", missing=str(error))
     files = spec.manifest.files

@@ -10,7 +10,7 @@ from logos.agent import layout as layouts
 from logos.agent import memory, transcript
 from logos.agent.transcript import Lens
 from logos.agent.window import UNBOUNDED
-from logos.events.errors import LogosError, UsageError
+from logos.events.errors import LogosError, UsageError, sentence
 from logos.events.event import Event, Type, is_erased
 from logos.events.messages import Message, Text, ToolResult
 from logos.events.paging import Choice, Entry, Outlook
@@ -124,7 +124,7 @@ async def consult(sessions: Sessions, session: Session, args: dict[str, Any]) ->
     frame = await engine.unlogged.run(session, PAGER, CHOOSE, order, PATIENCE_SECONDS)
     if isinstance(frame, CallAborted) or frame.status != "ok":
         why = frame.unavailable or frame.crash if isinstance(frame, CallAborted) else frame.content.get("error")
-        raise LogosError(f"The pager gave no answer. {why or 'Its process was lost.'} Try again.")
+        raise LogosError(f"The pager gave no answer. {sentence(why or 'Its process was lost.')} Try again.")
     return frame.content["value"]
 
 

@@ -14,7 +14,7 @@ from typing import Any, Final
 
 from msgspec import Struct
 
-from logos.events.errors import LogosError, UsageError, suggest
+from logos.events.errors import LogosError, UsageError, sentence, suggest
 from logos.events.spec import Manifest, PluginConfig
 from logos.tools.functions import Function
 from logos.tools.port import Port
@@ -155,4 +155,4 @@ def explain(error: BaseException) -> str:
     frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(("<", ours))]
     frames = [f for f in frames if not f.filename.startswith((sys.base_prefix, sys.prefix))] or frames
     where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
-    return f"{type(error).__name__}: {error}{where}."
+    return sentence(f"{type(error).__name__}: {error}{where}")

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic_ai import exceptions as ai
 
+from logos.events.errors import sentence
 from logos.events.values import clean
 from logos.models.hosted.endpoint import Endpoint
 from logos.tools import ModelError
@@ -139,4 +140,4 @@ def quote(text: str, endpoint: Endpoint) -> str:
     if masks := {spelling: "[key]" for spelling in spellings if len(spelling) >= SHORTEST_MASKED}:
         text = Substitution(masks)(text)
     line = " ".join("".join(c if c.isprintable() else " " for c in clean(text[: 4 * MAX_QUOTE])).split())
-    return f"{line[:MAX_QUOTE]}..." if len(line) > MAX_QUOTE else f"{line.rstrip('.')}."
+    return f"{line[:MAX_QUOTE]}..." if len(line) > MAX_QUOTE else sentence(line)
