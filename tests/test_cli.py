@@ -5,9 +5,12 @@ import os
 import shlex
 import signal
 import subprocess
+import sys
 
 import pytest
 from support import family, is_alive, kill_tree, until
+
+from logos import Agent, Reply, ToolCall, model
 
 # The model's prompt is its plan: a JSON list of [tool, args], or else words to repeat. It answers with the last result.
 AGENT = '''
@@ -107,7 +110,7 @@ def test_the_answer_alone_goes_to_stdout_and_a_named_run_is_safe_to_repeat(shop,
 
     sent = cli.json("send", "s", "- a list item")
     assert (sent["session"], sent["status"], sent["output"], sent["waits"]) == ("s", "done", "- a list item", [])
-    assert sent["usage"].keys() == {"steps", "tokens", "usd"} and sent["usage"]["steps"] == 3
+    assert sent["usage"].keys() == {"steps", "tokens", "usd", "unpriced"} and sent["usage"]["steps"] == 3
     assert [event["seq"] for event in lines(cli("show", "s", "--json").stdout)] == [*range(1, sent["seq"] + 1)]
 
 
@@ -354,3 +357,15 @@ def test_chat_reads_a_file_of_messages_however_it_was_saved(shop, cli, tmp_path,
     with (tmp_path / "said").open() as said:
         monkeypatch.setattr("sys.stdin", said)
         assert [turn["output"] for turn in lines(cli("chat", "--json").stdout)] == ["héllo", "Zoë"]
+
+
+def test_a_cost_that_leaves_out_a_model_with_no_price_says_at_least():
+    @model(price=(1000, 1000))
+    def dear(messages):
+        return "Done." if messages[-1].role == "tool" else Reply(calls=[ToolCall("helper", {"task": "Help."})])
+
+    helper = Agent("helper", model=lambda messages: "Helped.")
+
+    assert Agent(model=dear, agents=[helper]).run("Go.", session="s").usage.unpriced == 1
+    for words in ["ls"], ["show", "s"], ["stats", "s"]:
+        assert "at least $" in subprocess.check_output([sys.executable, "-m", "logos", *words], text=True)

@@ -40,7 +40,7 @@ from logos.teams.team import Team
 from logos.workflows import patches, steps
 from logos.workflows.flows import Flows
 
-FOLD_VERSION: Final = 4  # Raise it when a fold changes. Snapshots of another version are ignored.
+FOLD_VERSION: Final = 5  # Raise it when a fold changes. Snapshots of another version are ignored.
 PAGE: Final = 2000
 MAX_ROUNDS: Final = 20_000  # Of deciding, with no news from outside.
 SPINNING: Final = (

@@ -13,8 +13,9 @@ from logos.cli.options import Common
 from logos.cli.prompts import WaitPrompt
 from logos.cli.screen import Screen, output, styled
 from logos.cli.terminal import is_attended
-from logos.cli.text import as_text, printable, write_json
+from logos.cli.text import printable, write_json
 from logos.events.errors import LogosError, UsageError
+from logos.history.text import as_text
 
 NOTICE_SECONDS: Final = 0.5  # A stop that takes longer says why.
 

@@ -13,9 +13,9 @@ from rich.text import Text
 
 from logos.api import DELTA, Result, Runtime
 from logos.cli.screen import Screen, render, styled
-from logos.cli.text import brief, duration, spending
 from logos.events.errors import LogosError
 from logos.events.event import Event, Type
+from logos.history.text import brief, duration, spending
 from logos.history.timeline import Timeline
 
 FRAME_SECONDS: Final = 0.08
@@ -75,6 +75,7 @@ class LiveView:
         if self._before and event.seq <= self._before.seq:
             timeline, usage = self._timeline, self._before.usage
             timeline.steps, timeline.tokens, timeline.usd = usage.steps, usage.tokens, usage.usd
+            timeline.unpriced = usage.unpriced
         elif self.echo or event.type != Type.MESSAGE_RECEIVED:
             self._screen.print(*(render(line, self._screen.is_live) for line in lines))
 
@@ -92,7 +93,7 @@ class LiveView:
             room = max(1, min(STREAM_LINES, console.height - 4))
             yield Padding(Text("\n").join(lines[-room:]), (0, 0, 0, INDENT), expand=False)
         doing = brief(", ".join(timeline.calls.values()), 40) or "starting"
-        facts = f"  {spending(timeline.steps, timeline.tokens, timeline.usd)} · {duration(seconds)}"
+        facts = f"  {spending(timeline.steps, timeline.tokens, timeline.usd, timeline.unpriced)} · {duration(seconds)}"
         frame = self._spinner.render(seconds)
         assert isinstance(frame, Text)
         status = Text(" " * (INDENT - 2)) + frame + styled(f" {doing}", (facts, "dim"))

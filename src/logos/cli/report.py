@@ -8,7 +8,7 @@ from rich.text import Text
 from logos.api import Result, Wait
 from logos.cli.options import Common
 from logos.cli.screen import styled
-from logos.cli.text import arguments, as_text, brief, count, moment, spending
+from logos.history.text import arguments, as_text, brief, count, moment, spending
 from logos.history.timeline import COLOURS
 
 WAITING: Final = 3
@@ -38,7 +38,7 @@ def exit_status(result: Result, *wanted: str) -> int:
 
 def summary(result: Result) -> Text:
     usage = result.usage
-    facts = f" · {spending(usage.steps, usage.tokens, usage.usd)} · session {result.session}"
+    facts = f" · {spending(usage.steps, usage.tokens, usage.usd, usage.unpriced)} · session {result.session}"
     left = sum(len(effects) for group, effects in (result.undo or {}).items() if group != "undone")
     but = f", but for {count(left, 'effect')}" if left and result.status == "undone" else ""
     return styled((result.status, f"bold {COLOURS.get(result.status, 'default')}"), (but, "yellow"), (facts, "dim"))

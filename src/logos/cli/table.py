@@ -11,9 +11,9 @@ from typing import Annotated, Any, Final, Literal, NoReturn
 
 from cyclopts import Parameter, validators
 
-from logos.cli.text import count
 from logos.events.errors import UsageError, suggest
 from logos.events.values import MAX_VALUE_BYTES
+from logos.history.text import count
 
 SAMPLE: Final = 1000  # Lines from which the delimiter and the header are worked out.
 DELIMITERS: Final = {",": ",", ";": ";", "tab": "\t", "|": "|", "none": "\x1f"}

@@ -4,13 +4,6 @@ import json
 import re
 from typing import Any, Final
 
-from logos.history.text import arguments, as_text, brief, count, dollars, duration, fields, moment, spending
-
-__all__ = [
-    "arguments", "as_text", "brief", "count", "dollars", "duration", "fields", "moment", "printable", "spending",
-    "write_json",
-]  # fmt: skip
-
 # Control characters but tab and newline, line separators, and the marks that reorder what follows them.
 UNSAFE: Final = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 

@@ -139,7 +139,9 @@ class Stretch:
         if event.type not in (Type.TURN_ENDED, Type.UNDO_FINISHED):
             return self._take(event)
         own, before = session.state.own, self._before
-        spent = spending(own.steps - before.steps, own.tokens - before.tokens, own.usd - before.usd)
+        spent = spending(
+            own.steps - before.steps, own.tokens - before.tokens, own.usd - before.usd, own.unpriced - before.unpriced
+        )
         took = event.time - session.read(began).time if began else 0
         facts = [spent] * (own.steps > before.steps) + [duration(took)] * (took >= 0.1)
         row = self._row(event, "ending", facts=" · ".join(facts), outcome=(event.content or {}).get("error"))

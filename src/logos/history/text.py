@@ -47,8 +47,8 @@ def cost(usd: float, unpriced: int) -> str:
     return dollars(usd) if not unpriced else f"at least {dollars(usd)}" if usd else "no price"
 
 
-def spending(steps: int, tokens: int, usd: float) -> str:
-    return " · ".join([count(steps, "step"), count(tokens, "token"), *([dollars(usd)] if usd else [])])
+def spending(steps: int, tokens: int, usd: float, unpriced: int = 0) -> str:
+    return " · ".join([count(steps, "step"), count(tokens, "token"), *([cost(usd, unpriced)] if usd else [])])
 
 
 def duration(seconds: float) -> str:

@@ -85,7 +85,7 @@ class Timeline:
         self._asked: set[tuple[int, str, str]] = set()
         self._speaker = 0
         self._quiet: set[int] = set()  # Calls and waits that sessions use among themselves.
-        self.steps, self.tokens, self.usd = 0, 0, 0.0
+        self.steps, self.tokens, self.usd, self.unpriced = 0, 0, 0.0, 0
 
     def tell(self, event: Event) -> list[Line]:
         teller: Callable[[Data, Fields], Told] | None = {
@@ -256,6 +256,7 @@ class Timeline:
         if usage:
             self.tokens += usage["input"] + usage["output"]
             self.usd += usage.get("usd") or 0
+            self.unpriced += usage.get("usd") is None
         if kind in UNTOLD or self._is_quiet(data["call"]):
             return
         if kind == "model" and (usage or "recorded" in data):

@@ -33,7 +33,7 @@ def session_created(state: State, event: Event) -> None:
 def session_forked(state: State, event: Event) -> None:
     """A fork has its parent's past, and none of its attempts, approvals, children or duties."""
     session_imported(state, event)
-    state.inherited = Spend(state.spent.steps, state.spent.tokens, state.spent.usd)
+    state.inherited = Spend(state.spent.steps, state.spent.tokens, state.spent.usd, unpriced=state.spent.unpriced)
     state.forked, state.rehearsal = event.seq, not event.data["live"] or bool(state.case)
     state.waits, state.gates, state.closed, state.children = {}, {}, {}, {}
     state.cancel, state.undo, state.parent = 0, None, ""
@@ -218,6 +218,7 @@ def call_finished(state: State, event: Event) -> None:
     if usage := data.get("usage"):
         state.spent.tokens += usage["input"] + usage["output"]
         state.spent.usd += usage.get("usd", 0.0)
+        state.spent.unpriced += usage.get("usd") is None
         state.output_tokens = usage["output"]
         if call.caller:
             state.chars, state.step_usd = CHARS_PER_TOKEN * usage["input"], usage.get("usd")

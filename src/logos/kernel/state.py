@@ -127,10 +127,11 @@ class Spend(Struct, omit_defaults=True):
     seconds: float = 0.0
     calls: dict[str, int] = {}
     delegated: int = 0  # The steps that were its children's.
+    unpriced: int = 0  # The steps whose cost is not known.
 
     def amounts(self) -> Amounts:
         calls = {f"calls.{name}": count for name, count in self.calls.items()}
-        return {"steps": self.steps, "tokens": self.tokens, "usd": self.usd, "seconds": self.seconds, **calls}
+        return {name: getattr(self, name) for name in ("steps", "tokens", "usd", "seconds", "unpriced")} | calls
 
     def amount(self, limit: str) -> float:
         return self.calls.get(limit[6:], 0) if limit.startswith("calls.") else float(getattr(self, limit))
@@ -141,7 +142,7 @@ class Spend(Struct, omit_defaults=True):
             if limit.startswith("calls."):
                 self.calls[limit[6:]] = self.calls.get(limit[6:], 0) + int(amount)
             else:
-                setattr(self, limit, getattr(self, limit) + (int(amount) if limit in ("steps", "tokens") else amount))
+                setattr(self, limit, getattr(self, limit) + (amount if limit in ("usd", "seconds") else int(amount)))
         self.delegated += int(amounts.get("steps", 0))
 
 
@@ -212,7 +213,8 @@ class State(Struct):
     def own(self) -> Spend:
         """What it has cost. A fork's budgets count its parent's past too, but that was paid for there."""
         spent, had = self.spent, self.inherited
-        return Spend(spent.steps - had.steps, spent.tokens - had.tokens, spent.usd - had.usd)
+        unpriced = spent.unpriced - had.unpriced
+        return Spend(spent.steps - had.steps, spent.tokens - had.tokens, spent.usd - had.usd, unpriced=unpriced)
 
     def key(self, call: OpenCall) -> str:
         return call.key or f"{self.id}-{call.seq}"

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from logos.config.agent import AgentConfig
 from logos.events.data import Status
+from logos.events.errors import sentence
 from logos.events.event import KIN, Event, Type
 from logos.events.values import Out, Portable
 from logos.kernel import effects, intents, waits
@@ -42,9 +43,12 @@ class Wait(Portable, omit_defaults=True):
 
 
 class Spent(Portable):
+    """`usd` leaves out the `unpriced` steps, whose cost is not known."""
+
     steps: int = 0
     tokens: int = 0
     usd: float = 0.0
+    unpriced: int = 0
 
 
 class Result(Portable, Generic[Out]):
@@ -71,7 +75,7 @@ class Result(Portable, Generic[Out]):
 
 def result(tree: Tree, config: AgentConfig | None = None) -> Result:
     session, state, spent = tree.root, tree.root.state, tree.spent
-    usage = Spent(int(spent.steps), int(spent.tokens), round(spent.usd, 9))
+    usage = Spent(int(spent.steps), int(spent.tokens), round(spent.usd, 9), spent.unpriced)
     found: Result = Result(session.name, tree.status, usage=usage, agent=state.agent, seq=state.seq)
     if not state.seq:  # No worker has taken it yet.
         return Result(session.name, "running")
@@ -118,4 +122,4 @@ def undo_error(session: Session, ended: Event, failed: list[dict[str, Any]]) -> 
     errors += [
         f"The inverse of {effect['tool']} (event {effect['seq']}) failed: {effect['error']}" for effect in failed
     ]
-    return " ".join(errors) or None
+    return " ".join([*map(sentence, errors[:-1]), *errors[-1:]]) or None

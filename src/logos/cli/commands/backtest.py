@@ -1,7 +1,8 @@
 from logos.api import Agent
 from logos.cli.options import COMMON, AgentFile, Common, Known
 from logos.cli.screen import Piece, output, styled, table
-from logos.cli.text import arguments, brief, count, spending, write_json
+from logos.cli.text import write_json
+from logos.history.text import arguments, brief, count, spending
 from logos.history.timeline import COLOURS
 
 

@@ -7,11 +7,12 @@ from rich.text import Text
 
 from logos.cli.options import ACTING, Acting, Common, Seq, Session
 from logos.cli.screen import Piece, output, styled, table
-from logos.cli.text import arguments, count, write_json
+from logos.cli.text import write_json
 from logos.events.errors import UsageError
 from logos.events.messages import Attachment, Message, ToolCall, ToolResult
 from logos.events.messages import Text as Words
 from logos.history.explain import Seen
+from logos.history.text import arguments, count
 
 Seqs = Annotated[tuple[int, ...], Parameter(metavar="SEQ")]
 RUN: Final = 3  # More entries than this that are out for one reason take one line.

@@ -1,8 +1,8 @@
 from logos.cli.options import COMMON, Common, Session
 from logos.cli.screen import Piece, output, styled, table
-from logos.cli.text import arguments, brief, duration, write_json
+from logos.cli.text import write_json
 from logos.history.diff import Entry, Side
-from logos.history.text import cost
+from logos.history.text import arguments, brief, cost, duration
 from logos.history.timeline import COLOURS, pictured
 
 

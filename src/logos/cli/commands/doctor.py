@@ -15,9 +15,10 @@ from logos.cli import report
 from logos.cli.driver import find
 from logos.cli.options import ACTING, CHOICE, Acting, Choice, Common, OfSession
 from logos.cli.screen import Screen, output, styled
-from logos.cli.text import count, duration, write_json
+from logos.cli.text import write_json
 from logos.config.agent import config_of
 from logos.events.errors import LogosError
+from logos.history.text import count, duration
 
 LOW_BYTES: Final = 100 * 10**6
 SILENT_SECONDS: Final = 3600  # Longer than any default timeout.

@@ -17,10 +17,10 @@ from logos.cli.prompts import text_or_stdin
 from logos.cli.rows import Rows, opened
 from logos.cli.screen import Screen, styled
 from logos.cli.table import AS_FOUND, CsvOptions
-from logos.cli.text import count
 from logos.config import loading, toml
 from logos.events.errors import NotFound, UsageError
 from logos.events.event import Event, Type, users_type
+from logos.history.text import count
 
 BATCH: Final = 1000
 FRAME_SECONDS: Final = 0.1

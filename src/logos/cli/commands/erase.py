@@ -6,7 +6,8 @@ from logos.api import pairs
 from logos.cli.options import ACTING, FREE_TEXT, Acting, By, DryRun, Known, person
 from logos.cli.prompts import text_or_stdin
 from logos.cli.screen import listed, output, styled
-from logos.cli.text import count, write_json
+from logos.cli.text import write_json
+from logos.history.text import count
 
 
 async def erase(

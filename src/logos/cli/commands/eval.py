@@ -7,9 +7,10 @@ from logos.api import Agent, Runtime
 from logos.cli.evaluating import FILTERS, SCORING, Filters, Scoring, progress, stopped
 from logos.cli.options import COMMON, CONFIG, Common, File, Known
 from logos.cli.screen import MOST_LISTED, Piece, output, styled, table
-from logos.cli.text import count, dollars, spending, write_json
+from logos.cli.text import write_json
 from logos.evals.report import Candidate, Evaluation, story
 from logos.events.errors import UsageError
+from logos.history.text import count, dollars, spending
 
 VERDICTS = {"better": "green", "worse": "red"}
 

@@ -4,9 +4,10 @@ from cyclopts import Parameter
 
 from logos.cli.options import COMMON, FREE_TEXT, SESSION, By, Common, Key, person
 from logos.cli.screen import output, styled, table
-from logos.cli.text import arguments, brief, write_json
+from logos.cli.text import write_json
 from logos.events.errors import UsageError
 from logos.history.feedback import Feedback
+from logos.history.text import arguments, brief
 
 Text = Annotated[str | None, FREE_TEXT]
 

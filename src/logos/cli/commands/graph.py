@@ -6,9 +6,10 @@ from cyclopts import Parameter, validators
 from logos.api import Item
 from logos.cli.options import COMMON, Common, Seq, Session
 from logos.cli.screen import Rows, Screen, output, styled, table
-from logos.cli.text import as_text, brief, fields, write_json
+from logos.cli.text import write_json
 from logos.events.errors import UsageError, suggest
 from logos.events.values import normalise
+from logos.history.text import as_text, brief, fields
 
 
 async def graph(

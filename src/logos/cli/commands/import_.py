@@ -3,8 +3,9 @@ from typing import Annotated
 
 from logos.cli.options import COMMON, FREE_TEXT, Common, File, Name
 from logos.cli.screen import listed, output, styled
-from logos.cli.text import count, write_json
+from logos.cli.text import write_json
 from logos.history import files
+from logos.history.text import count
 
 
 async def import_(file: Annotated[File, FREE_TEXT], /, *, session: Name | None = None, common: Common = COMMON) -> None:

@@ -7,7 +7,8 @@ from logos.cli.evaluating import FILTERS, SCORING, Filters, Scoring, progress, s
 from logos.cli.options import COMMON, AgentFile, Common, Known, anchored
 from logos.cli.report import DIFF
 from logos.cli.screen import listed, output, styled
-from logos.cli.text import count, spending, write_json
+from logos.cli.text import write_json
+from logos.history.text import count, spending
 
 
 async def improve(

@@ -9,8 +9,9 @@ from logos.api import Result, Runtime
 from logos.cli.listing import ALL, Which
 from logos.cli.options import COMMON, Common, Limit
 from logos.cli.screen import Piece, Screen, styled, table
-from logos.cli.text import brief, dollars, duration, write_json
+from logos.cli.text import write_json
 from logos.events.event import KIN
+from logos.history.text import brief, cost, duration
 from logos.history.timeline import COLOURS
 
 COLUMNS: Final = "SESSION", "STATUS", "AGENT", ">STEPS", ">TOKENS", ">COST", ">UPDATED", "LAST"
@@ -71,7 +72,7 @@ def row(result: Result, stem: str = "") -> list[Piece]:
         result.agent.rpartition("/")[2],
         f"{usage.steps:,}",
         f"{usage.tokens:,}",
-        dollars(usage.usd) if usage.usd else "-",
+        cost(usage.usd, usage.unpriced) if usage.usd else "-",
         "just now" if age < 10 else f"{duration(age)} ago",
         (brief(waits or result.error or result.output or "", 60), "dim"),
     ]

@@ -14,7 +14,7 @@ from logos.cli.app import version
 from logos.cli.options import ACTING, Acting, AgentFile, Known, Tools, Vars, pairs
 from logos.config import loading
 from logos.config.agent import AgentConfig
-from logos.events.errors import UsageError
+from logos.events.errors import UsageError, sentence
 
 LAUNCHERS: Final = re.compile(r"-.*|uvx?|npx|bunx?|deno|node|python[\d.]*|pipx|docker|run|exec")
 VERBS: Final = {"question": "answer", "doubt": "settle", "capability": "resume"}
@@ -48,7 +48,8 @@ async def mcp(
 
     def advise(wait: Wait) -> str:
         verb = VERBS.get(wait.kind, "approve")
-        return f"{wait.why} They can run: {anywhere.command(verb, name, *([] if verb == 'resume' else [wait.id]))}"
+        command = anywhere.command(verb, name, *([] if verb == "resume" else [wait.id]))
+        return f"{sentence(wait.why)} They can run: {command}"
 
     async with common.runtime(create=True) as rt:
         calls = await rt.tool_session(agent, name, vars=vars)

@@ -6,8 +6,9 @@ from cyclopts import Parameter
 from logos.api import Log
 from logos.cli.options import COMMON, Common
 from logos.cli.screen import Screen, styled
-from logos.cli.text import count, write_json
+from logos.cli.text import write_json
 from logos.events.errors import UsageError
+from logos.history.text import count
 
 
 async def migrate(

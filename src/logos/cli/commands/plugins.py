@@ -10,10 +10,11 @@ from logos.cli.app import version
 from logos.cli.commands.resume import resume_all
 from logos.cli.options import ACTING, CHOICE, COMMON, Acting, Choice, Common, File, OfSession, pairs
 from logos.cli.screen import Rows, Screen, output, styled, table
-from logos.cli.text import count, write_json
+from logos.cli.text import write_json
 from logos.config.plugins import MCP, Plugin
 from logos.events.errors import UsageError
 from logos.events.unset import only_in_dotenv
+from logos.history.text import count
 
 Listed = Annotated[str, Parameter(help="The plugin's name, as `logos plugins` lists it.")]
 

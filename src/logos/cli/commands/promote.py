@@ -1,6 +1,7 @@
 from logos.cli.options import ACTING, Acting, DryRun, Known
 from logos.cli.screen import Screen, output, styled
-from logos.cli.text import count, fields, write_json
+from logos.cli.text import write_json
+from logos.history.text import count, fields
 
 
 async def promote(session: Known, /, *, dry_run: DryRun = False, common: Acting = ACTING) -> None:

@@ -4,7 +4,8 @@ from cyclopts import Parameter
 
 from logos.cli.options import COMMON, Common, DryRun, instant
 from logos.cli.screen import listed, output, styled
-from logos.cli.text import count, write_json
+from logos.cli.text import write_json
+from logos.history.text import count
 
 
 async def prune(

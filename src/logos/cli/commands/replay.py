@@ -4,8 +4,9 @@ from rich.text import Text
 
 from logos.cli.options import ACTING, Acting, Config, Known, load
 from logos.cli.screen import Screen, output, styled
-from logos.cli.text import count, write_json
+from logos.cli.text import write_json
 from logos.history.replay import Replay
+from logos.history.text import count
 
 
 async def replay(

@@ -8,8 +8,9 @@ from logos.cli import report, signals
 from logos.cli.driver import drive, tell
 from logos.cli.options import ACTING, Acting, Common, Config, Known, load
 from logos.cli.screen import Screen, styled
-from logos.cli.text import count, write_json
+from logos.cli.text import write_json
 from logos.events.errors import LogosError, UsageError
+from logos.history.text import count
 
 AT_ONCE: Final = 16
 

@@ -10,9 +10,10 @@ from logos.api import Runtime
 from logos.cli.app import version
 from logos.cli.options import ACTING, COMMON, Acting, AgentFile, By, Common, Drain, File, person
 from logos.cli.screen import Screen, styled
-from logos.cli.text import count, write_json
+from logos.cli.text import write_json
 from logos.cluster.site import site_config
 from logos.events.errors import UsageError, suggest
+from logos.history.text import count
 
 sites = App(name="sites", version=version)
 

@@ -2,9 +2,9 @@ from collections.abc import Iterator
 
 from logos.cli.options import COMMON, Common, Known
 from logos.cli.screen import Piece, output, styled, table
-from logos.cli.text import count, duration, spending, write_json
+from logos.cli.text import write_json
 from logos.history.stats import Context, Team, Use
-from logos.history.text import cost
+from logos.history.text import cost, count, duration, spending
 
 
 async def stats(session: Known | None = None, /, *, common: Common = COMMON) -> int:
@@ -27,7 +27,7 @@ async def stats(session: Known | None = None, /, *, common: Common = COMMON) -> 
             statuses and f" ({statuses})",
             f" · {count(found.events, 'event')}",
         ),
-        styled(spending(found.steps, found.tokens, found.usd), (guessed, "dim")),
+        styled(spending(found.steps, found.tokens, found.usd, found.unpriced), (guessed, "dim")),
         styled(" · ".join([count(found.calls, "call"), *troubles])),
     )
     if latency := found.latency.count and found.latency:

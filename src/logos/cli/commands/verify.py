@@ -4,9 +4,10 @@ from cyclopts import Parameter
 
 from logos.cli.options import COMMON, Common, File, Known
 from logos.cli.screen import listed, output, styled
-from logos.cli.text import count, write_json
+from logos.cli.text import write_json
 from logos.events.errors import UsageError
 from logos.history import files
+from logos.history.text import count
 
 
 async def verify(

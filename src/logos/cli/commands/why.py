@@ -4,8 +4,9 @@ import sys
 
 from logos.cli.options import COMMON, Common, Session
 from logos.cli.screen import console, render, styled
-from logos.cli.text import as_text, write_json
+from logos.cli.text import write_json
 from logos.events.event import KIN
+from logos.history.text import as_text
 from logos.history.timeline import Timeline
 
 

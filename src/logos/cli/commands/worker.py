@@ -9,9 +9,10 @@ from rich.text import Text
 from logos.api import ASSIGNED, Agent
 from logos.cli.options import ACTING, Acting, AgentFiles, Drain
 from logos.cli.screen import Screen, styled
-from logos.cli.text import count, write_json
+from logos.cli.text import write_json
 from logos.config import loading, toml
 from logos.events.event import KIN, Event, Type
+from logos.history.text import count
 from logos.history.timeline import COLOURS
 
 LOOK_SECONDS: Final = 0.25

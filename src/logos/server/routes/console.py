@@ -154,7 +154,7 @@ async def get_session(
     return {
         **{key: getattr(result, key) for key in ("status", "agent", "seq", "vars")},
         **{key: getattr(info, key) for key in ("origin", "rehearsal", "erased")},
-        "spent": f"{count(result.seq, 'event')} · {spending(usage.steps, usage.tokens, usage.usd)}",
+        "spent": f"{count(result.seq, 'event')} · {spending(usage.steps, usage.tokens, usage.usd, usage.unpriced)}",
         "forks": [name for name, _ in info.forks[-5:]],
         "now": time.time(),
         "undo_to": undone[-1].data["to"] if undone else None,
