@@ -2,9 +2,10 @@
 
 import contextlib
 import itertools
+import operator
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Final
 
 from logos.config.agent import AgentConfig
@@ -19,6 +20,8 @@ SETTINGS: Final = (".toml", ".json", ".jsonc")
 
 Entries = Iterator[tuple[Kind, str]]
 
+_scanned: tuple[Sequence[object], list[str]] = [], []
+
 
 def entries(config: AgentConfig, plugins: Iterable[PluginSpec]) -> Entries:
     origin = [file_of(config.origin.file)] if config.origin else []
@@ -30,10 +33,19 @@ def entries(config: AgentConfig, plugins: Iterable[PluginSpec]) -> Entries:
         yield from (("own", file) for file in plugin.manifest.files)
         yield from of_recipe(plugin.recipe)
     # Whatever runs in this process can approve a call.
-    files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
-    local = (file for file in files if isinstance(file, str) and not is_installed(file))
-    yield from (("own", os.path.abspath(file)) for file in local if os.path.isfile(file))
+    yield from (("own", os.path.abspath(file)) for file in local_modules() if os.path.isfile(file))
     yield from (("imports", folder) for folder in map(os.path.abspath, sys.path) if not is_installed(folder))
+
+
+def local_modules() -> list[str]:
+    """The files of those that are not installed. A program may have ten thousand modules, which seldom change."""
+    global _scanned
+    modules, (known, local) = list(sys.modules.values()), _scanned
+    if len(modules) != len(known) or any(map(operator.is_not, modules, known)):
+        files = (getattr(module, "__dict__", {}).get("__file__") for module in modules)
+        local = [file for file in files if isinstance(file, str) and not is_installed(file)]
+        _scanned = modules, local
+    return local
 
 
 def of_recipe(recipe: PluginConfig) -> Entries:
