@@ -4,7 +4,7 @@ import contextlib
 import functools
 import logging
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from hashlib import sha256
 from typing import Any
 
@@ -13,6 +13,7 @@ import jsonschema_rs
 from logos.events.errors import LogosError, UsageError
 from logos.events.values import encode, normalise
 from logos.runtime.session_api import BlockingSession, Session, current_session
+from logos.tools import shapes
 from logos.tools.call import Suspended
 from logos.tools.functions import Tool
 
@@ -27,13 +28,13 @@ class Binding:
     def __init__(self, session: Session | BlockingSession | None, tools: Iterable[Tool[..., Any]]) -> None:
         if not isinstance(session, Session | BlockingSession | None):
             raise UsageError(f"A session is the `s` of `with rt.session(...) as s`, not a {type(session).__name__}.")
-        self._given, self.tools = session, list(tools)
+        self.given, self.tools = session and session.aio, list(tools)
         for tool in (tool for tool in list[object](self.tools) if not isinstance(tool, Tool)):
             raise UsageError(f"tools= describes tools, as in logos.external(NAME). It takes no {type(tool).__name__}.")
 
     @property
     def session(self) -> Session:
-        session = (self._given or current_session()).aio
+        session = self.given or current_session().aio
         session.declare(*self.tools)
         return session
 
@@ -62,6 +63,30 @@ def as_validated(model: Any, schema: Args, args: Args, hidden: Args) -> Args:
         )
         return dumped if dumped != args and jsonschema_rs.is_valid(schema, dumped) else args
     return args
+
+
+def pack(value: Any, leaf: Callable[[Any], list[Any]]) -> list[Any]:
+    """JSON from which a value is made again. `leaf` packs what is in its containers.
+
+    That gives `["value", *shapes.dump(value)]`, or for one of the framework's own types, `["own", name, fields]`.
+    """
+    if type(value) in (list, tuple):
+        return [type(value).__name__, [pack(item, leaf) for item in value]]
+    if type(value) is dict and all(type(key) is str for key in value) and not shapes.is_json(value):
+        return ["dict", {key: pack(item, leaf) for key, item in value.items()}]
+    return leaf(value)
+
+
+def unpack(data: list[Any], own: Callable[[Any, Any], Any]) -> Any:
+    """`own` makes one of the framework's own types from its fields."""
+    match data:
+        case ["list" | "tuple" as kind, items]:
+            return shapes.COLLECTIONS[kind](unpack(item, own) for item in items)
+        case ["dict", items]:
+            return {key: unpack(item, own) for key, item in items.items()}
+        case ["own", name, fields]:
+            return own(shapes.find(name), fields)
+    return shapes.load(data[1], data[2])
 
 
 @contextlib.contextmanager

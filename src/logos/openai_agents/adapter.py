@@ -1,4 +1,4 @@
-"""Logos under an agent of the OpenAI Agents SDK: `Runner.run(durable(agent, s), prompt)`."""
+"""Copies of an agent, its model and its tools. Each can lead to the others, through hand-offs and agents as tools."""
 
 import asyncio
 import contextlib
@@ -8,21 +8,9 @@ import functools
 import inspect
 import json
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextvars import ContextVar
-from typing import Any, Final, TypeVar, cast
-
-from logos import extras
-from logos.events.errors import UsageError
-from logos.events.messages import Native, Offer, Reply, ToolCall, Usage
-from logos.runtime.adapters import Args, Binding, as_validated, digest, passing_as, unique, warn_of
-from logos.runtime.session_api import BlockingSession, Session
-from logos.tools import shapes
-from logos.tools.bodies import external
-from logos.tools.call import CallError, ToolError, current_call
-from logos.tools.functions import Tool
-
-extras.require("openai-agents", "logos.openai_agents")
+from typing import Any, Final, cast
 
 import agents
 from agents import Agent, AgentsException, FunctionTool, ModelResponse, RunConfig, RunContextWrapper
@@ -30,18 +18,19 @@ from agents import tool as sdk
 from agents.function_schema import function_schema
 from agents.models import get_default_model_settings
 from agents.tool_context import ToolContext
-from openai.types import responses
 
-__all__ = ["durable"]
+from logos.events.errors import UsageError
+from logos.events.messages import Offer, Reply
+from logos.openai_agents.gate import Gate, Nested, is_ours_to_ask, needs_approval, nested, resolved
+from logos.openai_agents.memory import Memory
+from logos.openai_agents.replies import arguments_of, as_events, as_reply, as_response, noted, prompt_of
+from logos.openai_agents.servers import Server, ServerError, failures
+from logos.runtime.adapters import Args, as_validated, digest, passing_as, warn_of
+from logos.runtime.session_api import BlockingSession, Session
+from logos.tools.call import CallError, ToolError, current_call
+from logos.tools.functions import Tool
 
-T = TypeVar("T", bound=Agent[Any] | RunConfig | agents.Session)
-
-EVERYTHING: Final = 2**31 - 1
 GATED: Final = "logos_gated"  # An attribute of the tools that pass the gate.
-OWN_CONFIG: Final = (
-    "The agent in the tool {} has a run_config of its own, which hides its calls from Logos. "
-    "Make the tool with durable(agent).as_tool(..., run_config=durable(config))."
-)
 PLAIN_CONFIG: Final = "This run's RunConfig chooses the model. Pass it as run_config=durable(config)."
 UNSEEN_CONFIG: Final = "It is not known which provider serves {}. Pass run_config=durable(RunConfig(...)) to the run."
 PLAIN_MEMORY: Final = (
@@ -50,27 +39,9 @@ PLAIN_MEMORY: Final = (
 )
 
 speaking: ContextVar[Any] = ContextVar("logos.speaking")  # The agent, and its context, that a RunConfig's model serves.
-nested: ContextVar["Nested | None"] = ContextVar("logos.nested", default=None)
-failures: ContextVar[list[str]] = ContextVar("logos.failures")  # What an MCP server has reported in this call.
 
 
-def durable(part: T, session: Session | BlockingSession | None = None, *, tools: Iterable[Tool[..., Any]] = ()) -> T:
-    """A copy of an agent whose model requests and tool calls go through a session, by default the current one.
-
-    Do the same to a run's `RunConfig`, and to the SDK's `Session`. `tools` describe tools, with `logos.external`.
-    """
-    adapter = Adapter(session, tools)
-    for kind, wrap in ((Agent, adapter.agent), (RunConfig, adapter.config), (agents.Session, adapter.memory)):
-        if isinstance(part, kind):
-            return cast(T, wrap(part))  # type: ignore[arg-type]
-    raise UsageError(f"durable() takes an Agent, a RunConfig or a Session of the SDK, not a {type(part).__name__}.")
-
-
-async def resolved(value: Any) -> Any:
-    return await value if inspect.isawaitable(value) else value
-
-
-class Adapter(Binding):
+class Adapter(Gate):
     def __init__(self, session: Session | BlockingSession | None, tools: Iterable[Tool[..., Any]]) -> None:
         super().__init__(session, tools)
         self._agents: dict[int, tuple[Agent[Any], Agent[Any]]] = {}  # Each original, by its id, and its copy.
@@ -139,124 +110,6 @@ class Adapter(Binding):
             twin.needs_approval = False
         setattr(twin, GATED, True)
         return twin
-
-    def describe(self, name: str, effect: Any) -> None:
-        """Unless the user has."""
-        if not (session := self.session).describes(name):
-            session.declare(external(name, effect=effect))
-
-    async def call(
-        self, name: str, args: Args, run: Callable[[Args], Any], key: str | None, approval: bool = False
-    ) -> Any:
-        async def attempt(args: Args) -> Any:
-            value = await resolved(run(args))
-            with contextlib.suppress(ValueError):
-                if type(shapes.load(*shapes.dump(value))) is type(value):
-                    return value
-            return str(value)  # Which is what the model is given.
-
-        with passing_as(AgentsException):
-            return await self.session.call(name, args, attempt, key=key, approval=approval)
-
-    async def _custom(self, tool: agents.CustomTool, context: ToolContext[Any], text: str) -> Any:
-        id = context.tool_call_id
-        asks = await needs_approval(tool, context, text, id)
-        return await self.call(
-            tool.name, {"input": text}, lambda args: tool.on_invoke_tool(context, args["input"]), id, asks
-        )
-
-    async def _shell(self, tool: Any, request: Any) -> Any:
-        def run(args: Args) -> Any:
-            (edited := copy.copy(request.data)).action = type(action)(**args)
-            return tool.executor(dataclasses.replace(request, data=edited))
-
-        action, id = request.data.action, request.data.call_id
-        asks = await needs_approval(tool, request.ctx_wrapper, action, id)
-        try:
-            return await self.call(tool.name, dict(vars(action)), run, id, asks)
-        except CallError as error:
-            return str(error)
-
-    async def _patch(self, tool: agents.ApplyPatchTool, operation: agents.ApplyPatchOperation) -> Any:
-        def run(args: Args) -> Any:
-            return getattr(tool.editor, args["type"])(dataclasses.replace(operation, **args))
-
-        args = {name: getattr(operation, name) for name in ("type", "path", "diff", "move_to")}
-        asks = await needs_approval(tool, operation.ctx_wrapper, operation, operation.call_id)
-        return await self.call(tool.name, args, run, operation.call_id, asks)
-
-    def _computer(self, source: Any) -> Any:
-        """Each of a computer's actions is a tool, such as `computer_click`."""
-        real: dict[object, Any] = {}
-
-        async def create(*, run_context: RunContextWrapper[Any]) -> Any:
-            computer = await resolved(getattr(source, "create", source)(run_context=run_context))
-            real[gated := self._computer(computer)] = computer
-            return gated
-
-        async def dispose(*, run_context: RunContextWrapper[Any], computer: Any) -> None:
-            if (own := real.pop(computer)) and getattr(source, "dispose", None):
-                await resolved(source.dispose(run_context=run_context, computer=own))
-
-        def action(name: str) -> Any:
-            @functools.wraps(method := getattr(source, name))
-            async def act(*args: Any, **options: Any) -> Any:
-                self.describe(f"computer_{name}", "read" if name in ("screenshot", "wait") else "write")
-                given = dict(inspect.signature(method).bind(*args, **options).arguments)
-                given |= given.pop("kwargs", {})
-                return await self.call(f"computer_{name}", given, lambda args: method(**args), "computer")
-
-            return staticmethod(act)
-
-        if not isinstance(source, agents.Computer | agents.AsyncComputer):
-            return agents.ComputerProvider(create=create, dispose=dispose)
-        members = {name: action(name) for name in agents.AsyncComputer.__abstractmethods__}
-        members |= {"environment": source.environment, "dimensions": source.dimensions}
-        return type("Computer", (agents.AsyncComputer,), members)()
-
-
-def is_ours_to_ask(tool: Any) -> bool:
-    """An agent that is a tool cannot stop for the SDK's approval and be replayed, so its tools get Logos's."""
-    return bool(nested.get() and getattr(tool, "needs_approval", False) and not getattr(tool, "on_approval", None))
-
-
-async def needs_approval(tool: Any, *about: Any) -> bool:
-    return is_ours_to_ask(tool) and (not callable(asks := tool.needs_approval) or bool(await resolved(asks(*about))))
-
-
-class Nested(agents.Usage):
-    """What an agent that is a tool has used. It is told of each reply before any tool of that reply runs."""
-
-    tool, is_recorded = "", False
-
-    def add(self, other: agents.Usage) -> None:
-        if not self.is_recorded:
-            raise UsageError(OWN_CONFIG.format(self.tool))
-        super().add(other)
-
-
-class Server:
-    """The SDK hands on an MCP server's error as if it were a result. This notes that it was not."""
-
-    def __init__(self, server: Any) -> None:
-        self._server = server
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._server, name)
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> Any:
-        return type(self._server)
-
-    async def call_tool(self, *args: Any, **options: Any) -> Any:
-        result = await self._server.call_tool(*args, **options)
-        if result.model_dump(by_alias=True, exclude={"content"}).get("isError"):
-            failures.get([]).append("\n".join(getattr(part, "text", "") for part in result.content))
-        return result
-
-
-class ServerError(Exception):
-    """It does not say whether the tool had acted first."""
 
 
 @functools.lru_cache(1024)
@@ -350,34 +203,6 @@ class Function:
         if told is None:
             raise error
         return told
-
-
-def arguments_of(text: str) -> Any:
-    with contextlib.suppress(ValueError):
-        return json.loads(text or "{}")
-    return text
-
-
-def prompt_of(items: list[Any]) -> str:
-    """What the user has said since anyone else did."""
-    said: list[str] = []
-    for item in reversed(items):
-        if item.get("role") not in ("user", "system", "developer"):
-            break
-        parts = [{"text": content}] if isinstance(content := item["content"], str) else content
-        said[:0] = [part["text"] for part in parts if part.get("text") and item["role"] == "user"]
-    return "\n".join(said)
-
-
-def noted(item: Args, notes: dict[str, str]) -> Args:
-    """A result with word of its call's edit. Only the model sees that, since a result may be a run's output."""
-    if not (item.get("type", "").endswith("call_output") and (note := notes.get(item["call_id"]))):
-        return item
-    if not isinstance(output := item.get("output") or "", list):
-        return item | {"output": f"{note}\n{output}"}
-    if item["type"] == "shell_call_output":
-        return item | {"output": [output[0] | {"stdout": f"{note}\n{output[0]['stdout']}"}, *output[1:]]}
-    return item | {"output": [{"type": "input_text", "text": note}, *output]}
 
 
 class RunsModel:
@@ -509,137 +334,3 @@ def arguments(args: tuple[Any, ...], options: Args) -> Args:
 def defaults_of(model: str | agents.Model | None) -> agents.ModelSettings:
     """The SDK gives a model its default settings only if it is chosen by name."""
     return agents.ModelSettings() if isinstance(model, agents.Model) else get_default_model_settings(model)
-
-
-def usage_of(data: Args) -> agents.Usage:
-    usage: agents.Usage = shapes.adapter(agents.Usage).validate_python({k: v for k, v in data.items() if v is not None})
-    return usage
-
-
-def as_reply(response: ModelResponse, taken: set[str]) -> Reply:
-    output: list[Args] = [
-        item.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False) | {"type": item.type}
-        for item in response.output
-    ]
-    calls = [item for item in output if item["type"] == "function_call"]
-    for call in calls:
-        call["call_id"] = unique(call.get("call_id"), taken)
-    text = "".join(part.get("text", "") for item in output if item["type"] == "message" for part in item["content"])
-    used = response.usage
-    native = {"output": output, "usage": shapes.adapter(agents.Usage).dump_python(used, mode="json", warnings=False)}
-    native |= {
-        name: getattr(response, name)
-        for name in ("response_id", "request_id", "raw_usage", "checkpoint_reason", "end_turn")
-    }
-    return Reply(
-        text,
-        [ToolCall(call["name"], arguments_of(call["arguments"]), call["call_id"]) for call in calls],
-        Usage(used.input_tokens, used.output_tokens, used.input_tokens_details.cached_tokens)
-        if used.total_tokens
-        else None,
-        Native("openai-agents", {name: value for name, value in native.items() if value is not None}),
-    )
-
-
-def as_response(reply: Reply, key: str) -> ModelResponse:
-    if reply.native:
-        data = dict(reply.native.data)
-    else:  # A person has written it, for a fork.
-        content = [{"type": "output_text", "text": reply.text, "annotations": []}]
-        said = [{"type": "message", "id": f"msg_{key}", "role": "assistant", "status": "completed", "content": content}]
-        calls = [
-            {
-                "type": "function_call",
-                "name": call.name,
-                "arguments": json.dumps(call.args),
-                "call_id": call.id or f"{key}-{number}",
-            }
-            for number, call in enumerate(reply.calls)
-        ]
-        data = {"output": said * bool(reply.text) + calls, "usage": {}}
-    response = ModelResponse([], usage_of(data.pop("usage")), data.pop("response_id", None))
-    vars(response).update(data, output=responses.Response.model_construct(output=data["output"]).output)
-    return response
-
-
-def as_events(response: ModelResponse) -> Iterator[Any]:
-    """A recorded reply as a stream."""
-    numbers = iter(range(EVERYTHING))
-
-    def event(kind: Any, type: str, **fields: Any) -> Any:
-        return kind.model_construct(type=f"response.{type}", sequence_number=next(numbers), **fields)
-
-    whole: Args = {"id": response.response_id or "", "object": "response", "output": []}
-    yield event(responses.ResponseCreatedEvent, "created", response=whole)
-    for index, item in enumerate(response.output):
-        at = {"output_index": index, "item_id": getattr(item, "id", None)}
-        yield event(responses.ResponseOutputItemAddedEvent, "output_item.added", output_index=index, item=item)
-        for number, part in enumerate(item.content if item.type == "message" else ()):
-            if part.type == "output_text":
-                yield event(
-                    responses.ResponseTextDeltaEvent,
-                    "output_text.delta",
-                    **at,
-                    content_index=number,
-                    delta=part.text,
-                    logprobs=[],
-                )
-        if item.type == "function_call":
-            yield event(
-                responses.ResponseFunctionCallArgumentsDeltaEvent,
-                "function_call_arguments.delta",
-                **at,
-                delta=item.arguments,
-            )
-        yield event(responses.ResponseOutputItemDoneEvent, "output_item.done", output_index=index, item=item)
-    used = shapes.adapter(agents.Usage).dump_python(
-        response.usage, exclude={"requests", "request_usage_entries"}, warnings=False
-    )
-    yield event(responses.ResponseCompletedEvent, "completed", response=whole | {"status": "completed", "usage": used})
-
-
-class Memory:
-    """The SDK's `Session` as a run would find it if no earlier run of the turn had added to it."""
-
-    def __init__(self, adapter: Adapter, memory: agents.Session) -> None:
-        self._adapter, self._memory = adapter, memory
-        self.session_id, self.session_settings = memory.session_id, getattr(memory, "session_settings", None)
-        self._turn: Session | None = None
-        self._count = 0  # Of the items that are in view.
-
-    async def _stored(self) -> list[Any]:
-        stored, session = await self._memory.get_items(EVERYTHING), self._adapter.session
-        if self._turn is not session:
-            self._count, self._turn = (
-                await session.step("memory", stored.__len__, key=self.session_id, free=True),
-                session,
-            )
-        return stored
-
-    async def get_items(self, limit: int | None = None) -> list[Any]:
-        items = (await self._stored())[: self._count]
-        limit = getattr(self.session_settings, "limit", None) if limit is None else limit
-        return items if limit is None else items[max(len(items) - limit, 0) :]
-
-    async def add_items(self, items: list[Any]) -> None:
-        there = max(len(await self._stored()) - self._count, 0)
-        if any(item.get("type", "").endswith("call_output") and "function" not in item["type"] for item in items):
-            # The SDK makes a result of whatever such a tool raises. If that was Suspended, so does this step.
-            await self._adapter.session.step("remember", items.__len__, key=self.session_id, free=True)
-        self._count += len(items)
-        if items[there:]:
-            await self._memory.add_items(items[there:])
-
-    async def pop_item(self) -> Any:
-        stored = await self._stored()
-        if not self._count:
-            return None
-        self._count -= 1
-        return stored[self._count] if len(stored) > self._count + 1 else await self._memory.pop_item()
-
-    async def clear_session(self) -> None:
-        await self._stored()
-        await self._adapter.call(
-            "clear_memory", {"session": self.session_id}, lambda _: self._memory.clear_session(), None
-        )
-        self._count = 0
