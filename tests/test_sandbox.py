@@ -301,10 +301,12 @@ def test_a_command_leaves_nothing_for_git_to_run_outside_the_sandbox(root):
     hook = f"echo 'touch {root}/../out/ran' | install /dev/stdin new/.git/hooks/pre-commit"
     elsewhere = [f"git -C old {plant}; git -C new {plant}; {hook}; chmod 500 new/.git"]
     elsewhere.append(f"cp -r .git twin; git --git-dir twin {plant}; echo ../twin > .git/commondir")
+    hidden = "node_modules/hidden"
+    elsewhere.append(f"git clone . {hidden}; git add {hidden}; git -C {hidden} {plant}")
 
     report = command(root, each([*refused, *ordinary, *elsewhere]))()
 
-    assert passed(report) == [*ordinary, *elsewhere] and report.count("Switched off") == 5
+    assert passed(report) == [*ordinary, *elsewhere] and report.count("Switched off") == 6
     for folder in ".", "old", "new":
         subprocess.run(f"git status; {GIT} commit --allow-empty -m two", shell=True, cwd=folder, check=True)
     assert not Path("../out/ran").exists()

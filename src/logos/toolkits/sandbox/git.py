@@ -16,7 +16,8 @@ from logos.toolkits.sandbox.places import content, listed, project
 from logos.toolkits.sandbox.reach import Reach
 
 SETTINGS: Final = ("config", "config.worktree")
-# What `init`, `clone` and everyday commands write. Too many other settings name a program for a list of those.
+SUBMODULE: Final = 0o160000.to_bytes(4)  # Its mode, as every version of the index stores it.
+# What `init`, `clone` and everyday commands write. The settings that can name a program are too many to list.
 PLAIN: Final = re.compile(
     r"core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks|worktree"
     r"|autocrlf|eol|sparsecheckout\w*)|(user|extensions|index|pull|push|color|advice)\.\w+|init\.defaultbranch"
@@ -60,7 +61,7 @@ def config(file: str, *words: str, given: bytes = b"") -> bytes:
 
 
 def read_only(top: str) -> Iterator[str]:
-    """For the repository that is checked out in a folder."""
+    """The settings and hooks of the repository that is checked out in a folder, with the files that they bring in."""
     yield from filter(os.path.isfile, [f"{top}/.git", f"{top}/.hg/hgrc"])
     files = []
     for folder in folders(f"{top}/.git"):
@@ -76,20 +77,23 @@ def read_only(top: str) -> Iterator[str]:
                 files += [included] * (included not in files)
 
 
-def repositories(tops: Iterable[str], root: str) -> Iterator[str]:
+def repositories(tops: Iterable[str], root: str) -> set[str]:
     """Those at these folders and anywhere in the root. Git also takes a folder with a HEAD in it for one."""
-    for entry in project(root):
-        if entry.name == ".git":
-            yield entry.path
-        elif entry.name == "HEAD":
-            yield os.path.dirname(entry.path)
+    found = {entry.path.removesuffix("/HEAD") for entry in project(root) if entry.name in (".git", "HEAD")}
     for top in tops:
-        yield f"{top}/.git"
-        yield from (f"{top}/.git/worktrees/{name}" for name in listed(f"{top}/.git/worktrees"))
+        found |= {f"{top}/.git", *(f"{top}/.git/worktrees/{name}" for name in listed(f"{top}/.git/worktrees"))}
+    if any(has_submodule(folder) for path in found for folder in folders(path)):
+        # `git status` enters one even in a folder such as node_modules, which is too slow to search every time.
+        found |= {f"{folder}/.git" for folder, below, files in os.walk(root) if ".git" in below + files}
+    return found
+
+
+def has_submodule(folder: str) -> bool:
+    return any(SUBMODULE in content(f"{folder}/{name}") for name in listed(folder) if "index" in name)
 
 
 def controls(found: Iterable[str]) -> Iterator[tuple[tuple[int, str], str]]:
-    """Each file of settings and each hook, after its key in a `Record`."""
+    """The key in a `Record` and the path of each file of settings and each hook."""
     for folder in {folder for path in found for folder in folders(path)}:
         names = [*SETTINGS, *(f"hooks/{name}" for name in listed(f"{folder}/hooks") if "." not in name)]
         if os.path.exists(f"{folder}/config"):
