@@ -1,7 +1,6 @@
 """All that a surface, such as the command line or the server, may take from the runtime. See docs/runtime.md."""
 
-from logos.kernel.budget import CHARS_PER_TOKEN
-from logos.kernel.waits import ASSIGNED, BETWEEN_SESSIONS, outcomes
+from logos.kernel.waits import ASSIGNED, outcomes
 from logos.runtime.agent import Agent
 from logos.runtime.diagnosis import Finding
 from logos.runtime.direct import Outcome, Ticket, ToolSession
@@ -24,8 +23,6 @@ from logos.workflows.view import Graph
 
 __all__ = [
     "ASSIGNED",
-    "BETWEEN_SESSIONS",
-    "CHARS_PER_TOKEN",
     "DELTA",
     "Agent",
     "Finding",

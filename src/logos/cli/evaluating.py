@@ -17,6 +17,7 @@ from logos.config.agent import Critic
 from logos.config.plugins import PYTHON_FILE
 from logos.events.errors import UsageError, suggest
 from logos.events.spec import Budget
+from logos.history.text import spending
 
 Number = Parameter(metavar="N")
 
@@ -110,6 +111,10 @@ def progress() -> Iterator[Callable[[int, int], None]]:
                 screen.print(styled(f"{done:,} of {total:,}"))
 
         yield show
+
+
+def spent(totals: dict[str, float]) -> str:
+    return spending(int(totals["steps"]), int(totals["tokens"]), totals["usd"])
 
 
 def stopped(why: str) -> str:

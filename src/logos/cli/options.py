@@ -15,8 +15,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Final
 from cyclopts import Group, Parameter, validators
 
 from logos.api import Agent, Log, Runtime
-from logos.api import pairs as pairs
-from logos.api import parse_json as parse_json
 from logos.config.plugins import PYTHON_FILE
 from logos.events.errors import LogosError, UsageError
 

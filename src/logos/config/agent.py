@@ -72,23 +72,16 @@ class Critic:
 Part = str | os.PathLike[str] | Plugin | Critic | Callable[..., Any]
 
 
-class Common(TypedDict, total=False):
-    model: ModelChoice | Sequence[ModelChoice]
+class Shared(TypedDict, total=False):
+    """The options of any session, whether an `Agent` or the user's own code drives it."""
+
     description: str
-    instructions: str | Choose
-    instructions_file: str | os.PathLike[str]
     tools: Iterable[Part]
     checks: Iterable[Part]
-    behaviors: Iterable[Part]
     agents: Iterable[Any]
-    handoffs: Iterable[Any]
-    board: Board | bool | None
-    schemas: Iterable[type] | Mapping[str, type]
     policy: Iterable[Rule]
     budget: Budget | Sequence[Budget] | None
     throttles: Iterable[Throttle]
-    cheaper: ModelChoice | None
-    context: Paging | Mapping[str, Any]
     limits: Limits
     waits: Waits
     on_doubt: Literal["wait", "tell"]
@@ -96,6 +89,20 @@ class Common(TypedDict, total=False):
     on_wait: Part | None
     secrets: Iterable[str]
     untrusted: Iterable[str]
+
+
+class Common(Shared, total=False):
+    """An `Agent`'s, but for `output`, which decides its type."""
+
+    model: ModelChoice | Sequence[ModelChoice]
+    instructions: str | Choose
+    instructions_file: str | os.PathLike[str]
+    behaviors: Iterable[Part]
+    handoffs: Iterable[Any]
+    board: Board | bool | None
+    schemas: Iterable[type] | Mapping[str, type]
+    cheaper: ModelChoice | None
+    context: Paging | Mapping[str, Any]
     isolation: Isolation | None
 
 

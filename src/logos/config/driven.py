@@ -3,39 +3,25 @@
 import importlib
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, TypedDict, Unpack
+from collections.abc import Mapping
+from typing import Any, Unpack
 
 import msgspec
 from msgspec.structs import replace
 
 from logos.config import loading
-from logos.config.agent import AgentConfig, Critic, Part, draw, is_agent, listed
+from logos.config.agent import AgentConfig, Critic, Shared, draw, is_agent, listed
 from logos.config.plugins import PluginSource, place_of
 from logos.events.errors import UsageError, suggest
-from logos.events.spec import DRIVER, Budget, Limits, PluginConfig, Price, Rule, Throttle, Waits
+from logos.events.spec import DRIVER, PluginConfig, Price
 from logos.tools.functions import Check, Tool, as_function
 from logos.tools.loader import explain
 
 
-class DriverOptions(TypedDict, total=False):
-    """As an `Agent` has them. `price` is dollars per million tokens in and out, for every model or by its name."""
+class DriverOptions(Shared, total=False):
+    """`price` is dollars per million tokens in and out, for every model or by its name."""
 
-    description: str
-    tools: Iterable[Part]
-    checks: Iterable[Part]
-    agents: Iterable[Any]
-    policy: Iterable[Rule]
-    budget: Budget | Sequence[Budget] | None
-    throttles: Iterable[Throttle]
     price: tuple[float, float] | Mapping[str, tuple[float, float]]
-    limits: Limits
-    waits: Waits
-    on_doubt: Literal["wait", "tell"]
-    on_failure: Literal["keep", "undo"]
-    on_wait: Part | None
-    secrets: Iterable[str]
-    untrusted: Iterable[str]
 
 
 def draw_driven(name: str, **options: Unpack[DriverOptions]) -> AgentConfig:

@@ -1,7 +1,6 @@
 """Running a case: a rehearsal that is told what the record was told, with the record in place of every person."""
 
 import asyncio
-import bisect
 import contextlib
 import os
 from collections import Counter
@@ -107,11 +106,9 @@ class Player:
     async def _begin(self) -> None:
         store, case, name = self._store, self._case, self._name
         shared = next((b.name for one in self._agent.team() if (b := one.index.settings.board) and b.name), None)
-        if shared and not store.exists(board := f"{name}{KIN}board"):
-            seqs = range(1, store.head(shared) + 1)
-            if seq := bisect.bisect(seqs, case.began, key=lambda seq: store.read(shared, seq, seq)[0].time):
-                with store.transaction():
-                    forking.branch(store, load(store, shared, seq), board, "", {"live": True}, None)
+        if shared and not store.exists(f"{name}{KIN}board"):
+            with store.transaction():
+                forking.branch_board(store, shared, case.began, name)
         for row in store.kin(name):
             if row.status in MOVING or store.inbox(row.name):
                 self._engine.worker.want(row.name)

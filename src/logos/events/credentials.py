@@ -1,4 +1,4 @@
-"""Where a hosted model's options can hold a credential. A recipe is logged, so there it has only `${VARIABLE}`."""
+"""Where a credential is: in a server's token, or in a hosted model's options, which are logged with `${VARIABLE}`."""
 
 import re
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from logos.events.event import ERASED
 from logos.events.spec import PluginConfig
 
 HOSTED: Final = "logos.builtin.hosted"
+TOKENS: Final = "LOGOS_TOKENS"
 VARIABLE: Final = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 REFERENCE: Final = r"(?i)(?:(?:bearer|basic|token|key|api-?key) +)?\$\{(?:env:)?\w+\}"
 WITHHELD: Final = "LOGOS_MODEL_"  # Starts the name of a variable that stands for a value which was written out.
@@ -21,6 +22,17 @@ IN_URL: Final = (
 )
 
 Place = tuple[str, ...]
+
+
+def tokens_in(text: str) -> list[str]:
+    return [token for token in re.split(r"[,\n]", text) if token.strip()]
+
+
+def split_token(token: str) -> tuple[str, str, str, str | None]:
+    """The parts of `NAME:ROLE:SECRET?SCOPE`. A name may have a `?` or a `:` of its own."""
+    scoped = re.fullmatch(r"(.*?:[^:?]{16,})\?(.*)", token.strip())
+    name, role, secret = ["", "", *(scoped[1] if scoped else token.strip()).rsplit(":", 2)][-3:]
+    return name, role, secret, scoped[2] if scoped else None
 
 
 def in_url(url: str) -> list[str]:

@@ -39,10 +39,13 @@ def branch(
         if is_erased(past.read(past.state.vars)):
             store.deliver(Delivery(name, Input(Type.SESSION_VARS, {}, {"vars": load(store, source).vars})))
         store.deliver(Delivery(name, Input(Type.SESSION_ERASED, {"events": lost})))
-    board, time = f"{source}{KIN}board", past.read(at).time
-    if seq := bisect.bisect(range(1, store.head(board) + 1), time, key=lambda n: store.read(board, n, n)[0].time):
-        return [name, *branch(store, load(store, board, seq), f"{name}{KIN}board", "", {"live": True}, None)]
-    return [name]
+    return [name, *branch_board(store, f"{source}{KIN}board", past.read(at).time, name)]
+
+
+def branch_board(store: Store, board: str, time: float, owner: str) -> list[str]:
+    """Give a session a fork of a board as that stood at a time, if it existed then."""
+    seq = bisect.bisect(range(1, store.head(board) + 1), time, key=lambda n: store.read(board, n, n)[0].time)
+    return branch(store, load(store, board, seq), f"{owner}{KIN}board", "", {"live": True}, None) if seq else []
 
 
 def complete(store: Store, past: Session, replaced: int) -> None:

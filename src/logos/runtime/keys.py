@@ -7,7 +7,7 @@ from typing import Final
 from urllib.parse import unquote
 
 from logos.config.plugins import PluginSource
-from logos.events.credentials import HOSTED, VARIABLE, Place, in_url, rewrite
+from logos.events.credentials import HOSTED, TOKENS, VARIABLE, Place, in_url, rewrite, split_token, tokens_in
 
 SHORTEST_SECRET: Final = 6
 LONGEST_WORD: Final = 11
@@ -17,7 +17,6 @@ PROVIDERS: Final = (
 )
 KEYS: Final = (*(f"{name}_API_KEY" for name in PROVIDERS), "ANTHROPIC_AUTH_TOKEN", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
 KEY_FILES: Final = re.compile(r"PGPASSFILE|PGSSLKEY|HF_TOKEN_PATH|GOOGLE_APPLICATION_CREDENTIALS|OTEL_\w+_CLIENT_KEY")
-TOKENS: Final = "LOGOS_TOKENS"
 TOKENS_AT_START: Final = os.environ.get(TOKENS, "")  # `serve` takes the variable away, and `ps e` still shows it.
 ADDRESSES: Final = re.compile(r"LOGOS_(LOG|BUS)|OTEL_\w+_ENDPOINT|HF_ENDPOINT|GOOGLE_GEMINI_BASE_URL")
 WORDS: Final = re.compile(r"[A-Z]?[a-z _-]+|[A-Z _-]+|[\d.]+")
@@ -83,8 +82,8 @@ class Keys:
             yield from in_variable(name, SCHEME.sub("", os.environ.get(name, "")))
         for name, address in self._addresses.items():
             yield from in_address(name, address)
-        for token in re.split(r"[,\n]", f"{TOKENS_AT_START},{os.environ.get(TOKENS, '')}"):
-            yield from in_variable(TOKENS, re.sub(r"(:[^:?]{16,})\?.*", r"\1", token).rpartition(":")[2])
+        for _, _, secret, _ in map(split_token, tokens_in(f"{TOKENS_AT_START},{os.environ.get(TOKENS, '')}")):
+            yield from in_variable(TOKENS, secret)
         for name, value in sorted(os.environ.items()):
             if ADDRESSES.fullmatch(name) or name.removesuffix("_BASE_URL") in PROVIDERS:
                 yield from in_address(name, value)

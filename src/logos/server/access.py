@@ -17,6 +17,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from logos.api import pairs
+from logos.events.credentials import split_token
 from logos.events.errors import UsageError, suggest
 from logos.events.values import clean, encode
 from logos.server.person import ROLES, Person, Role
@@ -50,8 +51,7 @@ def people(tokens: Iterable[str]) -> dict[bytes, Person]:
     """Errors name a token by its place: any part of a malformed one may be the secret."""
     found: dict[bytes, Person] = {}
     for place, token in enumerate([tokens] if isinstance(tokens, str) else tokens, 1):
-        scoped = re.fullmatch(r"(.*?:[^:?]{16,})\?(.*)", token.strip())
-        name, role, secret = ["", "", *(scoped[1] if scoped else token.strip()).rsplit(":", 2)][-3:]
+        name, role, secret, scope = split_token(token)
         if not name or not name.isprintable():
             raise UsageError(f"Token {place} is not NAME:ROLE:SECRET, as in ana:approver:$(openssl rand -hex 16).")
         if role not in ROLES:
@@ -60,7 +60,7 @@ def people(tokens: Iterable[str]) -> dict[bytes, Person]:
             raise UsageError(f"Token {place} needs a secret of 16 or more letters or digits: `openssl rand -hex 16`.")
         if digest(secret) in found:
             raise UsageError(f"Token {place} has the secret of an earlier one. Give each person their own.")
-        vars = pairs(scoped[2].split("&"), f"After its ?, token {place}") if scoped else {}
+        vars = {} if scope is None else pairs(scope.split("&"), f"After its ?, token {place}")
         found[digest(secret)] = Person(name, cast(Role, role), vars)
     return found
 

@@ -38,6 +38,11 @@ def expression(pattern: str) -> str:
 NAMED: Final = re.compile(rf"/(?:{'|'.join(map(expression, USUAL))}){COPY}$")
 
 
+def is_credential(path: str) -> bool:
+    """By its name alone."""
+    return bool(NAMED.search(path := f"/{path.casefold()}")) and not PUBLIC.search(path)
+
+
 class Shut(ToolError):
     pass
 
@@ -75,9 +80,7 @@ class Credentials:
         return ["/".join(parts[:end]) for end in range(len(parts), folded(self._root).rstrip("/").count("/") + 1, -1)]
 
     def _has_name(self, path: str) -> bool:
-        if NAMED.search(path) and not PUBLIC.search(path):
-            return True
-        return path in self._folders or path.startswith(self._copies)
+        return is_credential(path) or path in self._folders or path.startswith(self._copies)
 
     def _targets(self, entries: Iterable[os.DirEntry[str]]) -> list[Path]:
         """Where those of the entries that have a closed name really lead, and the files that Logos was told of."""

@@ -12,7 +12,7 @@ from ruamel.yaml.error import YAMLError
 
 from logos import system
 from logos.events.errors import UsageError, suggest
-from logos.toolkits.closed import NAMED
+from logos.toolkits.closed import is_credential
 from logos.toolkits.textfile import TextFile
 from logos.tools import Function, Port, Tool, ToolError
 from logos.tools.options import texts
@@ -85,7 +85,7 @@ def plugin(port: Port, folders: Any = None) -> list[Function]:
                 if not (is_plain and belongs(path := (skill.folder / file).resolve(), skill)):
                     raise ToolError(f"{file[:200]} is outside the skill's folder.")
                 inner = path.relative_to(skill.folder)
-                if any(NAMED.search(f"/{step.as_posix().casefold()}") for step in (inner, *inner.parents)):
+                if any(is_credential(step.as_posix()) for step in (inner, *inner.parents)):
                     raise ToolError(f"{file[:200]} usually holds credentials, so it is closed.")
                 return read(path)
             others = [path for path in skill.folder.rglob("*") if path != skill.file and belongs(path, skill)]

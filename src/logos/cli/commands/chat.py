@@ -3,10 +3,10 @@ import functools
 import sys
 from collections.abc import Iterator
 
-from logos.api import Handle, Runtime, check_name, new_session_name
+from logos.api import Handle, Runtime, check_name, new_session_name, pairs
 from logos.cli import report, signals
 from logos.cli.driver import Driver, driving
-from logos.cli.options import ACTING, CHOICE, Acting, Choice, Known, Vars, pairs
+from logos.cli.options import ACTING, CHOICE, Acting, Choice, Known, Vars
 from logos.cli.screen import styled
 from logos.events.decoding import text_of
 

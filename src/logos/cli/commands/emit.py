@@ -9,10 +9,10 @@ from typing import Annotated, Any, Final
 
 from cyclopts import Parameter
 
-from logos.api import Agent, Handle, Runtime, check_name
+from logos.api import Agent, Handle, Runtime, check_name, parse_json
 from logos.cli import report, signals
 from logos.cli.driver import drive, tell
-from logos.cli.options import ACTING, FREE_TEXT, Acting, Common, Config, File, Key, Name, Session, parse_json
+from logos.cli.options import ACTING, FREE_TEXT, Acting, Common, Config, File, Key, Name, Session
 from logos.cli.prompts import text_or_stdin
 from logos.cli.rows import Rows, opened
 from logos.cli.screen import Screen, styled

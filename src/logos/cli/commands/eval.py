@@ -4,13 +4,14 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from logos.api import Agent, Runtime
-from logos.cli.evaluating import FILTERS, SCORING, Filters, Scoring, progress, stopped
+from logos.cli.evaluating import FILTERS, SCORING, Filters, Scoring, progress, spent, stopped
 from logos.cli.options import COMMON, CONFIG, Common, File, Known
+from logos.cli.report import WAITING
 from logos.cli.screen import MOST_LISTED, Piece, output, styled, table
 from logos.cli.text import write_json
 from logos.evals.report import Candidate, Evaluation, story
 from logos.events.errors import UsageError
-from logos.history.text import count, dollars, spending
+from logos.history.text import count, dollars
 
 VERDICTS = {"better": "green", "worse": "red"}
 
@@ -46,7 +47,7 @@ async def eval(
         async with common.runtime(create=bool(cases)) as rt:
             found = await rt.history.evaluate(candidates, sessions or None, progress=show, **options)
     write_json(found) if common.json else tell(found, common)
-    return 3 if found.stopped else int(found.regressed)
+    return WAITING if found.stopped else int(found.regressed)
 
 
 async def saved(rt: Runtime, names: list[str], path: str, common: Common) -> int:
@@ -100,9 +101,9 @@ def tell(found: Evaluation, common: Common) -> None:
                 (failed, "yellow"),
             )
         )
-    spent = spending(int(found.spent["steps"]), int(found.spent["tokens"]), found.spent["usd"])
+    confidence = f"at {found.confidence * 100:g}% confidence"
     scored = f"{count(len(found.cases), 'case')} scored by {', '.join(found.scorers)}"
-    output(styled((f"Evaluation {found.name}: {scored}, at {found.confidence * 100:g}% confidence · {spent}", "dim")))
+    output(styled((f"Evaluation {found.name}: {scored}, {confidence} · {spent(found.spent)}", "dim")))
     output(*(styled((f"Left out {count(n, 'session')}, since {why}.", "dim")) for why, n in found.skipped.items()))
     if found.stopped:
         output(styled((stopped(found.stopped), "yellow")))

@@ -3,12 +3,12 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 from logos.api import Agent
-from logos.cli.evaluating import FILTERS, SCORING, Filters, Scoring, progress, stopped
+from logos.cli.evaluating import FILTERS, SCORING, Filters, Scoring, progress, spent, stopped
 from logos.cli.options import COMMON, AgentFile, Common, Known, anchored
-from logos.cli.report import DIFF
+from logos.cli.report import DIFF, WAITING
 from logos.cli.screen import listed, output, styled
 from logos.cli.text import write_json
-from logos.history.text import count, spending
+from logos.history.text import count
 
 
 async def improve(
@@ -35,7 +35,7 @@ async def improve(
             found = await rt.history.improve(agent, sessions or None, progress=show, **options)
     if common.json:
         write_json(found)
-        return 3 if found.stopped else 0
+        return WAITING if found.stopped else 0
     for proposal in found.proposals:
         output(*(styled((line, DIFF.get(line[:1], ""))) for line in proposal.diff.split("\n")))
         output(
@@ -44,12 +44,8 @@ async def improve(
             styled(),
         )
     output(*(styled((note, "dim")) for note in found.notes))
-    cost = (
-        f" · {spending(int(found.spent['steps']), int(found.spent['tokens']), found.spent['usd'])}"
-        if found.spent
-        else ""
-    )
+    cost = f" · {spent(found.spent)}" if found.spent else ""
     output(styled((f"{count(len(found.proposals), 'proposal')}. Nothing was changed.", "bold"), (cost, "dim")))
     if found.stopped:
         output(styled((stopped(found.stopped), "yellow")))
-    return 3 if found.stopped else 0
+    return WAITING if found.stopped else 0

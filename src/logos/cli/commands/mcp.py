@@ -8,10 +8,10 @@ from typing import Annotated, Final
 from cyclopts import Parameter, validators
 
 from logos import extras
-from logos.api import Wait
+from logos.api import Wait, pairs
 from logos.cli import signals
 from logos.cli.app import version
-from logos.cli.options import ACTING, Acting, AgentFile, Known, Tools, Vars, pairs
+from logos.cli.options import ACTING, Acting, AgentFile, Known, Tools, Vars
 from logos.config import loading
 from logos.config.agent import AgentConfig
 from logos.events.errors import UsageError, sentence

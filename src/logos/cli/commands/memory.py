@@ -4,8 +4,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 from cyclopts import App, Parameter
 
+from logos.api import pairs
 from logos.cli.app import version
-from logos.cli.options import ACTING, COMMON, Acting, By, Common, Words, pairs, person
+from logos.cli.options import ACTING, COMMON, Acting, By, Common, Words, person
 from logos.cli.screen import Piece, Screen, output, styled, table
 from logos.cli.text import write_json
 from logos.events.paging import Memory

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from cyclopts import App, Parameter, validators
 
-from logos.api import Agent, PluginInfo, Runtime
+from logos.api import Agent, PluginInfo, Runtime, pairs
 from logos.cli.app import version
 from logos.cli.commands.resume import resume_all
-from logos.cli.options import ACTING, CHOICE, COMMON, Acting, Choice, Common, File, OfSession, pairs
+from logos.cli.options import ACTING, CHOICE, COMMON, Acting, Choice, Common, File, OfSession
 from logos.cli.screen import Rows, Screen, output, styled, table
 from logos.cli.text import write_json
 from logos.config.plugins import MCP, Plugin

@@ -1,8 +1,8 @@
 from typing import Annotated
 
-from logos.api import Prompt, check_name, new_session_name
+from logos.api import Prompt, check_name, new_session_name, pairs
 from logos.cli.driver import drive
-from logos.cli.options import ACTING, CHOICE, FREE_TEXT, Acting, Choice, Files, Images, Known, Vars, pairs
+from logos.cli.options import ACTING, CHOICE, FREE_TEXT, Acting, Choice, Files, Images, Known, Vars
 from logos.cli.prompts import message, text_or_stdin
 from logos.config.agent import config_of
 from logos.events.errors import UsageError

@@ -15,9 +15,9 @@ from logos.cli.options import ACTING, Acting, AgentFiles, Choice, Common, Models
 from logos.cli.screen import Screen, output, styled
 from logos.cli.text import write_json
 from logos.config import loading
+from logos.events.credentials import TOKENS, tokens_in
 from logos.events.errors import UsageError
 
-TOKENS: Final = "LOGOS_TOKENS"
 GRACE_SECONDS: Final = 2
 
 
@@ -50,7 +50,7 @@ async def serve(
         def capture_signals(self) -> Iterator[None]:
             yield  # The command line has its own handlers.
 
-    tokens = [token for token in os.environ.pop(TOKENS, "").replace("\n", ",").split(",") if token.strip()]
+    tokens = tokens_in(os.environ.pop(TOKENS, ""))
     if tokens:
         access.people(tokens)  # Before a log is made.
     origins = [access.origin(origin) for origin in allow_origin]

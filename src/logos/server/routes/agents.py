@@ -1,19 +1,18 @@
 """Routes about the agents that are served, and their plugins."""
 
-import importlib.metadata
-import importlib.resources
 from typing import Any, Final
 
 from fastapi import APIRouter
 from msgspec import Struct
 
+from logos import extras
 from logos.api import PluginInfo
 from logos.config.agent import config_of
 from logos.server.person import Role
 from logos.server.routing import Name, Rt, Served, Who, route
 
 router: Final = APIRouter()
-VERSION: Final = importlib.metadata.version("logos-harness")
+VERSION: Final = extras.installed().version
 
 
 class About(Struct):

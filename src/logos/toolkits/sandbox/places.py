@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Final
 
-from logos.toolkits.closed import NAMED, PUBLIC, USUAL
+from logos.toolkits.closed import USUAL, is_credential
 from logos.toolkits.own import CODE, CONFIGURATION, OwnFiles
 from logos.toolkits.workspace import OURS, scan
 from logos.tools import Port
@@ -58,10 +58,6 @@ def log(port: Port) -> Iterator[str]:
             yield from (f"{folder}/{other}" for other in listed(folder) if other.startswith((f"{name}.", f"{name}-")))
         notes = (os.fsdecode(content(f"{path}/sockets/{note}")) for note in listed(f"{path}/sockets"))
         yield from filter(os.path.isabs, notes)
-
-
-def is_credential(name: str) -> bool:
-    return bool(NAMED.search(path := f"/{name.casefold()}")) and not PUBLIC.search(path)
 
 
 def is_harmless(folder: str, name: str) -> bool:

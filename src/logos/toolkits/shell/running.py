@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from logos.events.credentials import TOKENS
 from logos.toolkits.sandbox import Sandbox
 from logos.toolkits.workspace import explained
 from logos.tools import Port, ToolError
@@ -95,7 +96,7 @@ def console_token(port: Port) -> Secrets:
     """`logos serve` keeps one beside the log, and may have made it since this plugin started."""
     for folder in port.private[:1]:
         with contextlib.suppress(OSError, UnicodeError):
-            return Secrets({"LOGOS_TOKENS": Path(folder, "token").read_text("ascii").strip()})
+            return Secrets({TOKENS: Path(folder, "token").read_text("ascii").strip()})
     return Secrets({})
 
 
