@@ -17,6 +17,7 @@ from logos.cli.text import printable, write_json
 from logos.events.errors import LogosError, UsageError
 from logos.history.text import as_text
 
+LOOK_SECONDS: Final = 0.25
 NOTICE_SECONDS: Final = 0.5  # A stop that takes longer says why.
 
 Action = Callable[[Runtime], Awaitable[Result | Handle]]
@@ -52,11 +53,9 @@ class Driver:
         """Until the wait is closed: here, from another process, or by its time running out."""
 
         async def closed() -> None:
-            now = await self.rt.get(self.session)
-            if wait.id in (other.id for other in now.waits):
-                async for event in self.rt.events(self.session, now.seq, follow=True):
-                    if f"w{event.data.get('wait')}" == wait.id:
-                        return
+            """A child's wait closes with no event in this session, so there is none to follow."""
+            while any(other.id == wait.id for other in (await self.rt.get(self.session)).waits):
+                await asyncio.sleep(LOOK_SECONDS)
 
         asking = asyncio.create_task(WaitPrompt(self.rt, self.screen, self.session, wait).ask())
         tasks = asking, asyncio.create_task(closed())

@@ -14,6 +14,7 @@ from logos.events.errors import UsageError
 from logos.history import feedback
 from logos.history.evaluations import SEARCH, digest
 from logos.history.reading import Names
+from logos.history.text import count
 from logos.runtime.sessions import Runnable, Sessions
 from logos.runtime.thread import EngineThread
 
@@ -67,7 +68,7 @@ async def improve(
         usable = [await evaluator.case(source) for source in evaluator.chosen.sources]
         if vague := [] if is_scored else [case.name for case in usable if is_vague(case)]:
             found.notes.append(
-                f"{len(vague)} sessions have a low score and no correction, so only a scorer can use them."
+                f"Without a scorer, {count(len(vague), 'session')} with a low score and no correction cannot be used."
             )
         usable = [case for case in usable if case.name not in vague]
         if not (is_scored or any(case.record.error or feedback.rating(case.feedback) == "bad" for case in usable)):

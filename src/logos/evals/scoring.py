@@ -79,7 +79,7 @@ def heeds_feedback(run: Run) -> Verdict:
     for turn, correction in corrections.items():
         if folded(correction) not in folded(run.answers[turn - 1] if 0 < turn <= len(run.answers) else ""):
             faults.append(f"Answer {turn} should have been: {as_text(correction)}")
-    return Verdict.deny(" ".join(faults)) if faults else Verdict.allow()
+    return Verdict.deny("\n".join(faults)) if faults else Verdict.allow()
 
 
 def is_undone(call: Called, said: list[Feedback]) -> bool:

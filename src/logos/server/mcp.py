@@ -82,8 +82,8 @@ class Gateway:
             if not is_answered and key is None:  # A host cancels what takes too long, and its model tries again.
                 asking.add_done_callback(self._abandon)
         if not is_answered:
-            told = " ".join(map(self._advise, outcome.waits))
-            return result(Outcome({"error": f"The call is waiting for a person. {told} {AGAIN}"}))
+            told = "\n".join(map(self._advise, outcome.waits))  # Each ends in a command.
+            return result(Outcome({"error": f"The call is waiting for a person. {told}\n{AGAIN}"}))
         return result(outcome, EARLIER if ticket.is_earlier else "")
 
     def _abandon(self, asking: asyncio.Future[Ticket]) -> None:
@@ -97,7 +97,7 @@ class Gateway:
             seconds = time.monotonic() - began
             if outcome.content is not None or (outcome.waits and seconds >= self._patience):
                 return outcome
-            await host.report_progress(seconds, message=" ".join(map(self._advise, outcome.waits)) or None)
+            await host.report_progress(seconds, message="\n".join(map(self._advise, outcome.waits)) or None)
 
 
 def offered(tool: ToolSpec) -> types.Tool:

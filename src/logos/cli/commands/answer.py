@@ -21,7 +21,7 @@ async def answer(
     Args:
         text: The answer. With -, it is read from standard input.
     """
-    if text is None and not re.fullmatch(r"w[0-9]+", wait or ""):
+    if text is None and not re.fullmatch(r"([0-9]+~)*w[0-9]+", wait or ""):
         wait, text = None, wait
     if text is None:
         raise UsageError("The answer is missing. Use `logos answer SESSION [WAIT] TEXT`.")

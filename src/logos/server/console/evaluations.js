@@ -10,7 +10,7 @@ const TONES = { better: "ok", worse: "failed", regressed: "failed" };
 const percent = (share) => `${Math.round(100 * share)}%`;
 const signed = (share) => `${share < 0 ? "" : "+"}${percent(share)}`;
 const ranged = (spell, value, [low, high]) => [spell(value), " ", h("small", `(${spell(low)} to ${spell(high)})`)];
-const dollars = (usd) => (usd ? `$${usd.toPrecision(2)}` : "–");
+const dollars = (usd) => (usd ? `$${usd.toLocaleString("en-US", { maximumSignificantDigits: 2 })}` : "–");
 const share = (runs) => runs.filter((run) => run.passed).length / runs.length;
 
 function outcome({ candidates, regressed }) {

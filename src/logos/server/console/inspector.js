@@ -91,7 +91,7 @@ function causes({ notes, skipped }) {
     step(note, place === notes.length - 1),
   ]);
   const isFirst = notes.every(({ session, seq }) => session === notes[0].session && seq === notes[0].seq);
-  const lead = isFirst ? "Nothing in the log caused this. It came from outside." : "Each led to the next.";
+  const lead = isFirst ? "Nothing in the log caused this. It came from outside." : "What led to it, in order.";
   return h("div.stack", h("p.quiet", lead), h("ol.chain.causes", steps));
 }
 
