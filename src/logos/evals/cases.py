@@ -157,9 +157,8 @@ def choose(
 
 def fits(store: Store, name: str, selection: Selection) -> bool:
     since, rating, label = selection.get("since"), selection.get("feedback"), selection.get("label")
-    if since is not None and reading.updated(store, name) < (
-        since.timestamp() if isinstance(since, datetime) else since
-    ):
+    since = since.timestamp() if isinstance(since, datetime) else since
+    if since is not None and reading.updated(store, name) < since:
         return False
     said = feedback.feedback(store, name) if (rating or label) and store.head(name) else []
     is_rated = bool(said) if rating == "any" else rating in (None, feedback.rating(said))

@@ -17,7 +17,7 @@ from logos.config.agent import AgentConfig, Critic, ModelChoice, config_of, draw
 from logos.evals import cases, report, scoring, traces
 from logos.evals.cases import Case, Chosen, Script, Selection, Source
 from logos.evals.report import RECORD, CaseResult, Evaluation, Heading, Kept, Scored
-from logos.evals.running import ENDLESS, Player, Purse, Spent
+from logos.evals.running import ENDLESS, OutOfBudget, Player, Purse
 from logos.evals.scoring import Run, Scorer
 from logos.evals.traces import Trace
 from logos.events.errors import LogosError, UsageError, sentence
@@ -240,7 +240,7 @@ class Evaluator:
     async def _score(self, scorer: Scorer, run: Run, ask: scoring.Ask) -> list[report.Score]:
         try:
             return await scorer.score(run, ask)
-        except (Spent, UsageError):
+        except (OutOfBudget, UsageError):
             raise
         except Exception as error:  # To count it as a failure would make a fault in the scorer look like a result.
             cause = str(error) if isinstance(error, LogosError) else f"{type(error).__name__}: {error}"
@@ -284,7 +284,7 @@ class Evaluator:
             for at, source in itertools.takewhile(lambda _: not failures, queue):
                 try:
                     results[at] = await self._result(source, list(labels))
-                except Spent:
+                except OutOfBudget:
                     return
                 except Exception as error:
                     failures.append(error)
@@ -322,7 +322,7 @@ async def together(work: Iterable[Any]) -> list[Any]:
     """All of it ends before any of its errors is raised, so that nothing is left running."""
     done = await asyncio.gather(*work, return_exceptions=True)
     for error in sorted(
-        (one for one in done if isinstance(one, BaseException)), key=lambda one: isinstance(one, Spent)
+        (one for one in done if isinstance(one, BaseException)), key=lambda one: isinstance(one, OutOfBudget)
     ):
         raise error
     return done

@@ -9,7 +9,7 @@ from logos.evals import cases, rules, scoring
 from logos.evals.cases import Case, Selection
 from logos.evals.evaluating import Evaluator, Options, code_of, together
 from logos.evals.report import Improvement, Proposal
-from logos.evals.running import Spent
+from logos.evals.running import OutOfBudget
 from logos.events.errors import UsageError
 from logos.history import feedback
 from logos.history.evaluations import SEARCH, digest
@@ -99,7 +99,7 @@ async def reword(
         text, failed = await search.best(fitted) if held else (own, 0)
         for key in ["0", await search.key(text)] * (text != own):  # In turn, so that a prompt stays in the cache.
             await together(evaluator.run(case, key) for case in held)
-    except Spent:
+    except OutOfBudget:
         text, failed = own, 0
     if text == own:
         await evaluator.finish(["current"], 0, [])

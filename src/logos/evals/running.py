@@ -25,8 +25,8 @@ from logos.session import Session, load
 
 DEFAULT_BUDGET: Final = Budget(usd=10)
 LOOK_SECONDS: Final = 1.0
-SPARE_EVENTS: Final = 3000  # Beyond ten times the record's, a run is taken to be endless, as it is
-SPARE_PAUSES: Final = 30  # after so many more sleeps than the record has events.
+SPARE_EVENTS: Final = 3000  # A run counts as endless with this many more than ten times the record's.
+SPARE_PAUSES: Final = 30  # Or with this many more sleeps than the record has events.
 ENDLESS: Final = "It went on far longer than the record, and was stopped."
 NOBODY: Final = {
     "question": "Nobody is there to answer.",
@@ -35,7 +35,7 @@ NOBODY: Final = {
 }
 
 
-class Spent(Exception):
+class OutOfBudget(Exception):
     """The evaluation's budget has run out. Its runs stay where they are."""
 
 
@@ -145,7 +145,7 @@ class Player:
                     await observer.wait()
             return None
         if any(wait.kind == "budget" for _, wait in waits):
-            raise Spent
+            raise OutOfBudget
         return await self._send(root, self._next(root, waits))
 
     def _is_moving(self, session: Session) -> bool:

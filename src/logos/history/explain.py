@@ -70,7 +70,7 @@ def outside_text(store: Store, event: Event) -> list[Event]:
 
 
 def report_behind(store: Store, event: Event) -> tuple[str, int] | None:
-    """What a session has from a child leads to the child's report, and that to how the child came to rest."""
+    """A result that came from a child leads to the child's report, and that to the end of the child's turn."""
     name, data = event.session, event.data
     if event.type == Type.CHILD_REPORTED:
         reports = store.read(name, 1, event.seq, {Type.CHILD_REPORTED})

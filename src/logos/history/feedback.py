@@ -12,7 +12,7 @@ from logos.kernel.session_log import SessionLog
 from logos.session import load
 from logos.store import Store
 
-GOOD: Final = 0.5  # The lowest score that is.
+GOOD: Final = 0.5  # The lowest score that counts as good.
 SAID: Final = ("score", "label", "correction", "note", "by")
 OPENINGS: Final = (Type.MESSAGE_RECEIVED, Type.FLOW_REQUESTED)
 
@@ -46,10 +46,8 @@ class Decision(NamedTuple):
 
     @property
     def is_edit(self) -> bool:
-        said = self.closed.content or {}
-        return self.closed.data["outcome"] == "approved" and said.get("args", self.about.get("args")) != self.about.get(
-            "args"
-        )
+        said, asked = self.closed.content or {}, self.about.get("args")
+        return self.closed.data["outcome"] == "approved" and said.get("args", asked) != asked
 
 
 def decisions(session: SessionLog, *kinds: str) -> Iterator[Decision]:

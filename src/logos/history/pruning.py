@@ -31,8 +31,8 @@ def prune(store: Store, before: float, dry_run: bool) -> Pruned:
     for root, names in reversed(families.items()):  # A fork is newer than what it needs.
         if not root.startswith(OWN) and all(updated(store, name) < before for name in names):
             events = sum(store.head(name) - reading.inherited(store, name) for name in names)
-            why = needed.get(root) or next(filter(None, (use(store, name) for name in names)), "")
-            why = why or reminder(store, root, names, before)
+            why = needed.get(root) or next(filter(None, (in_use(store, name) for name in names)), "")
+            why = why or writes_needed(store, root, names, before)
             if not (why or dry_run):
                 why = remove(store, names, before)
             if not why:
@@ -52,12 +52,12 @@ def prune(store: Store, before: float, dry_run: bool) -> Pruned:
     return found
 
 
-def reminder(store: Store, root: str, names: list[str], before: float) -> str:
-    """A fork's writes are what keeps its relatives from repeating them unasked."""
+def writes_needed(store: Store, root: str, names: list[str], before: float) -> str:
+    """Why a fork must stay, if it must: without its record, a relative could repeat its writes unasked."""
     living = (
         other
         for other in store.family(root)
-        if other != root and (updated(store, other) >= before or use(store, other))
+        if other != root and (updated(store, other) >= before or in_use(store, other))
     )
     sessions = (session for name in names if (session := load(store, name)).state.spec)
     if store.lineage(root) and (other := next(living, "")) and any(next(effects.own(one, 0), None) for one in sessions):
@@ -76,7 +76,7 @@ def remove(store: Store, names: list[str], before: float) -> str:
     return ""
 
 
-def use(store: Store, name: str) -> str:
+def in_use(store: Store, name: str) -> str:
     """Why a session is still in use, if it is."""
     session = load(store, name)
     if store.inbox(name) or session.status in ("running", "waiting"):

@@ -208,10 +208,7 @@ class Stretch:
             begin(event.seq, row.kind if is_own else "check")
             row.name = data.get("model", row.name) if is_own else row.name
             for note in (note for note in row.notes if is_own and (note.mark, note.colour) == ("!", "yellow")):
-                note.colour, note.headline = (
-                    "dim",
-                    "Tried again",
-                )  # It says nothing of the result that follows.
+                note.colour, note.headline = "dim", "Tried again"  # It says nothing of the result that follows.
         elif event.type == Type.CHILD_STARTED:
             begin(data["session"], "child")
             told[0].headline = f"in {data['session']}"

@@ -30,15 +30,8 @@ ROLES: Final = {
 }
 MOVES: Final = (Type.CONTEXT_PINNED, Type.CONTEXT_EXCLUDED, Type.CONTEXT_RESTORED)
 STAND_INS: Final = {"?": "[no such tool]"}  # A name that the model made up is logged only as content.
-UNTOLD: Final = (
-    "check",
-    "critic",
-    "rehearse",
-    "step",
-    "service",
-    "summary",
-    "driver",
-)  # What comes of them says it all.
+# Kinds of call that get no line, since the verdict or the step that follows from each has one.
+UNTOLD: Final = ("check", "critic", "rehearse", "step", "service", "summary", "driver")
 
 Fields = dict[str, Any]
 Text = tuple[tuple[str, str], ...]  # Pieces, each with its style. The first is the headline.
@@ -291,7 +284,7 @@ class Timeline:
             yield "◇", colour, styled((f"{by} {VERDICTS.get(action, action)}{sure}", colour), why and f"  {why}")
 
     def _is_quiet(self, seq: int) -> bool:
-        """Asked once, at its end."""
+        """It also forgets the seq, so ask only at the end of that call or wait."""
         is_quiet = seq in self._quiet
         self._quiet.discard(seq)
         return is_quiet

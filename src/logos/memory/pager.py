@@ -1,4 +1,4 @@
-"""L2: what comes back into the window, ahead of need or on a fault."""
+"""What comes back into the window: unasked, or when the model calls `recall`."""
 
 import asyncio
 import itertools

@@ -1,4 +1,4 @@
-"""L3: which memories a message brings to mind."""
+"""Which memories a message brings to mind."""
 
 import asyncio
 import functools

@@ -36,17 +36,8 @@ from logos.tools.options import positive
 
 CANCEL_SECONDS = 1.0  # Less than the runtime waits before it kills the host, so that we can say why.
 PASSED_ON = (
-    "name",
-    "description",
-    "effect",
-    "timeout",
-    "approval",
-    "on_doubt",
-    "fallback",
-    "identity",
-    "parallel",
-    "untrusted",
-    "guarded",
+    *("name", "description", "effect", "timeout", "approval", "on_doubt", "fallback", "identity", "parallel"),
+    *("untrusted", "guarded"),
 )
 
 
@@ -216,10 +207,7 @@ class Bridge:
                 result = await asyncio.wait_for(self._follow(id, call), CANCEL_SECONDS)
             except (TimeoutError, asyncio.CancelledError):
                 self._die(f"{self._title} did not end {spec.name} when told to cancel it.")
-            if result.status not in (
-                "ok",
-                "error",
-            ):  # The request that it broke off may yet land.
+            if result.status not in ("ok", "error"):  # The request that it broke off may yet land.
                 raise
             return outcome(result, kind)
         finally:

@@ -49,7 +49,8 @@ async def emit(
         create: Create the session even if no behavior reacts to this type.
         encoding: The file's, such as cp1252. By default, it is worked out.
     """
-    check_name(session), users_type(type)
+    check_name(session)
+    users_type(type)
     if file is not None and content is not None:
         raise UsageError("Give the event's content or --file, not both.")
     choices = {path: Agent.load(path) for path in loading.each_agent(config)} if config else {}

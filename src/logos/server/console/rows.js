@@ -7,17 +7,8 @@ import { link } from "./parts.js";
 // The command line's marks and colours.
 const ICONS = {
   ...{ "»": "person", "→": "tool", "←": "tool", "●": "model", "◇": "shield", "?": "clock", "◷": "clock", "!": "alert" },
-  ...{
-    "«": "undo",
-    "◆": "event",
-    "▸": "event",
-    "↳": "child",
-    Y: "fork",
-    "■": "stop",
-    "+": "graph",
-    "-": "graph",
-    "~": "graph",
-  },
+  ...{ "«": "undo", "◆": "event", "▸": "event", "↳": "child", Y: "fork", "■": "stop" },
+  ...{ "+": "graph", "-": "graph", "~": "graph" },
 };
 const TONES = { green: "good", yellow: "warn", red: "bad", blue: "busy", cyan: "busy", magenta: "busy" };
 const IDLE_SHARE = 0.2; // Of a turn's working time: the most that one pause takes up in the waterfall.

@@ -109,7 +109,8 @@ function controls(waiting, { hint = NOTE, choices, editor }) {
   const text = drafts.bind(h("input", { "aria-label": hint, placeholder: hint }), nameOf(waiting));
   const button = ([label, verb, body], place) => {
     const path = verb ? `/waits/${wait.id}/${verb}` : "/resume";
-    const onclick = acting(async () => post(of(session, path), await body?.(text.value.trim(), !place && editor ? editor.read() : undefined)));
+    const edit = () => (!place && editor ? editor.read() : undefined);
+    const onclick = acting(async () => post(of(session, path), await body?.(text.value.trim(), edit())));
     return h(place ? "button" : "button.primary", { type: "button", onclick }, label);
   };
   const buttons = choices.map((choice, place) => choice && button(choice, place));
