@@ -301,3 +301,57 @@ async def test_a_stand_in_for_a_key_garbles_nothing_and_no_key_changes_an_agents
             versions |= {event.data["version"] for event in await events(rt, "s") if "version" in event.data}
 
     assert len(versions) == 1
+
+
+@pytest.mark.parametrize("isolation", ["process", "inline"])
+async def test_a_credential_in_a_plugins_options_reaches_the_plugin_and_not_the_log(scripts, isolation):
+    scripts.write(
+        "db.py",
+        """
+        from logos import tool
+
+        def plugin(**options):
+            @tool(effect="read")
+            def settings() -> list:
+                return [options, repr(options)[::-1]]
+
+            return [settings]
+        """,
+    )
+    options = {
+        "dsn": "postgresql://ada:Hx81-p%40ss-one@db/shop?sslmode=require",
+        "mirrors": ["host=db password=Hx82-pass-two user=ada", "Server=db;Pwd=Hx83-pass-three;"],
+        "bank": {"api_key": "Hx84-key-four", "url": "https://bank.test:8443/v1/a@b", "key": "order"},
+        "template": "${HOME} stays",
+    }
+    model = Script([ToolCall("settings", {})], "Done.")
+    async with Runtime() as rt:
+        await rt.run(Agent(model=model, tools=[Plugin("db.py", isolation=isolation, **options)]), "Go", session="s")
+        exported = "".join([page async for page in rt.history.export()])
+        [result] = [e for e in await events(rt, "s", "call.finished") if e.data["kind"] == "tool"]
+
+    assert result.content["value"][1][::-1] == repr(options)
+    assert "Hx8" not in exported and "@db/shop?sslmode=require" in exported and "bank.test:8443/v1/a@b" in exported
+
+
+def test_without_the_credential_of_its_plugin_a_session_says_where_to_put_it(scripts, cli, monkeypatch):
+    scripts.write(
+        "db.py",
+        """
+        from logos import tool
+
+        def plugin(token):
+            @tool(approval=True)
+            def size() -> int:
+                return len(token)
+
+            return [size]
+        """,
+    )
+    model = Script([ToolCall("size", {})], "Done.")
+    Agent(model=model, tools=[Plugin("db.py", token=CANARY[::-1])]).run("Go", session="s")
+
+    assert "LOGOS_PLUGIN_DB_TOKEN" in (lacking := cli("approve", "s")).stdout + lacking.stderr
+    monkeypatch.setenv("LOGOS_PLUGIN_DB_TOKEN", CANARY[::-1])
+    cli("resume", "s")
+    assert str(len(CANARY)) in cli("show", "s").stdout.rpartition("size")[2]

@@ -4,6 +4,7 @@ from logos.kernel.waits import ASSIGNED, outcomes
 from logos.runtime.agent import Agent
 from logos.runtime.diagnosis import Finding
 from logos.runtime.direct import Outcome, Ticket, ToolSession
+from logos.runtime.drivers import NOT_RUNNING
 from logos.runtime.handles import Handle
 from logos.runtime.inputs import Prompt
 from logos.runtime.inputs import message as check_prompt
@@ -24,6 +25,7 @@ from logos.workflows.view import Graph
 __all__ = [
     "ASSIGNED",
     "DELTA",
+    "NOT_RUNNING",
     "Agent",
     "Finding",
     "Graph",

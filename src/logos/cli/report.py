@@ -5,7 +5,7 @@ from typing import Final
 
 from rich.text import Text
 
-from logos.api import Result, Wait
+from logos.api import NOT_RUNNING, Result, Wait
 from logos.cli.options import Common
 from logos.cli.screen import styled
 from logos.history.text import arguments, as_text, brief, count, moment, spending
@@ -81,6 +81,8 @@ def outlook(common: Common, result: Result) -> Iterator[Text]:
         yield styled("To try again:\n  ", (common.command("resume", result.session), "bold"))
     for wait in [*result.waits, *result.unsettled[-MOST_UNSETTLED:]]:
         yield from describe(wait)
+        if wait.why == NOT_RUNNING:  # No command can stand in for the user's own code.
+            continue
         when = "To go on:" if wait.kind in (*WAYS_OUT, "event") else "After that:"
         commands = ((f"\n  {line}", "bold") for line in next_commands(common, result.session, wait))
         yield styled(when if wait in result.waits else "Once you know what became of it:", *commands)

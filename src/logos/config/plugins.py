@@ -9,7 +9,7 @@ from typing import Any, Final
 
 import msgspec
 
-from logos.events.credentials import CREDENTIAL, VARIABLE, in_url, withhold
+from logos.events.credentials import CREDENTIAL, OPTION, VARIABLE, in_url, withhold
 from logos.events.errors import UsageError, suggest
 from logos.events.spec import Isolation, PluginConfig, PluginSpec
 from logos.kernel.builtins import BY_NAME
@@ -47,7 +47,8 @@ class PluginSource:
     def needs_environment(self) -> bool:
         """A built-in is handed its variables. Any other code looks for them in its process's environment."""
         module = self.recipe.module
-        return bool(self.recipe.env) and (module == MODEL_FILE or not module.startswith(BUILTIN))
+        named = any(not name.startswith(OPTION) for name in self.recipe.env)
+        return named and (module == MODEL_FILE or not module.startswith(BUILTIN))
 
     def isolation_under(self, agent: Isolation | None) -> Isolation:
         """Where its functions run unless they say: objects in the caller's process, and what has a name in its own."""

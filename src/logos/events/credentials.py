@@ -1,11 +1,13 @@
-"""Where a credential is: in a server's token, or in a hosted model's options, which are logged with `${VARIABLE}`."""
+"""Where a credential is: in a server's token, or in a plugin's options, which are logged with `${VARIABLE}`."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, Final
 
 from msgspec.structs import replace
 
+from logos.events.errors import UsageError
 from logos.events.event import ERASED
 from logos.events.spec import PluginConfig
 
@@ -20,6 +22,9 @@ IN_URL: Final = (
     r"[?&](?!api-version=)(?:[^=&]*=)?([^&]+)",
     r"(?<!/)/(?=[^/?]*\d)([^/?]{20,})",  # Some gateways take a key as part of the path.
 )
+OPTION: Final = "LOGOS_PLUGIN_"  # As WITHHELD, for any plugin but a hosted model. Its options are mostly not secret.
+SECRET_NAME: Final = r"(?i)(?:(?:api|access|private|secret)_?key|token|secret|passw(?:or)?d|authorization)$"
+PASSWORD: Final = r"(?i)(\w://[^\s:/@]*:(?=[^\s/]+@)|\b(?:password|pwd)=)(?!\$\{)((?<=:)[^\s/]+(?=@)|[^\s&;]+)"
 
 Place = tuple[str, ...]
 
@@ -55,17 +60,12 @@ def rewrite(value: Any, change: Callable[[Place, str], str], place: Place = ()) 
 
 def withhold(recipe: PluginConfig) -> tuple[PluginConfig, dict[str, str]]:
     """A recipe that can be logged, and the values of the variables that now stand in it."""
-    if recipe.module != HOSTED:
+    if not recipe.options:
         return recipe, {}
     names, values = dict.fromkeys(recipe.env), {}
 
-    def change(place: Place, text: str) -> str:
-        references = list(VARIABLE.finditer(text))
-        names.update({match[1]: None for match in references if match[2] is None})
-        parts = in_url(text) + [match[0] for match in references] if place == ("base_url",) else [text]
-        if all(re.fullmatch(REFERENCE, part) for part in parts if part):
-            return text
-        name = WITHHELD + re.sub(r"[^A-Z0-9]+", "_", f"{recipe.options.get('name')}_{place[-1]}".upper())
+    def variable(name: str, text: str) -> str:
+        name = re.sub(r"[^A-Z0-9]+", "_", name.upper())
         while name in names:
             name += "_"
         names[name] = None
@@ -73,5 +73,42 @@ def withhold(recipe: PluginConfig) -> tuple[PluginConfig, dict[str, str]]:
             values[name] = text
         return f"${{{name}}}"
 
-    options = rewrite(recipe.options, change)
+    def of_model(place: Place, text: str) -> str:
+        references = list(VARIABLE.finditer(text))
+        names.update({match[1]: None for match in references if match[2] is None})
+        parts = in_url(text) + [match[0] for match in references] if place == ("base_url",) else [text]
+        if all(re.fullmatch(REFERENCE, part) for part in parts if part):
+            return text
+        return variable(f"{WITHHELD}{recipe.options.get('name')}_{place[-1]}", text)
+
+    def of_plugin(option: str, text: str) -> str:
+        name = f"{OPTION}{recipe.name}_{option}"
+        if text and re.search(SECRET_NAME, option) and not VARIABLE.search(text):
+            return variable(name, text)
+        return re.sub(PASSWORD, lambda match: match[1] + variable(f"{name}_password", match[2]), text)
+
+    options = rewrite(recipe.options, of_model) if recipe.module == HOSTED else each_text(recipe.options, of_plugin)
     return replace(recipe, options=options, env=list(names)), values
+
+
+def filled(recipe: PluginConfig, values: Mapping[str, str]) -> dict[str, Any]:
+    """A plugin's options as they were given."""
+
+    def value(option: str, match: re.Match[str]) -> str:
+        if not match[1].startswith(OPTION):
+            return match[0]
+        if match[1] not in values:
+            way = f"Go on with the agent that has it, or set the environment variable {match[1]}."
+            raise UsageError(f"It needs the credential in its option `{option}`, which is never logged. {way}")
+        return values[match[1]]
+
+    options: dict[str, Any] = each_text(recipe.options, lambda key, text: VARIABLE.sub(partial(value, key), text))
+    return options
+
+
+def each_text(value: Any, change: Callable[[str, str], str], key: str = "") -> Any:
+    if isinstance(value, dict):
+        return {inner: each_text(item, change, str(inner)) for inner, item in value.items()}
+    if isinstance(value, list):
+        return [each_text(item, change, key) for item in value]
+    return change(key, value) if isinstance(value, str) else value

@@ -21,7 +21,7 @@ from logos.tools.frames import Answer, CallAborted, CallRequest
 from logos.tools.functions import Tool
 
 ASKED: Final = ("tool", "model", "value")
-ABSENT: Final = "Its code is not running. Run that again, and it goes on from here."
+NOT_RUNNING: Final = "Its code is not running. Run that again, and it goes on from here."
 TAKEN: Final = "{} was lost to another process, or with the log. Run it again."
 
 
@@ -51,7 +51,7 @@ class Drivers:
             driven.imported(settings.source)  # It says what is wrong.
         if settings.entry:
             raise UsageError(f"The code of {settings.name} is not here. Give it to `logos worker -c` or a Runtime.")
-        raise UsageError(ABSENT)
+        raise UsageError(NOT_RUNNING)
 
     def _tool(self, session: Session, name: str) -> Tool[..., Any]:
         """The one that the session was given, or else that its driver brought, or else today's from its file."""

@@ -7,7 +7,7 @@ from typing import Final
 from urllib.parse import unquote
 
 from logos.config.plugins import PluginSource
-from logos.events.credentials import HOSTED, TOKENS, VARIABLE, Place, in_url, rewrite, split_token, tokens_in
+from logos.events.credentials import HOSTED, OPTION, TOKENS, VARIABLE, Place, in_url, rewrite, split_token, tokens_in
 
 SHORTEST_SECRET: Final = 6
 LONGEST_WORD: Final = 11
@@ -133,7 +133,7 @@ def given_to(source: PluginSource) -> Found:
     for name, value in env.items():
         if name.startswith("header:"):
             yield from () if PUBLIC_HEADER.search(name) else in_header(name, value)
-        elif CREDENTIAL.search(name) and not os.path.exists(value):
+        elif (name.startswith(OPTION) or CREDENTIAL.search(name)) and not os.path.exists(value):
             yield from in_variable(name, value)
         yield from in_address(name, value)
 

@@ -180,7 +180,7 @@ class Session:
     def _call(
         self, tool: Any, args: Args, run: Run, options: CallOptions, loop: asyncio.AbstractEventLoop | None
     ) -> Ask:
-        refuse_others("A call", options, CallOptions)
+        refuse_others("A call", options, CallOptions, " The tool's arguments go in one dict: call(tool, {...}).")
         if isinstance(tool, str):
             name = inputs.name(tool, "A tool's name")
             self.declare(*[Offer(name, "", {})] * bool(run and f"False {name}" not in self._known))
@@ -348,9 +348,9 @@ class BlockingSession:
         return self.aio._there(self.aio._driver.history).result()
 
 
-def refuse_others(what: str, options: Mapping[str, Any], known: type) -> None:
+def refuse_others(what: str, options: Mapping[str, Any], known: type, hint: str = "") -> None:
     for option in options.keys() - known.__annotations__.keys():
-        raise UsageError(f"{what} has no option {option!r}. Choose from: {', '.join(known.__annotations__)}.")
+        raise UsageError(f"{what} has no option {option!r}. Choose from: {', '.join(known.__annotations__)}.{hint}")
 
 
 def whoever() -> object:

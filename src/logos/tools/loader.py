@@ -14,6 +14,7 @@ from typing import Any, Final
 
 from msgspec import Struct
 
+from logos.events.credentials import filled
 from logos.events.errors import LogosError, UsageError, sentence, suggest
 from logos.events.spec import Manifest, PluginConfig
 from logos.tools.functions import Function
@@ -112,7 +113,7 @@ def load(spec: ProcessSpec, port: Port) -> Iterable[Function] | AsyncIterator[It
             raise UsageError(f"It takes no options, so remove {', '.join(recipe.options)}.")
         return list(dict.fromkeys(value for value in vars(module).values() if isinstance(value, Function)))
     signature = inspect.signature(make)
-    options: dict[str, Any] = recipe.options | ({"port": port} if "port" in signature.parameters else {})
+    options = filled(recipe, spec.env) | ({"port": port} if "port" in signature.parameters else {})
     try:
         signature.bind(**options)
     except TypeError as error:
