@@ -1,6 +1,7 @@
 """Listing sessions, listing waits and searching, each under one `Filter` and a page at a time."""
 
 import contextlib
+import time
 from abc import abstractmethod
 from collections.abc import Collection, Iterator
 from typing import Any, Final, NamedTuple
@@ -13,6 +14,7 @@ from logos.store.reading import AMONG, LAST_SEQ, among
 from logos.store.writing import Writing, var_digest
 
 PAGE: Final = 2000
+INDEXING_SECONDS: Final = 0.25  # In one transaction, however long the texts are.
 NO_LIMIT: Final = 2**62
 UNSEARCHED: Final = frozenset({"hash", "native", "images", "saved", "calls", "key"})  # Opaque, or said elsewhere.
 MAX_INDEXED_CHARS: Final = 500_000  # Of one event.
@@ -149,22 +151,27 @@ class Finding(Writing):
         while behind:
             with self.transaction():  # Short ones, so that running sessions are not held up.
                 self.queue_for("logos:words")
-                room = PAGE
-                while behind and room > 0:
-                    count = self._index_page(*behind[-1])
-                    room -= count + 10
-                    if count < PAGE:
+                deadline = time.monotonic() + INDEXING_SECONDS
+                while behind and time.monotonic() < deadline:
+                    if self._index_page(*behind[-1], deadline=deadline):
                         behind.pop()
 
-    def _index_page(self, id: int, name: str) -> int:
+    def _index_page(self, id: int, name: str, *, deadline: float) -> bool:
+        """True once the session has no more to index."""
         for indexed, forked_at in self._query("SELECT indexed, forked_at FROM sessions WHERE id = ?", id):
-            start = max(indexed, forked_at or 0)
-            if events := self.read(name, start + 1, start + PAGE):
-                texts = ((event, said(event)) for event in events if event.type != Type.AGENT_SET)
-                self._index([(id << 32 | e.seq, found) for e, text in texts if (found := terms(text))])
-                self._query("UPDATE sessions SET indexed = ? WHERE id = ?", events[-1].seq, id)
-                return len(events)
-        return 0
+            start = last = max(indexed, forked_at or 0)
+            events, rows = self.read(name, start + 1, start + PAGE), []
+            for event in events:
+                if event.type != Type.AGENT_SET and (found := terms(said(event))):
+                    rows.append((id << 32 | event.seq, found))
+                last = event.seq
+                if time.monotonic() > deadline:
+                    break
+            if events:
+                self._index(rows)
+                self._query("UPDATE sessions SET indexed = ? WHERE id = ?", last, id)
+            return last - start == len(events) < PAGE
+        return True
 
 
 def sql(text: str) -> str:
