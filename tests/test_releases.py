@@ -94,6 +94,12 @@ async def test_it_opens_whole(log):
     assert [{key: now[key] for key in then} for then, now in zip(stored, exported, strict=True)] == stored
 
 
+async def test_each_session_replays_as_it_ran(shop):
+    async with Runtime("log.db", drive=False) as rt:
+        replays = [await rt.history.replay(name) for name in EXPECTED["sessions"].keys() - {"inbox"}]
+    assert [str(replay) for replay in replays if not replay.identical] == []
+
+
 async def test_its_open_waits_are_listed_and_its_words_are_found(log):
     async with Runtime(log) as rt:
         expected = {(one.session, wait.id) for one in await rt.sessions() for wait in one.waits}

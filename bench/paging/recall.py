@@ -140,8 +140,9 @@ async def windows(path):
     async with Runtime() as rt:
         for number, talk in enumerate(map(Conversation, json.loads(path.read_text("utf-8")))):
             await rt.history.import_(json.dumps(talk.messages).encode(), session=(session := f"c{number}"))
-            await rt.context(session, "Wait for the embeddings.")
             end, questions = (await rt.get(session)).seq, talk.questions[::EVERY]
+            await ask(session, BUDGETS[0], *questions[0], end)  # An import gets its own id, and so its index, now.
+            await rt.context(session, "Wait for the embeddings.")
             for method, undo_to in (("each question first", end), ("one question after another", 0)):
                 columns = []
                 for size in BUDGETS:
