@@ -44,7 +44,8 @@ class NotFound(UsageError):
 
 def sentence(text: object) -> str:
     """Someone else's words with a full stop, so that they do not run into the sentence that follows."""
-    said = str(text).strip()
+    if "\n" in (said := str(text).strip()) and str(text).endswith("\n"):
+        return str(text)  # Whole lines, such as a program's output, are set apart already.
     return said if not said or said.rstrip("\"')]").endswith((*".!?…", "\N{IDEOGRAPHIC FULL STOP}")) else f"{said}."
 
 
