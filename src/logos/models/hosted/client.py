@@ -61,6 +61,8 @@ class Refused(Exception):
 
 
 class Client:
+    _loop: asyncio.AbstractEventLoop | None = None
+
     def __init__(self, endpoint: Endpoint, tariff: Tariff, window: ServerWindow, given: Model | None = None) -> None:
         self.endpoint, self.tariff, self.window = endpoint, tariff, window
         self.asked = given or self._connect()
@@ -130,6 +132,7 @@ class Client:
 
     async def ask(self, messages: Sequence[Message], request: Request, call: Call) -> Reply:
         """A request that is refused for its pictures or its old reasoning is sent again with less of them."""
+        await self._take_turn()
         objects.drop_stale_connections(self.asked)
         await self.window.refresh()
         count, sent = len(images_in(messages)), None
@@ -158,6 +161,16 @@ class Client:
             )
             print(f"Warning: A request was sent again {less}. {first and first.error}", file=sys.stderr)
         return reply
+
+    async def _take_turn(self) -> None:
+        """Let one request begin in each turn of the loop.
+
+        Hundreds that began together would all be sent at the very end, and their connections could time out meanwhile.
+        """
+        if (loop := asyncio.get_running_loop()) is not self._loop:
+            self._loop, self._beginning = loop, asyncio.Lock()
+        async with self._beginning:
+            await asyncio.sleep(0)
 
     async def _send(self, messages: Sequence[Message], request: Request, call: Call) -> Reply:
         instructions, history = turns.translate(messages, self.endpoint, self.model)
