@@ -1,4 +1,4 @@
-"""python -m bench.cluster [chaos] [deploy] [speed] [scale]. `chaos` needs root, for its network namespaces."""
+"""python -m bench.cluster [chaos] [deploy] [speed] [crowd] [scale]. `chaos` needs root, for its network namespaces."""
 
 import asyncio
 import contextlib
@@ -12,8 +12,10 @@ from rigs.cluster import scenarios
 from rigs.cluster.machines import Network
 from rigs.servers import Nats, Postgres
 
+from bench.speed import crowd as crowds
 from bench.speed import environments
 from bench.speed.launch import Trial
+from bench.speed.measures import Bench
 
 
 @contextlib.contextmanager
@@ -51,6 +53,20 @@ def speed():
     return {**spread, "ratio": round(medians["logos"] / medians["dbos"], 1)}
 
 
+def crowd():
+    """The crowd of `bench.speed`, three times with each number of workers. Memory leaves the server out."""
+    samples = {1: [], 2: []}
+    with contextlib.closing(Postgres()) as postgres, tempfile.TemporaryDirectory() as folder:
+        bench = Bench("logos", Path(folder) / "logos", 1)
+        for _ in range(3):
+            for workers, taken in samples.items():
+                taken.append(crowds.sample(bench, 500, url=postgres.database(), mode=str(workers)))
+    return {
+        f"{workers} workers": "{:.1f} s, {:.0f} MB".format(*map(statistics.median, zip(*taken, strict=True)))
+        for workers, taken in samples.items()
+    }
+
+
 def scale():
     rates = {}
     for machines in (1, 4):
@@ -63,7 +79,7 @@ def scale():
 
 
 def main():
-    known, violated = {run.__name__: run for run in (chaos, deploy, speed, scale)}, False
+    known, violated = {run.__name__: run for run in (chaos, deploy, speed, crowd, scale)}, False
     if set(sys.argv[1:]) - known.keys():
         return __doc__
     for name in sys.argv[1:] or known:

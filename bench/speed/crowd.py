@@ -1,7 +1,6 @@
 """Many sessions at once, each with four calls to a hosted model and three to a blocking tool, all of half a second."""
 
 import contextlib
-import os
 import subprocess
 import sys
 import threading
@@ -15,26 +14,27 @@ STEPS, SECONDS = 3, 0.5
 
 @contextlib.contextmanager
 def provider():
-    """Yields its process, and the variables that lead a client to it."""
+    """Yields the variables that lead a client to it."""
     command = [sys.executable, HERE / "trials/provider.py", str(STEPS), str(SECONDS)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as mock:
         try:
             url = f"http://127.0.0.1:{int(mock.stdout.readline())}/v1"
-            yield mock, {"OPENAI_BASE_URL": url, "OPENAI_API_KEY": "no key is needed", "NO_PROXY": "127.0.0.1"}
+            yield {"OPENAI_BASE_URL": url, "OPENAI_API_KEY": "no key is needed", "NO_PROXY": "127.0.0.1"}
         finally:
             mock.kill()
 
 
 @contextlib.contextmanager
-def peak_memory(but):
-    """Yields a list of samples: the bytes of all our child processes but one, with shared pages counted once."""
-    samples, over = [0], threading.Event()
+def peak_memory():
+    """Yields a list of samples: the bytes of the processes that we start meanwhile, with shared pages counted once."""
+    samples, over, us = [0], threading.Event(), psutil.Process()
+    earlier = us.children()
 
     def watch():
         while not over.wait(0.5):
             with contextlib.suppress(psutil.Error):
-                children = psutil.Process(os.getpid()).children(recursive=True)
-                found = [child.memory_full_info() for child in children if child.pid != but]
+                started = [child for child in us.children() if child not in earlier]
+                found = [one.memory_full_info() for top in started for one in (top, *top.children(recursive=True))]
                 samples.append(sum(getattr(one, "pss", one.rss) for one in found))
 
     threading.Thread(target=watch).start()
@@ -47,7 +47,7 @@ def peak_memory(but):
 def sample(bench, sessions, **trial):
     """The seconds and the megabytes."""
     script = "logos_crowd" if bench.contender == "logos" else "pydantic_ai_crowd"
-    with provider() as (mock, env), peak_memory(but=mock.pid) as samples:
+    with provider() as env, peak_memory() as samples:
         trial = bench.run(script, steps=STEPS, sessions=sessions, env=env, **trial)
     trial.answered()
     if any([call.count for call in trial.calls(session)] != [1] * STEPS for session in range(sessions)):
