@@ -1,6 +1,6 @@
 """What a release stored opens, verifies and resumes in every later one, under the program that stored it.
 
-The files in `releases/1` were written by the first release. Never write them again: mend the code, or add a migration.
+The files in `releases/N` were written by release N. Never write them again: mend the code, or add a migration.
 """
 
 import gzip
@@ -18,24 +18,32 @@ from logos import Conflict, Image, Runtime, session
 from logos.events.event import Type
 from logos.tools.loader import import_module
 
-RELEASE = ROOT / "tests/releases/1"
-EXPECTED = json.loads((RELEASE / "expected.json").read_text())
-EXPORT = gzip.decompress((RELEASE / "export.jsonl.gz").read_bytes())
 KILLED = {"cut-off", "collected"}  # Their calls were in flight, so they are not in the PostgreSQL dump.
-
-UNRELEASED = {  # For the next release's folder.
-    "call.matched", "gate.counted", "session.imported", "session.vars",
-    "call.abandoned", "call.resumed", "turn.started", "turn.suspended", "logos.feedback", "logos.evaluated",
-    "agent.handed", "gate.exceeded", "gate.traced", "flow.patched",
-}  # fmt: skip
+UNRELEASED = set()  # Types of event for the next release's folder.
 
 pytestmark = pytest.mark.anyio
 
 
+class Release:
+    def __init__(self, folder):
+        self.folder, self.number = folder, int(folder.name)
+        expected = json.loads((folder / "expected.json").read_text())
+        self.heads, self.sessions, self.types = expected["heads"], expected["sessions"], expected["types"]
+        self.export = gzip.decompress((folder / "export.jsonl.gz").read_bytes())
+
+
+RELEASES = [Release(file.parent) for file in sorted(ROOT.glob("tests/releases/*/expected.json"))]
+
+
+@pytest.fixture(params=RELEASES, ids=lambda release: release.number)
+def release(request):
+    return request.param
+
+
 @pytest.fixture
-def shop(tmp_path, monkeypatch):
+def shop(release, tmp_path, monkeypatch):
     for part in ("project", "stored"):
-        shutil.copytree(RELEASE / part, tmp_path, dirs_exist_ok=True)
+        shutil.copytree(release.folder / part, tmp_path, dirs_exist_ok=True)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "shop", raising=False)
     yield import_module("shop")
@@ -43,12 +51,12 @@ def shop(tmp_path, monkeypatch):
 
 
 @pytest.fixture(params=["sqlite", "sqlite without its snapshots", "postgres"])
-def log(request, shop, monkeypatch):
+def log(request, release, shop, monkeypatch):
     if request.param == "postgres":
         import psycopg
 
         with psycopg.connect(url := request.getfixturevalue("database")) as db:
-            db.execute(gzip.decompress((RELEASE / "postgres.sql.gz").read_bytes()))
+            db.execute(gzip.decompress((release.folder / "postgres.sql.gz").read_bytes()))
         return url
     monkeypatch.setattr(session, "FOLD_VERSION", session.FOLD_VERSION + (request.param != "sqlite"))
     return "log.db"
@@ -58,30 +66,28 @@ def within(log, by_session):
     return {name: value for name, value in by_session.items() if log == "log.db" or name not in KILLED}
 
 
-def test_whatever_it_offered_is_still_offered():
-    assert set((RELEASE / "surface.txt").read_text().splitlines()) - set(surface()) == set()
+def test_whatever_it_offered_is_still_offered(release):
+    assert set((release.folder / "surface.txt").read_text().splitlines()) - set(surface()) == set()
 
 
 def test_every_type_of_event_is_in_some_releases_log():
-    stored = {type for file in RELEASE.parent.glob("*/expected.json") for type in json.loads(file.read_text())["types"]}
+    stored = {type for release in RELEASES for type in release.types}
     assert {type for name, type in vars(Type).items() if name.isupper()} - stored == UNRELEASED
 
 
-async def test_the_built_in_plugins_that_its_log_names_exist(shop):
+async def test_the_built_in_plugins_that_its_log_names_exist(release, shop):
     async with Runtime("log.db") as rt:
-        logged = [event for name in EXPECTED["heads"] for event in await events(rt, name)]
+        logged = [event for name in release.heads for event in await events(rt, name)]
 
-    assert sorted({event.type for event in logged}) == EXPECTED["types"]
+    assert {event.type for event in logged} == {*release.types} - {Type.EVALUATED}
     modules = {p["recipe"].get("module", "") for e in logged if e.type == "agent.set" for p in e.content["plugins"]}
     assert [import_module(module) for module in modules if module.startswith("logos.")]
 
 
-async def test_it_opens_whole(log):
+async def test_it_opens_whole(release, log):
     async with Runtime(log) as rt:
-        assert (await rt.history.verify(head=within(log, EXPECTED["heads"]))).ok
-        assert {one.session: [one.status, one.output] for one in await rt.sessions()} == within(
-            log, EXPECTED["sessions"]
-        )
+        assert (await rt.history.verify(head=within(log, release.heads))).ok
+        assert {one.session: [one.status, one.output] for one in await rt.sessions()} == within(log, release.sessions)
         exported = [json.loads(line) async for page in rt.history.export() for line in page.splitlines()]
         for name in ("done", "undone", "long", "fork", "team"):
             assert (await rt.history.context(name)).exact
@@ -89,14 +95,14 @@ async def test_it_opens_whole(log):
         assert (await rt.graph("orders")).get("A7")["cents"] == 5
 
     stored = [
-        line for line in map(json.loads, EXPORT.splitlines()) if line["session"] in within(log, EXPECTED["heads"])
+        line for line in map(json.loads, release.export.splitlines()) if line["session"] in within(log, release.heads)
     ]
     assert [{key: now[key] for key in then} for then, now in zip(stored, exported, strict=True)] == stored
 
 
-async def test_each_session_replays_as_it_ran(shop):
+async def test_each_session_replays_as_it_ran(release, shop):
     async with Runtime("log.db", drive=False) as rt:
-        replays = [await rt.history.replay(name) for name in EXPECTED["sessions"].keys() - {"inbox"}]
+        replays = [await rt.history.replay(name) for name in release.sessions.keys() - {"inbox"}]
     assert [str(replay) for replay in replays if not replay.identical] == []
 
 
@@ -115,8 +121,8 @@ async def test_its_open_waits_are_listed_and_its_words_are_found(log):
         assert ada and {one.session for one in await rt.sessions(vars={"user": "ada"})} == ada
 
 
-def test_each_session_can_be_shown(shop, cli):
-    for name in EXPECTED["sessions"].keys() - {"inbox"}:
+def test_each_session_can_be_shown(release, shop, cli):
+    for name in release.sessions.keys() - {"inbox"}:
         shown = cli("show", name, "--log", "log.db")
         assert shown.returncode == 0 and shown.stdout, shown
 
@@ -132,14 +138,14 @@ async def test_the_console_can_draw_each_session_and_its_figures_agree(shop):
             assert [found.wait for found in await rt.waiting(one.session)] == [*one.waits, *one.unsettled]
 
 
-async def test_its_export_imports():
+async def test_its_export_imports(release):
     async with Runtime() as rt:
-        names = {one.session for one in await rt.history.import_(EXPORT)}
-        assert names >= EXPECTED["sessions"].keys() - {"inbox"}  # That one has no event yet.
-        assert (await rt.history.verify(head={name: EXPECTED["heads"][name] for name in names})).ok
+        names = {one.session for one in await rt.history.import_(release.export)}
+        assert names >= release.sessions.keys() - {"inbox"}  # That one has no event yet.
+        assert (await rt.history.verify(head={name: release.heads[name] for name in names})).ok
 
 
-async def test_it_resumes_and_repeats_nothing(log, shop):
+async def test_it_resumes_and_repeats_nothing(release, log, shop):
     ledger = Ledger("ledger.txt")
     before = len(ledger.lines)
     Path("mended").touch()
@@ -163,8 +169,31 @@ async def test_it_resumes_and_repeats_nothing(log, shop):
         assert {result.status for result in results} == {"done"}
         assert len(await events(rt, "done", "message.received")) == 2
         assert (await rt.undo("approved")).status == "undone"
-        assert (await rt.history.verify(head=within(log, EXPECTED["heads"]))).ok
+        assert (await rt.history.verify(head=within(log, release.heads))).ok
 
     made = Counter(" ".join(line.split()[:2]) for line in ledger.lines[before:])
     assert made.pop("email B2", 0) <= 1  # Its timer was set for an hour after the log was written.
     assert made == dict.fromkeys(["refund approval", "refund child", "refund inbox", "reverse approved"], 1)
+
+
+@pytest.mark.parametrize("release", RELEASES[1:], ids=lambda release: release.number)
+async def test_its_drivers_tenants_and_evaluations_go_on(log, shop):
+    ledger = Ledger("ledger.txt")
+    before = len(ledger.lines)
+
+    async with Runtime(log, shop.AGENTS) as rt:
+        for name in ("entry", "exceeded", "traced"):
+            assert (await (await rt.approve(name)).result()).status == "done", name
+        assert (await (await rt.deny("matched")).result()).status == "done"
+        await rt.approve("block")
+        for name in ("block", "finished block"):
+            async with rt.session(name, policy=[shop.large]) as s:
+                assert await shop.own_loop(s, name) == "Refunded 20000 cents."
+        spent = await rt.run(shop.desk, shop.task(["refund", {"order": "x", "cents": 1}]), vars={"tenant": "globex"})
+        assert spent.status == "done"
+        [evaluation] = await rt.history.evaluations()
+        assert (await rt.history.evaluation(evaluation.name)).cases
+
+    made = [line.split()[1] for line in ledger.lines[before:] if line.startswith("refund")]
+    assert sorted(set(made) - {"inbox"}) == ["ZX-90417", "block", "entry", "exceeded", "x"]
+    assert len(made) == len(set(made))

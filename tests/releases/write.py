@@ -16,7 +16,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from logos import Image, Runtime
+from logos import File, Image, Runtime, Suspended
 from tests.releases.surface import surface
 from tests.rigs import servers
 
@@ -98,6 +98,42 @@ async def plugins(rt, shop):
     await rt.run(shop.changing, shop.task(["new_terms", {"lines": 1}]), session="fallback")
 
 
+async def tenants(rt, shop):
+    async def run(session, *steps, tenant="acme"):
+        await rt.run(shop.desk, shop.task(*steps), session=session, vars={"tenant": tenant, "mail": "ada@shop.test"})
+
+    await run("edited", refund("edited", 20_000))
+    await rest(rt.approve("edited", args={"order": "edited", "cents": 15_000}))
+    await rt.feedback("edited", 0.5, note="Too much.")
+    await rt.history.erase("edited", match="ada@shop.test")
+    await run("counted", ["helper", {"task": shop.task(refund("counted"))}], refund("counted again"))
+    await run("handed", ["transfer_to_changing", {}])
+    await rest(rt.send("handed", ["Read this.", File("text/plain", "Hello.", "notes.txt")]))
+    await run("third", refund("third"))
+    await run("exceeded", refund("exceeded"))
+    await run("traced", ["mail", {}], refund("LAST WORD"), tenant="globex")
+
+
+async def copies(rt, shop):
+    await rest(rt.fork("done", session="matched", live=True, message=shop.task(refund("done"))))
+    await rt.history.import_("".join([page async for page in rt.history.export("undone")]).encode(), session="copy")
+    await rest(rt.send("copy", "Is this a copy?", agent=shop.clerk))
+    await rt.history.evaluate(shop.clerk, ["approved"])
+
+
+async def drivers(rt, shop):
+    await rt.run(shop.own, "entry", session="entry")
+    for name in ("block", "finished block", "finished block"):
+        with contextlib.suppress(Suspended):
+            async with rt.session(name, policy=[shop.large]) as s:
+                await shop.own_loop(s, name)
+        if name != "block" and (await rt.get(name)).status == "waiting":
+            await rt.approve(name)
+    async with rt.session("impatient") as s:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(s.step("slow", asyncio.Event().wait), 0.5)
+
+
 async def describe(folder):
     """What later releases must find in it."""
     async with Runtime("log.db") as rt:
@@ -106,7 +142,8 @@ async def describe(folder):
         )
         sessions = {one.session: [one.status, one.output] for one in await rt.sessions()}
         heads = (await rt.history.verify()).heads
-        types = sorted({event.type for name in heads async for event in rt.events(name)})
+        with contextlib.closing(sqlite3.connect("log.db")) as db:
+            types = [type for (type,) in db.execute("SELECT DISTINCT type FROM events ORDER BY 1")]
         expected = {"heads": heads, "sessions": sessions, "types": types}
     (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
     (folder / "surface.txt").write_text("\n".join(surface()) + "\n")
@@ -128,7 +165,7 @@ async def main(folder, scratch):
     import shop
 
     async with Runtime("log.db", shop.AGENTS) as rt:
-        for part in (conversations, paging, flows, teams, plugins):
+        for part in (conversations, paging, flows, teams, plugins, tenants, copies, drivers):
             await part(rt, shop)
     async with Runtime("log.db", drive=False) as rt:
         await rt.start(shop.clerk, shop.task(refund("inbox")), session="inbox")
