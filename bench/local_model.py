@@ -1,6 +1,6 @@
 """Scores the embedded model on file tasks and plain questions, each in a session and a folder of its own.
 
-python bench/local_model.py [--model local:REPO] [--tasks bench/local_model_dev.toml]
+python bench/local_model.py [--model local:REPO] [--tasks bench/local_model_dev.toml | bench/local_model_fresh.toml]
 """
 
 import argparse
