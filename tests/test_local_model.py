@@ -12,13 +12,13 @@ import threading
 import numpy as np
 import pytest
 from pydantic import BaseModel
-from support import kill_tree
+from support import kill_tree, until
 
 from logos import Agent, Budget, Call, Image, Message, ModelError, Request, ToolCall, UsageError, tool
 from logos.events.messages import Offer, Text, ToolResult
 from logos.models import local
-from logos.models.local import cache, picking, prompt, weights
-from logos.models.local.engine import Decoder
+from logos.models.local import cache, convert, picking, prompt, weights
+from logos.models.local.engine import Decoder, LoadedModel
 
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMALL = f"local:{REPO}"
@@ -246,23 +246,22 @@ def test_the_cache_follows_the_environment(monkeypatch, tmp_path):
     assert cache.cache_root() == tmp_path / "own"
 
 
-@pytest.fixture(scope="module")
-def tiny(tmp_path_factory):
-    """A one-layer model of random weights, with the real tokenizer."""
-    folder = tmp_path_factory.mktemp("tiny")
+def write_tiny(folder, layers):
+    """A model of random weights, with the real tokenizer. Its layers are stored in the order given."""
     real = cache.converted(REPO, lambda: None)
     shutil.copy(real / "tokenizer.json", folder)
-    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 2}
+    sizes = {"hidden_size": 32, "num_hidden_layers": len(layers), "num_attention_heads": 2, "num_key_value_heads": 2}
     config = json.loads((real / "config.json").read_text()) | sizes | {"head_dim": 16}
     (folder / "config.json").write_text(json.dumps(config))
-    at = "model.layers.0"
-    shapes = {"model.embed_tokens": [config["vocab_size"], 32], "model.norm": [32]}
-    shapes |= {f"{at}.{part}_layernorm": [32] for part in ("input", "post_attention")}
-    shapes |= {f"{at}.self_attn.{part}_proj": [32, 32] for part in "qkvo"}
-    shapes |= {f"{at}.mlp.{part}_proj": [32, 32] for part in ("gate", "up", "down")}
-    header, data, random = {}, b"", np.random.default_rng(0)
+    shapes = {"model.embed_tokens": [config["vocab_size"], 32]}
+    for at in (f"model.layers.{index}" for index in layers):
+        shapes |= {f"{at}.{part}_layernorm": [32] for part in ("input", "post_attention")}
+        shapes |= {f"{at}.self_attn.{part}_proj": [32, 32] for part in "qkvo"}
+        shapes |= {f"{at}.mlp.{part}_proj": [32, 32] for part in ("gate", "up", "down")}
+    shapes |= {"filler": [2**17], "model.norm": [32]}
+    header, data = {}, b""
     for name, shape in shapes.items():
-        raw = random.normal(size=shape).astype("<f2").tobytes()
+        raw = np.random.default_rng(list(name.encode())).normal(size=shape).astype("<f2").tobytes()
         offsets = [len(data), len(data) + len(raw)]
         header[f"{name}.weight"] = {"dtype": "F16", "shape": shape, "data_offsets": offsets}
         data += raw
@@ -271,8 +270,36 @@ def tiny(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    return write_tiny(tmp_path_factory.mktemp("tiny"), [0, 1])
+
+
+def test_the_order_in_which_layers_are_stored_does_not_change_the_scores(tiny, tmp_path_factory, monkeypatch):
+    backwards = write_tiny(tmp_path_factory.mktemp("backwards"), [1, 0])
+    monkeypatch.setenv("LOGOS_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+    engines = [LoadedModel(cache.converted(folder, lambda: None)) for folder in (tiny, backwards)]
+
+    one, other = (Decoder(engine).logits([5, 6, 7], lambda: None) for engine in engines)
+    assert one.any() and np.array_equal(one, other)
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_every_quantised_weight_is_within_a_step_of_the_real_one(bits):
+    matrix = np.random.default_rng(0).normal(size=(convert.BATCH + 1, 64)).astype(np.float32)
+    matrix[0] = 0
+
+    levels, scales = convert.quantise(matrix, bits)
+
+    if bits == 4:
+        levels = np.stack([levels & 15, levels >> 4], -1).reshape(len(matrix), 2, -1)
+    blocks, zero = matrix.reshape(levels.shape), 2.0 ** (bits - 1)
+    assert (abs((levels - zero) * scales[..., None] - blocks) <= abs(blocks).max(-1, keepdims=True) / zero).all()
+
+
 class Hub(http.server.BaseHTTPRequestHandler):
-    """Serves acme/tiny, and as acme/other a GPT-2. With `server.stall`, it stops half way through the weights."""
+    """Serves acme/tiny, and as acme/other a GPT-2. With `server.stall`, it stops at that byte of the weights."""
 
     def do_HEAD(self):
         self.answer(with_body=False)
@@ -286,7 +313,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
             return self.send_error(404)
         is_other = self.path.startswith("/acme/other/") and name == "config.json"
         data = b'{"model_type": "gpt2"}' if is_other else server.files[name]
-        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) * server.ranges
         self.send_response(206 if start else 200)
         self.send_header("ETag", f'"{hashlib.sha256(data).hexdigest()}"')
         self.send_header("X-Repo-Commit", "0" * 40)
@@ -294,9 +321,9 @@ class Hub(http.server.BaseHTTPRequestHandler):
         self.end_headers()
         if with_body and name == "model.safetensors":
             server.starts.append(start)
-            data = data[:-1] + b"?" if server.damage else data
+            data = server.damage(data)
             if server.stall:
-                self.wfile.write(data[: len(data) // 2])
+                self.wfile.write(data[: server.stall])
                 self.rfile.read(1)  # Until the client is gone.
                 return None
         return self.wfile.write(data[start:] if with_body else b"")
@@ -309,7 +336,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
 def hub(tiny, tmp_path, monkeypatch):
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub)
     server.files = {path.name: path.read_bytes() for path in tiny.iterdir()}
-    server.starts, server.stall, server.damage = [], False, False
+    server.starts, server.stall, server.damage, server.ranges = [], 0, bytes, True
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
     monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
@@ -342,12 +369,12 @@ def asker(scripts):
 
 
 def test_a_killed_download_carries_on_and_then_no_network_is_needed(hub, scripts, asker, tmp_path):
-    hub.stall = True
+    hub.stall = len(hub.files["model.safetensors"]) // 2
     first = scripts.start(asker, "local:acme/tiny")
-    assert "3 MB. This happens once." in first.stderr.readline()
+    assert "This happens once." in first.stderr.readline() and "3 MB" in first.stderr.readline()
     assert [first.stderr.readline() for _ in "12"] == ["Downloading: 20%\n", "Downloading: 40%\n"]
     kill_tree(first.pid)
-    hub.stall = False
+    hub.stall = 0
 
     second = scripts.run(asker, "local:acme/tiny")
     hub.files.clear()
@@ -359,8 +386,22 @@ def test_a_killed_download_carries_on_and_then_no_network_is_needed(hub, scripts
     assert not list(tmp_path.glob("cache/models/*.partial"))
 
 
-def test_a_damaged_download_an_unknown_repository_and_another_architecture_are_explained(hub, scripts, asker):
-    hub.damage = True
+def test_weights_are_converted_as_they_arrive_and_a_hub_may_send_them_all_again(hub, tiny, scripts, asker, tmp_path):
+    hub.stall = -1
+    first = scripts.start(asker, "local:acme/tiny")
+    until(lambda: any(path.stat().st_size > 3 * 10**6 for path in tmp_path.glob("cache/models/*/converted/*.bin")))
+    kill_tree(first.pid)
+    hub.stall, hub.ranges = 0, False
+
+    scripts.run(asker, "local:acme/tiny")
+
+    fetched, whole = (cache.converted(source, lambda: None) / "weights.bin" for source in ("acme/tiny", tiny))
+    assert fetched.read_bytes() == whole.read_bytes()
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:-1] + b"?", lambda data: data[:9] + b"?" + data[10:]])
+def test_a_damaged_download_an_unknown_repository_and_another_architecture_are_explained(hub, scripts, asker, damage):
+    hub.damage = damage
 
     done = scripts.run(asker, "local:acme/tiny", "local:acme/none", "local:acme/other")
 

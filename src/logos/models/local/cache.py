@@ -12,7 +12,7 @@ import filelock
 import platformdirs
 
 from logos import system
-from logos.models.local.progress import Pulse, say
+from logos.models.local.progress import Pulse, progress, say
 from logos.tools import ModelError
 
 LAYOUT = 1  # Of a converted model. Raise it when the graph changes.
@@ -67,21 +67,27 @@ def locked(path: Path, pulse: Pulse) -> Iterator[None]:
 
 def build(source: str | Path, target: Path, pulse: Pulse) -> None:
     from logos.models.local.convert import convert
+    from logos.models.local.download import Download, in_hub_cache
 
     work = target.with_name(f"{target.name}.partial")
     draft = work / "converted"
     draft.mkdir(parents=True, exist_ok=True)
-    if isinstance(source, Path):
-        folder = source
-    else:
-        from logos.models.local.download import download, in_hub_cache
-
-        folder = in_hub_cache(source) or download(source, work / "download", pulse)
-    say(f"Converting {source} into {target}. This happens once.")
-    try:
-        convert(folder, draft, pulse)
-    except (ValueError, KeyError) as error:
-        raise ModelError(f"The weights in {folder} cannot be used: {error}. Download them again.") from None
+    say(f"Preparing {source} in {target}. This happens once.")
+    folder, download = source if isinstance(source, Path) else in_hub_cache(source), None
+    if folder is None:
+        folder = work / "download"
+        download = Download(str(source), folder, pulse)
+    with progress("Converting", 100, pulse) as report:
+        try:
+            for percent in convert(folder, draft, download.wait if download else lambda *_: None):
+                if not download or download.done():  # One bar at a time.
+                    report(percent)
+        except (ValueError, KeyError) as error:
+            raise ModelError(f"The weights in {folder} cannot be used: {error}. Download them again.") from None
+        finally:
+            if download:  # If it failed, that is the real cause.
+                download.finish()
+        report(100)
     for path in draft.iterdir():  # On disk before the rename, or a power cut could leave a hollow model.
         with path.open("r+b") as file:
             system.sync(file.fileno())

@@ -1,6 +1,7 @@
 """Turns a model's weights into a quantised ONNX graph, with numpy alone and one tensor in memory at a time."""
 
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -9,10 +10,10 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
-from logos.models.local.progress import Pulse, progress
-from logos.models.local.weights import Config, Weights, control_tokens, read_config
+from logos.models.local.weights import Config, Wait, Weights, control_tokens, read_config
 
 BLOCK = 32  # Weights that share a scale.
+BATCH = 2048  # Blocks quantised at once: few enough to stay in the processor's cache.
 LARGE = 10**9  # Parameters. Smaller models lose too much at 4 bits, and get 8.
 CONTRIB = "com.microsoft"
 DATA = "weights.bin"
@@ -20,14 +21,19 @@ DATA = "weights.bin"
 
 def quantise(matrix: NDArray[np.float32], bits: int) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
     """Packed levels and a scale for each block. The largest weight takes the lowest level, exactly."""
-    blocks = matrix.reshape(len(matrix), -1, BLOCK)
-    zero = 2 ** (bits - 1)
-    scales = np.take_along_axis(blocks, np.abs(blocks).argmax(-1, keepdims=True), -1) / -zero
-    scales[scales == 0] = 1
-    levels = (np.rint(blocks / scales) + zero).clip(0, 2 * zero - 1).astype(np.uint8)
-    if bits == 4:
-        levels = levels[..., ::2] | levels[..., 1::2] << 4
-    return levels, scales[..., 0]
+    blocks, zero = matrix.reshape(-1, BLOCK), 2 ** (bits - 1)
+    packed, scales = np.empty((len(blocks), BLOCK * bits // 8), np.uint8), np.empty(len(blocks), np.float32)
+    for start in range(0, len(blocks), BATCH):
+        batch = blocks[start : start + BATCH]
+        largest = np.abs(batch).view(np.int32).argmax(-1)  # Integers sort the same way, and sooner.
+        scale = batch[np.arange(len(batch)), largest] / -zero
+        scale[scale == 0] = 1
+        levels = (np.rint(batch / scale[:, None]) + zero).clip(0, 2 * zero - 1).astype(np.uint8)
+        if bits == 4:
+            pairs = levels.view("<u2")
+            levels = (pairs | pairs >> 4).astype(np.uint8)
+        packed[start : start + BATCH], scales[start : start + BATCH] = levels, scale
+    return packed.reshape(len(matrix), -1, packed.shape[1]), scales.reshape(len(matrix), -1)
 
 
 class OnnxGraph:
@@ -52,31 +58,32 @@ class OnnxGraph:
         tensor = TensorProto(name=name, dims=value.shape, data_type=kind, data_location=TensorProto.EXTERNAL)
         for key, place in {"location": DATA, "offset": self.data.tell(), "length": value.nbytes}.items():
             tensor.external_data.add(key=key, value=str(place))
-        self.data.write(value.tobytes())
+        self.data.write(value.data)
         self.constants.append(tensor)
         return name
 
-    def node(self, kind: str, *inputs: str, also: tuple[str, ...] = (), **attributes: Any) -> str:
-        output = f"value{len(self.nodes)}"
+    def node(self, kind: str, *inputs: str, output: str = "", also: tuple[str, ...] = (), **attributes: Any) -> str:
+        output = output or f"value{len(self.nodes)}"
         self.nodes.append(helper.make_node(kind, inputs, [output, *also], **attributes))
         return output
 
     def linear(self, x: str, *layers: str, bits: int | None = None) -> str:
         """`x` times the layers' matrices, side by side."""
-        matrix = np.concatenate([self.weights[layer] for layer in layers])
         bits = bits or self.bits
-        levels, scales = quantise(matrix, bits)
+        parts = [quantise(self.weights[layer], bits) for layer in layers]
+        levels, scales = (np.concatenate(part) for part in zip(*parts, strict=True))
         inputs = x, self.constant(levels), self.constant(scales)
-        shape = {"N": matrix.shape[0], "K": matrix.shape[1], "bits": bits, "block_size": BLOCK}
+        shape = {"N": len(scales), "K": scales.shape[1] * BLOCK, "bits": bits, "block_size": BLOCK}
         # Level 4 multiplies in 8-bit integers, the quickest on a CPU.
-        return self.node("MatMulNBits", *inputs, domain=CONTRIB, accuracy_level=4, also=(), **shape)
+        return self.node("MatMulNBits", *inputs, domain=CONTRIB, accuracy_level=4, output="", also=(), **shape)
 
     def norm(self, x: str, layer: str) -> str:
         gain = self.constant(self.weights[layer])
         return self.node("SimplifiedLayerNormalization", x, gain, epsilon=self.config.rms_norm_eps, axis=-1)
 
-    def block(self, x: str, index: int) -> str:
-        at = f"model.layers.{index}"
+    def block(self, index: int) -> None:
+        """Blocks are joined by name, and onnxruntime sorts the nodes, so they may be added in any order."""
+        x, at = f"state{index}", f"model.layers.{index}"
         normed = self.norm(x, f"{at}.input_layernorm")
         packed = self.linear(normed, *(f"{at}.self_attn.{part}_proj" for part in "qkv"))
         attended = self.node(
@@ -93,18 +100,19 @@ class OnnxGraph:
         gate = self.linear(normed, f"{at}.mlp.gate_proj")
         gate = self.node("Mul", gate, self.node("Sigmoid", gate))
         hidden = self.node("Mul", gate, self.linear(normed, f"{at}.mlp.up_proj"))
-        return self.node("Add", x, self.linear(hidden, f"{at}.mlp.down_proj"))
+        self.node("Add", x, self.linear(hidden, f"{at}.mlp.down_proj"), output=f"state{index + 1}")
 
-    def embed(self) -> str:
+    def embed(self) -> None:
         table = self.constant(self.weights["model.embed_tokens"].astype(np.float16))
-        return self.node("Cast", self.node("Gather", table, "tokens"), to=TensorProto.FLOAT)
+        self.node("Cast", self.node("Gather", table, "tokens"), output="state0", to=TensorProto.FLOAT)
 
-    def finish(self, x: str) -> onnx.ModelProto:
+    def finish(self) -> onnx.ModelProto:
         """Add the output head, for the last position only, and name the inputs and outputs."""
         config, value = self.config, helper.make_tensor_value_info
+        x = f"state{config.num_hidden_layers}"
         last = self.norm(self.node("Gather", x, self.constant(np.array([-1])), axis=1), "model.norm")
         logits = self.linear(last, "model.embed_tokens" if config.tie_word_embeddings else "lm_head", bits=8)
-        self.nodes.append(helper.make_node("Identity", [logits], ["logits"]))
+        self.node("Identity", logits, output="logits")
         inputs = [
             value("tokens", TensorProto.INT64, [1, "new"]),
             value("last", TensorProto.INT32, [1]),
@@ -120,18 +128,19 @@ class OnnxGraph:
         return helper.make_model(graph, ir_version=10, opset_imports=opsets)
 
 
-def convert(source: Path, target: Path, pulse: Pulse) -> None:
-    """Write all that the engine needs into the folder `target`."""
+def convert(source: Path, target: Path, wait: Wait) -> Iterator[int]:
+    """Write all that the engine needs into the folder `target`, and yield the percentage done along the way."""
     config = read_config(source)
     control_tokens(source)
-    layers = config.num_hidden_layers
-    with (target / DATA).open("wb") as data, progress("Converting", layers + 1, pulse) as report:
-        graph = OnnxGraph(config, Weights(source), data)
-        x = graph.embed()
-        for index in range(layers):
-            x = graph.block(x, index)
-            report(index + 1)
-        onnx.save(graph.finish(x), target / "model.onnx")
-        report(layers + 1)
+    weights = Weights(source, wait)
+    # The order in which a download brings them: layer 10 is stored before layer 2.
+    layers = sorted(range(config.num_hidden_layers), key=lambda n: weights.place(f"model.layers.{n}.input_layernorm"))
+    with (target / DATA).open("wb") as data:
+        graph = OnnxGraph(config, weights, data)
+        graph.embed()
+        for done, index in enumerate(layers, 1):
+            graph.block(index)
+            yield 100 * done // (len(layers) + 1)
+        onnx.save(graph.finish(), target / "model.onnx")
     for name in ("config.json", "tokenizer.json"):
         shutil.copyfile(source / name, target / name)

@@ -8,6 +8,7 @@ import hashlib
 import json
 import re
 from collections.abc import Callable
+from concurrent import futures
 from pathlib import Path
 
 import huggingface_hub as hub
@@ -19,6 +20,7 @@ from logos.tools import ModelError
 
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
 SILENCE_SECONDS = 60
+CHUNK = 2**18  # Bytes between two pulses. Each pulse is a message to the runtime.
 
 
 def in_hub_cache(repo: str) -> Path | None:
@@ -31,21 +33,45 @@ def in_hub_cache(repo: str) -> Path | None:
     return None
 
 
-def download(repo: str, folder: Path, pulse: Pulse) -> Path:
-    """Fill `folder` with the model's files, carrying on from whatever an earlier try left there."""
-    folder.mkdir(exist_ok=True)
-    # The small files come first, so that an unusable model is refused before its weights are fetched.
-    fetch(repo, ["config.json"], folder, pulse)
-    read_config(folder)
-    fetch(repo, ["tokenizer.json"], folder, pulse)
-    control_tokens(folder)
-    if describe(repo, SINGLE) or not describe(repo, INDEX):
-        shards = [SINGLE]
-    else:
-        fetch(repo, [INDEX], folder, pulse)
-        shards = sorted({Path(name).name for name in json.loads((folder / INDEX).read_bytes())["weight_map"].values()})
-    fetch(repo, shards, folder, pulse, announce=True)
-    return folder
+class Download:
+    """Fills a folder with a model's files, carrying on from whatever an earlier try left there.
+
+    The weights arrive on a thread, so that they can be converted meanwhile. They are unchecked until `finish` returns.
+    """
+
+    def __init__(self, repo: str, folder: Path, pulse: Pulse) -> None:
+        folder.mkdir(exist_ok=True)
+        # The small files come first, so that an unusable model is refused before its weights are fetched.
+        HubFile(repo, "config.json", folder).fetch(pulse)
+        read_config(folder)
+        HubFile(repo, "tokenizer.json", folder).fetch(pulse)
+        control_tokens(folder)
+        names = [SINGLE]
+        if not describe(repo, SINGLE) and describe(repo, INDEX):
+            HubFile(repo, INDEX, folder).fetch(pulse)
+            shards = json.loads((folder / INDEX).read_bytes())["weight_map"].values()
+            names = sorted({Path(name).name for name in shards})
+        self._shards = {name: HubFile(repo, name, folder) for name in names}
+        thread = futures.ThreadPoolExecutor(1, "download")
+        self._job = thread.submit(self._fetch, pulse)
+        thread.shutdown(wait=False)
+
+    def _fetch(self, pulse: Pulse) -> None:
+        for shard in self._shards.values():
+            shard.fetch(pulse, announce=True)
+
+    def wait(self, path: Path, length: int) -> None:
+        shard = self._shards.get(path.name)
+        while not self.done() and not (shard and shard.arrived >= length):
+            futures.wait([self._job], timeout=0.05)
+        if self.done():
+            self.finish()
+
+    def done(self) -> bool:
+        return self._job.done()
+
+    def finish(self) -> None:
+        self._job.result()
 
 
 def describe(repo: str, name: str) -> hub.HfFileMetadata | None:
@@ -71,54 +97,61 @@ def failure(repo: str, error: Exception) -> ModelError:
     )
 
 
-def fetch(repo: str, names: list[str], folder: Path, pulse: Pulse, announce: bool = False) -> None:
-    for name in names:
+class HubFile:
+    """A file on the hub, and its copy in a folder."""
+
+    def __init__(self, repo: str, name: str, folder: Path) -> None:
         remote = describe(repo, name)
         if remote is None:
             raise ModelError(f"{repo} has no {name}. {FAMILY}")
+        self.repo, self.name, self.total, self.etag = repo, name, remote.size or 0, remote.etag or ""
+        self.arrived = 0  # Bytes that may be read: they will not be written again.
         # Named by its version, so that a file that changed on the hub is never continued.
-        part = folder / f"{hashlib.sha256(f'{name} {remote.etag}'.encode()).hexdigest()[:16]}.part"
-        part.touch()
-        total, have = remote.size or 0, part.stat().st_size
-        if not total or have < total:
+        self.part = folder / f"{hashlib.sha256(f'{name} {remote.etag}'.encode()).hexdigest()[:16]}.part"
+        self.part.touch()
+        (folder / name).unlink(missing_ok=True)
+        (folder / name).hardlink_to(self.part)  # Windows lets few users make a symbolic link.
+
+    def fetch(self, pulse: Pulse, announce: bool = False) -> None:
+        with self.part.open("rb") as file:
+            self._digest, have = hashlib.file_digest(file, "sha256"), file.tell()
+        if not self.total or have < self.total:
             if announce:
                 kept = f", of which {size(have)} is already here" if have else ""
-                say(f"Downloading {name} of {repo}: {size(total)}{kept}. This happens once.")
-            with progress("Downloading", total, pulse) as report:
-                _append(repo, name, part, report if announce else lambda _: pulse())
-        if not _intact(part, remote):
-            part.unlink()
-            raise ModelError(f"The download of {name} from {repo} was damaged. Try again.", retry=True)
-        (folder / name).unlink(missing_ok=True)
-        (folder / name).hardlink_to(part)  # Windows lets few users make a symbolic link.
+                say(f"Downloading {self.name}: {size(self.total)}{kept}.")
+            with progress("Downloading", self.total, pulse) as report:
+                self._append(report if announce else lambda _: pulse())
+        if not self._intact():
+            self.part.unlink()
+            raise ModelError(f"The download of {self.name} from {self.repo} was damaged. Try again.", retry=True)
 
+    def _append(self, report: Callable[[int], None]) -> None:
+        with self.part.open("ab") as file:
+            headers = {"Accept-Encoding": "identity"}
+            if token := hub.get_token():
+                headers["Authorization"] = f"Bearer {token}"
+            if file.tell():
+                headers["Range"] = f"bytes={file.tell()}-"
+            url = hub.hf_hub_url(self.repo, self.name)
+            try:
+                with hub.get_session().stream("GET", url, headers=headers, timeout=SILENCE_SECONDS) as response:
+                    response.raise_for_status()
+                    if response.status_code != 206:  # The server sends it all.
+                        file.truncate(file.seek(0))
+                        self._digest = hashlib.sha256()
+                    for chunk in response.iter_bytes(CHUNK):
+                        file.write(chunk)
+                        file.flush()
+                        self._digest.update(chunk)
+                        self.arrived = file.tell()
+                        report(self.arrived)
+            except Exception as error:
+                if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                raise failure(self.repo, error) from None
 
-def _append(repo: str, name: str, part: Path, report: Callable[[int], None]) -> None:
-    with part.open("ab") as file:
-        headers = {"Accept-Encoding": "identity"}
-        if token := hub.get_token():
-            headers["Authorization"] = f"Bearer {token}"
-        if file.tell():
-            headers["Range"] = f"bytes={file.tell()}-"
-        url = hub.hf_hub_url(repo, name)
-        try:
-            with hub.get_session().stream("GET", url, headers=headers, timeout=SILENCE_SECONDS) as response:
-                response.raise_for_status()
-                if response.status_code != 206:  # The server sends it all.
-                    file.truncate(file.seek(0))
-                for chunk in response.iter_bytes():
-                    file.write(chunk)
-                    report(file.tell())
-        except Exception as error:
-            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise
-            raise failure(repo, error) from None
-
-
-def _intact(part: Path, remote: hub.HfFileMetadata) -> bool:
-    if remote.size and part.stat().st_size != remote.size:
-        return False
-    if not re.fullmatch("[0-9a-f]{64}", remote.etag or ""):  # Only large files are tagged with their SHA-256.
-        return True
-    with part.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest() == remote.etag
+    def _intact(self) -> bool:
+        if self.total and self.part.stat().st_size != self.total:
+            return False
+        # Only large files are tagged with their SHA-256.
+        return not re.fullmatch("[0-9a-f]{64}", self.etag) or self._digest.hexdigest() == self.etag

@@ -1,6 +1,7 @@
 """Reads a Llama-shaped model in the Hugging Face layout, and refuses any other kind."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,6 +16,9 @@ from logos.tools import ModelError
 START, END = "<|im_start|>", "<|im_end|>"
 FAMILY = "The embedded engine runs Llama-shaped ChatML models, such as HuggingFaceTB/SmolLM2-360M-Instruct."
 STORED_AS = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
+
+Wait = Callable[[Path, int], None]
+"""Returns when a file has that many bytes, or will get no more."""
 
 
 class Config(msgspec.Struct, kw_only=True):
@@ -82,11 +86,14 @@ def control_tokens(folder: Path) -> tuple[int, int]:
 class Weights:
     """The tensors in a folder's safetensors files, read one at a time. numpy itself has no bfloat16."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, wait: Wait) -> None:
+        self._wait = wait
         self._index: dict[str, tuple[Path, int, dict[str, Any]]] = {}
         for path in sorted(folder.glob("*.safetensors")):
+            wait(path, 8)
             with path.open("rb") as file:
                 length = int.from_bytes(file.read(8), "little")
+                wait(path, 8 + length)
                 if length > path.stat().st_size:
                     raise ValueError(f"{path.name} is not a safetensors file")
                 header = json.loads(file.read(length))
@@ -94,14 +101,21 @@ class Weights:
             self._index |= {name: (path, 8 + length, entry) for name, entry in header.items()}
         self.parameters = sum(int(np.prod(entry["shape"])) for _, _, entry in self._index.values())
 
-    def __getitem__(self, layer: str) -> NDArray[np.float32]:
+    def place(self, layer: str) -> tuple[Path, int]:
+        """The file that holds a layer, and where in it the layer begins."""
         if f"{layer}.weight" not in self._index:
             raise ValueError(f"no safetensors file holds {layer}.weight")
         path, start, entry = self._index[f"{layer}.weight"]
+        return path, start + entry["data_offsets"][0]
+
+    def __getitem__(self, layer: str) -> NDArray[np.float32]:
+        path, offset = self.place(layer)
+        _, _, entry = self._index[f"{layer}.weight"]
         if entry["dtype"] not in STORED_AS:
             raise ValueError(f"{layer} is stored as {entry['dtype']}")
-        count, offset = int(np.prod(entry["shape"])), start + entry["data_offsets"][0]
-        values = np.fromfile(path, STORED_AS[entry["dtype"]], count, offset=offset)
+        count, kind = int(np.prod(entry["shape"])), np.dtype(STORED_AS[entry["dtype"]])
+        self._wait(path, offset + count * kind.itemsize)
+        values = np.fromfile(path, kind, count, offset=offset)
         if values.size < count:
             raise ValueError(f"{path.name} is cut short")
         if entry["dtype"] == "BF16":  # The upper half of a float32.
