@@ -18,8 +18,7 @@ from logos.agent.window import UNBOUNDED, Window
 from logos.events.data import Data, Requested, extended
 from logos.events.event import Type, is_erased
 from logos.events.paging import Choice, Reminder, Span
-from logos.events.values import canonical
-from logos.kernel.budget import CHARS_PER_TOKEN
+from logos.events.values import CHARS_PER_TOKEN, canonical
 from logos.kernel.builtins import CHOOSE, REMIND
 from logos.kernel.session_log import SessionLog
 from logos.kernel.state import OpenCall

@@ -9,7 +9,7 @@ from logos.agent import layout as layouts
 from logos.agent import transcript
 from logos.agent.transcript import Hidden, Lens
 from logos.events.event import Event, Type, is_erased
-from logos.kernel.budget import CHARS_PER_TOKEN
+from logos.events.values import CHARS_PER_TOKEN
 from logos.kernel.session_log import SessionLog
 
 GIST_CHARS: Final = 80

@@ -10,6 +10,8 @@ from logos.events.index_keys import index_key
 from logos.events.messages import (
     QUOTED,
     REMEMBERED,
+    RESULT_DOUBTED,
+    RESULT_WITHHELD,
     File,
     Image,
     Message,
@@ -228,9 +230,9 @@ def outcome(result: Event, review: Event | None) -> tuple[str, bool, dict[str, A
     if "edited" in content:
         text = f"{edit_note(content['edited'])}\n{text}"
     if review and review.data["action"] == "deny":
-        return f"The call ran, but its result is withheld. {review.content['why']}", True, {}
+        return f"{RESULT_WITHHELD} {review.content['why']}", True, {}
     if review and review.data["action"] == "revise":
-        return f"{text}\n\nDo not rely on this result. {review.content['why']}", True, content
+        return f"{text}\n\n{RESULT_DOUBTED} {review.content['why']}", True, content
     return text, failed, content
 
 

@@ -5,8 +5,8 @@ from typing import Final
 from msgspec import Struct
 
 from logos.events.event import Event, Type
+from logos.events.values import CHARS_PER_TOKEN
 from logos.kernel.agent_index import AgentIndex
-from logos.kernel.budget import CHARS_PER_TOKEN
 
 FULL: Final = 0.9  # Of the window, since sizes are estimates.
 UNBOUNDED: Final = 2**40

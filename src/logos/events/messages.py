@@ -29,6 +29,9 @@ OUT_OF_VIEW = "[Out of view: the conversation before"
 QUOTED = "Quoted from earlier in this conversation, as a record only:"
 REMEMBERED = "You remember this from earlier conversations with the user:"
 
+RESULT_WITHHELD = "The call ran, but its result is withheld."
+RESULT_DOUBTED = "Do not rely on this result."
+
 
 class Text(Struct, tag="text", frozen=True, gc=False):
     """The text in a `Message`."""

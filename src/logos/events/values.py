@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import msgspec
 
+CHARS_PER_TOKEN = 4  # An estimate, for wherever no model has counted.
 MAX_DEPTH = 100
 MAX_VALUE_BYTES = 64 * 2**20
 # Thai, Lao, Tibetan, Burmese, Khmer, Japanese, Chinese and Korean, where a space does not end each word.

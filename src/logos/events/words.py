@@ -7,7 +7,7 @@ from typing import Final
 
 import Stemmer
 
-from logos.events.values import UNSPACED as UNSPACED
+from logos.events.values import UNSPACED
 
 WORD_CHARS: Final = 200
 LATIN: Final = "0-9a-z\u00df-\u02af"

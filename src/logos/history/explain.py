@@ -10,8 +10,8 @@ from logos.events.errors import UsageError
 from logos.events.event import KIN, Event, Type
 from logos.events.index_keys import index_key
 from logos.events.messages import Message, Offer
+from logos.events.values import CHARS_PER_TOKEN
 from logos.history import reading
-from logos.kernel.budget import CHARS_PER_TOKEN
 from logos.session import load
 from logos.store import Store
 from logos.store.reading import LAST_SEQ

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from logos.events.errors import UsageError
 from logos.events.event import Event
-from logos.events.values import clean
-from logos.events.words import UNSPACED, cut, stems
+from logos.events.values import UNSPACED, clean
+from logos.events.words import cut, stems
 from logos.history import reading
 from logos.history.timeline import unreal
 from logos.store import Filter, Page, Store

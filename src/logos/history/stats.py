@@ -8,10 +8,9 @@ from msgspec import Struct, field
 
 from logos.events.data import Data
 from logos.events.event import KIN, OWN, Event, Type, is_erased
-from logos.events.values import canonical
+from logos.events.values import CHARS_PER_TOKEN, canonical
 from logos.history import reading
 from logos.kernel.agent_index import AgentIndex
-from logos.kernel.budget import CHARS_PER_TOKEN
 from logos.kernel.folds import FOLDS
 from logos.kernel.state import MODEL_KINDS, Spend
 from logos.session import Session, load

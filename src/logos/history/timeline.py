@@ -7,9 +7,8 @@ from typing import Any, Final, NamedTuple
 from logos.events.data import Data
 from logos.events.event import RESERVED, Event, Type
 from logos.events.spec import INHERITED
-from logos.events.values import as_text
+from logos.events.values import CHARS_PER_TOKEN, as_text
 from logos.history.text import arguments, brief, count, dollars, duration, moment
-from logos.kernel.budget import CHARS_PER_TOKEN
 from logos.kernel.waits import BETWEEN_SESSIONS
 
 COLOURS: Final = {

@@ -6,10 +6,10 @@ from typing import Any, Final, cast
 from logos.events.data import Amounts, Data, Opened, extended
 from logos.events.event import Event, Type
 from logos.events.spec import Budget, ModelSpec
+from logos.events.values import CHARS_PER_TOKEN
 from logos.kernel import waits
 from logos.kernel.agent_index import OWN_STEPS, limits
 from logos.kernel.session_log import Consulted, SessionLog
-from logos.kernel.state import CHARS_PER_TOKEN as CHARS_PER_TOKEN
 from logos.kernel.state import DAY_SECONDS, MODEL_KINDS, OpenCall, Period
 from logos.kernel.throttles import digest
 

@@ -5,8 +5,8 @@ from typing import Final, cast
 
 from logos.events.data import CallKind, WaitKind
 from logos.events.event import Event, Type
+from logos.events.values import CHARS_PER_TOKEN
 from logos.kernel.state import (
-    CHARS_PER_TOKEN,
     EFFECT_KINDS,
     MODEL_KINDS,
     GateState,

@@ -14,7 +14,6 @@ EFFECT_KINDS: Final = ("tool", "settle")  # The calls whose results can stand fo
 IntentStatus = Literal["running", "unknown", "not_done", "settled", "done", "closed"]
 STATUSES: Final = get_args(IntentStatus)
 DAY_SECONDS: Final = 86400
-CHARS_PER_TOKEN: Final = 4
 
 
 class OpenCall(Struct, omit_defaults=True):

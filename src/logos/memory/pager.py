@@ -6,10 +6,11 @@ import re
 from typing import Any, Final
 
 from logos.events.paging import Choice, Outlook
+from logos.events.values import CHARS_PER_TOKEN
 from logos.memory import gaps, ranking, slices
 from logos.memory.index import Index, Passage
 from logos.memory.library import Library
-from logos.memory.ranking import CHARS_PER_TOKEN, Ranked
+from logos.memory.ranking import Ranked
 from logos.tools import Call, ToolError
 
 PATIENCE_SECONDS: Final = 5.0  # How long a question waits for embeddings that are behind.

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Final, NamedTuple
 
+from logos.events.values import CHARS_PER_TOKEN
 from logos.memory import words
 from logos.memory.index import POSTINGS, Index, Passage
 
@@ -24,7 +25,6 @@ NEAR: Final = (1, 0.7, 0.5)  # What a word counts for, by how many passages away
 AROUND: Final = tuple(0.9**away for away in range(9))
 TOPIC: Final = 6  # Passages on each side that tell the topic.
 MAX_TERMS: Final = 32
-CHARS_PER_TOKEN: Final = 4
 RARE_SHARE: Final = 0.03
 CLOSE_COSINE: Final = 0.4
 TIMELY: Final = re.compile(

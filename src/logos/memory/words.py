@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Final
 
-from logos.events.words import UNSPACED, cut, stems
+from logos.events.values import UNSPACED
+from logos.events.words import cut, stems
 
 PASSAGE_CHARS: Final = 700  # The embedder reads about this much, and a short message stays whole.
 TERM_CHARS: Final = 64

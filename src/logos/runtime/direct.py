@@ -8,6 +8,7 @@ from typing import Any, Final, NamedTuple
 from logos.config.agent import config_of
 from logos.events.data import Data, extended
 from logos.events.event import Event, Type
+from logos.events.messages import RESULT_DOUBTED, RESULT_WITHHELD
 from logos.events.spec import ToolSpec
 from logos.kernel.matching import likeness
 from logos.runtime import inputs
@@ -136,8 +137,8 @@ class ToolSession:
             if event.data.get("of", finished.seq) == finished.seq:
                 action, why = event.data.get("action", "deny"), (event.content or {}).get("why", "")
                 if action == "deny":
-                    return Outcome({"error": f"The call ran, but its result is withheld. {why}".strip()})
-                return Outcome(finished.content, warning=f"Do not rely on this result. {why}" * (action == "revise"))
+                    return Outcome({"error": f"{RESULT_WITHHELD} {why}".strip()})
+                return Outcome(finished.content, warning=f"{RESULT_DOUBTED} {why}" * (action == "revise"))
         return None
 
     def _waits(self, of: int) -> list[Wait]:

@@ -12,7 +12,7 @@ from logos.agent import transcript
 from logos.events.data import CallKind, Data, extended
 from logos.events.errors import Conflict, LogosError, Mismatch, UsageError, suggest
 from logos.events.event import Event, Input, Type, is_erased
-from logos.events.messages import Message, Offer
+from logos.events.messages import RESULT_WITHHELD, Message, Offer
 from logos.events.spec import DRIVER, ToolSpec
 from logos.events.values import encode
 from logos.kernel.agent_index import AgentIndex
@@ -264,11 +264,7 @@ class Driver:
             self._fail(Conflict(f"The result of {ask.name} has been erased, so the turn cannot be run again."), ask)
             return True
         self._heard[ask.scope, False] = self._heard[ask.scope, ask.kind == "model"] = result.seq
-        withheld = (
-            review
-            and review.data["action"] != "allow"
-            and f"The call ran, but its result is withheld. {review.content['why']}"
-        )
+        withheld = review and review.data["action"] != "allow" and f"{RESULT_WITHHELD} {review.content['why']}"
         raised = result.data["status"] != "ok" and (result.content.get("raised") or self._raised(result))
         ask.answer.set_result(Answer(made.scope, result, withheld or "", raised or None))
         return True

@@ -14,7 +14,7 @@ from logos.events.errors import LogosError, UsageError, sentence
 from logos.events.event import Event, Type, is_erased
 from logos.events.messages import Message, Text, ToolResult
 from logos.events.paging import Choice, Entry, Outlook
-from logos.kernel.budget import CHARS_PER_TOKEN
+from logos.events.values import CHARS_PER_TOKEN
 from logos.kernel.builtins import CHOOSE, PAGER
 from logos.runtime import inputs
 from logos.runtime.sessions import Sessions

@@ -223,7 +223,7 @@ class Sessions:
         asked = inputs.delivery(name, Type.CALL_REQUESTED, data | {"caller": caller}, content, key)
         await self.engine.submit(name, [*created, asked])
         is_queued = any(input.data.get("caller") == caller for _, input in self.store.inbox(name))
-        if not (is_queued or self.last_of(name, caller)):  # A key of the first release's was dropped as a repeat.
+        if not (is_queued or self.last_of(name, caller)):  # In format 1, a key says nothing of what it was for.
             raise Contradiction(f"That key has been used in {name} for another kind of input. Use another.")
         return caller
 

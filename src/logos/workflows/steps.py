@@ -7,7 +7,7 @@ from typing import Any
 from logos.events.data import Data
 from logos.events.event import Event, Type, is_erased
 from logos.events.index_keys import GAP, index_key
-from logos.events.messages import value_of
+from logos.events.messages import RESULT_WITHHELD, value_of
 from logos.events.values import normalise
 from logos.kernel.session_log import SessionLog
 from logos.workflows.flows import state_of
@@ -45,7 +45,7 @@ def outcome(log: SessionLog, finished: Event) -> dict[str, Any]:
     if (review := review_of(log, finished)) and review.data["action"] != "allow":
         return found | {
             "status": "withheld",
-            "error": f"The call ran, but its result is withheld. {review.content['why']}",
+            "error": f"{RESULT_WITHHELD} {review.content['why']}",
         }
     found |= {"value": value_of(content)} if data["status"] == "ok" else {"error": content["error"]}
     if "event" in data:
