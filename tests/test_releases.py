@@ -106,6 +106,15 @@ async def test_each_session_replays_as_it_ran(release, shop):
     assert [str(replay) for replay in replays if not replay.identical] == []
 
 
+async def test_the_first_releases_replies_replay_though_their_calls_ran_at_once():
+    async with Runtime(drive=False) as rt:
+        imported = await rt.history.import_(
+            gzip.decompress((RELEASES[0].folder / "calls-at-once.jsonl.gz").read_bytes())
+        )
+        replays = [await rt.history.replay(one.session) for one in imported]
+    assert len(replays) == 12 and [str(replay) for replay in replays if not replay.identical] == []
+
+
 async def test_its_open_waits_are_listed_and_its_words_are_found(log):
     async with Runtime(log) as rt:
         expected = {(one.session, wait.id) for one in await rt.sessions() for wait in one.waits}

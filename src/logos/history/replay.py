@@ -179,6 +179,16 @@ class Rerun(Session):
             return replace(event, seq=event.data["recorded"])
         return None
 
+    def overtook(self, call: OpenCall, first: OpenCall) -> bool:
+        """In format 1, a reply's calls all ran at once."""
+        event, gathered = self.next, self.state.gates.get(first.seq)
+        if not event or self.read(1).data.get("format") != 1:
+            return False
+        if event.type in (Type.CALL_STARTED, Type.CALL_FINISHED):
+            return event.data["call"] == call.seq
+        # While the first waits for a person, the gate looks at the later ones in any format.
+        return event.data.get("of") == call.seq and not (gathered and gathered.wait)
+
     def advance(self, event: Event) -> None:
         if event.type == Type.FEEDBACK:  # Nothing is decided on it, not even that time has passed.
             self.take()

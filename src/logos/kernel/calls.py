@@ -123,7 +123,7 @@ def advance_tool(log: SessionLog, call: OpenCall, tool: ToolSpec) -> None:
     if not gate.fits(log, call, tool):
         return None
     is_real = bool(tool.plugin) and tool.effect != "read" and not (log.state.case or (rehearsal and tool.rehearse))
-    if first := order.ahead(log, call, tool):
+    if (first := order.ahead(log, call, tool)) and not log.overtook(call, first):
         return look_ahead(log, call, tool, first, is_real)
     if is_real and not (call.seen or intents.follow(log, call, tool)):
         return None

@@ -274,6 +274,10 @@ class SessionLog:
         """In a fork, the parent's result of the same call."""
         raise NotImplementedError
 
+    def overtook(self, call: OpenCall, first: OpenCall) -> bool:
+        """In a replay, whether the record has a call go on before one that is ahead of it."""
+        return False
+
     def stands_in(self, call: OpenCall) -> bool:
         """Whether this is an evaluation, and it has answered the call in place of its plugin."""
         raise NotImplementedError
