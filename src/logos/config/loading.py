@@ -5,7 +5,6 @@ import os
 import sys
 from typing import Any
 
-from logos.config import toml
 from logos.config.agent import AgentConfig, config_of, is_agent
 from logos.config.plugins import PYTHON_FILE
 from logos.events.errors import UsageError, suggest
@@ -20,6 +19,8 @@ def file_of(path: str) -> str:
 def load(path: str | os.PathLike[str] | None = None, **overrides: Any) -> AgentConfig:
     match = PYTHON_FILE.fullmatch(os.fspath(path or ""))
     if match is None:
+        from logos.config import toml
+
         return toml.load(path, **overrides)
     if given := [key for key, value in overrides.items() if value not in (None, [], ())]:
         raise UsageError(f"{match[1]} sets its own {given[0]}. Change it there.")

@@ -1,17 +1,17 @@
 """The executor for what a driver brings: the run of its own code, and the functions that it calls through Logos."""
 
+from __future__ import annotations
+
 import asyncio
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
 from logos.config import driven
 from logos.events.errors import Conflict, LogosError, UsageError
 from logos.events.event import Event, root_of
 from logos.events.spec import FunctionSpec, PluginSpec
 from logos.kernel.state import OpenCall
-from logos.runtime import session_api
-from logos.runtime.driver import Driver
 from logos.runtime.executors import Executors
 from logos.runtime.loaded_agent import LoadedAgent
 from logos.runtime.worker import Worker
@@ -19,6 +19,9 @@ from logos.session import Session
 from logos.tools.bodies import Body
 from logos.tools.frames import Answer, CallAborted, CallRequest
 from logos.tools.functions import Tool
+
+if TYPE_CHECKING:
+    from logos.runtime.driver import Driver  # Imported where it is used, since most runtimes have none.
 
 ASKED: Final = ("tool", "model", "value")
 NOT_RUNNING: Final = "Its code is not running. Run that again, and it goes on from here."
@@ -71,6 +74,8 @@ class Drivers:
         try:
             loaded, driver = self._agent(session, call), self.live.get(session.name)
             if call.kind == "driver":
+                from logos.runtime.driver import Driver
+
                 return context.run(self._drive, Driver(self._worker, loaded, session, int(call.caller), request.id))
             if call.kind not in ASKED:
                 return self._in_process.submit_body(plugin, request, Body(self._tool(session, call.name), context))
@@ -88,7 +93,9 @@ class Drivers:
         if block := self.expected.pop(name, None):
             return block.set_result(driver)
         assert loaded and loaded.config.entry and loaded.index.settings.entry
-        run = session_api.run_entry(driver, loaded.config.entry, loaded.index.settings.entry)
+        from logos.runtime.session_api import run_entry
+
+        run = run_entry(driver, loaded.config.entry, loaded.index.settings.entry)
         self._entries[id := driver.attempt] = asyncio.wrap_future(
             asyncio.run_coroutine_threadsafe(run, self._in_process.caller)
         )

@@ -18,7 +18,6 @@ from logos.events.event import Event
 from logos.runtime import answers, diagnosis, direct, feedback, forks, inputs, queries, reading, serving, thread, turns
 from logos.runtime import context as context_operations
 from logos.runtime import plugins as plugin_operations
-from logos.runtime.blocks import Block, Turn
 from logos.runtime.changes import Changes
 from logos.runtime.engine import Engine, Listener
 from logos.runtime.handles import Subscription, Until, each_event
@@ -32,6 +31,7 @@ from logos.tools.loader import LOADING
 if TYPE_CHECKING:
     from logos.config.agent import AgentConfig
     from logos.events.values import Answers, Out
+    from logos.runtime.blocks import Block
     from logos.runtime.handles import Handle
     from logos.runtime.history import History
     from logos.runtime.inputs import Prompt
@@ -216,12 +216,14 @@ class Runtime:
         wait: bool = False,
         agent: str = "external",
         **options: Unpack[DriverOptions],
-    ) -> Block:
+    ) -> "Block":
         """Drive a turn from a `with` or `async with` block. Run again, it gets its recorded results and goes on.
 
         Name a new `turn` to add one to a session. With `wait`, a wait blocks and does not raise `Suspended`.
         `agent` is the name under which it is listed.
         """
+        from logos.runtime.blocks import Block, Turn
+
         config = draw_driven(inputs.name(agent, "An agent's name"), **options)
         key = "" if turn is None else inputs.name(str(turn), "A turn's name")
         return Block(self._thread, config, Turn(name, key, vars, wait))
@@ -318,7 +320,7 @@ def open_session(
     wait: bool = False,
     agent: str = "external",
     **options: Unpack[DriverOptions],
-) -> Block:
+) -> "Block":
     """`Runtime(log).session(...)` in one step, for a script. An application keeps one `Runtime` open."""
     runtime = Runtime(log)
     block = runtime.session(name, turn=turn, vars=vars, wait=wait, agent=agent, **options)
