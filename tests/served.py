@@ -9,7 +9,8 @@ from pathlib import Path
 import httpx2
 from support import PATIENCE, Ledger, Scripts, kill_tree
 
-CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
+BROWSERS = "chromium-headless-shell", "chromium", "google-chrome"  # The first takes far less of the processor.
+CHROMIUM = next(filter(None, map(shutil.which, BROWSERS)), None)
 SECRETS = {"admin": "a" * 20, "approver": "p" * 20, "reader": "r" * 20}
 TOKENS = [f"{name}:{role}:{SECRETS[role]}" for name, role in zip(("ada", "pat", "rex"), SECRETS, strict=True)]
 DESK = "-c", "logos.toml", "-c", "desk.py"  # Serves more agents, for the console.
