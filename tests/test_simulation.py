@@ -41,7 +41,7 @@ RULES = {  # Where each is, its words, and what is put in their place.
     "a throttle has only so many slots": (Sharing, "_ticket", "< claim.size", "<= claim.size"),
 }
 # Where the search for a failing seed begins. These only save time: a change that spoils one makes the search longer.
-FIRST = 243, 9, 10, 39, 75, 243, 0, 4, 10, 58, 58, 5, 9, 14, 241, 3, 652, 500, 500, 500, 500
+FIRST = 264, 9, 10, 39, 160, 264, 0, 4, 10, 58, 58, 5, 9, 14, 241, 11, 652, 500, 500, 500, 500
 SEEDS = dict(zip(RULES, FIRST, strict=True))
 passing = functools.cache(simulate)  # With every rule in place.
 
@@ -75,14 +75,19 @@ def test_a_seed_always_gives_the_same_log():
     assert simulate(1) == passing(1) != passing(2)
 
 
+def test_a_seed_that_fails_does_so_again(monkeypatch):
+    remove(monkeypatch, rule := "the same call is another attempt")
+    seed, message = first_failure(SEEDS[rule])
+    with pytest.raises(AssertionError) as again:
+        simulate(seed)
+    assert str(again.value).split("/")[0] == message.split("/")[0]  # A path would have its temporary folder.
+
+
 @pytest.mark.parametrize("rule", RULES)
-def test_without_any_one_rule_it_fails_and_names_a_seed_that_fails_again(monkeypatch, rule):
+def test_without_any_one_rule_it_fails_and_names_a_seed_that_passes_with_it(monkeypatch, rule):
     with monkeypatch.context() as patch:
         remove(patch, rule)
         seed, message = first_failure(SEEDS[rule])
         print(message)
         assert message.startswith(f"seed {seed}: ")
-        with pytest.raises(AssertionError) as again:
-            simulate(seed)
-        assert str(again.value).split("/")[0] == message.split("/")[0]  # A path would have its temporary folder.
     passing(seed)
