@@ -44,12 +44,13 @@ def test_a_running_agent_is_offered_a_plugin_added_from_another_process(shop, cl
             return [tool(lambda: word * times, name="greet")]
     """
     patient = """
-        import time
         from logos import Reply, ToolCall, model
+        from shop import hold
         @model
         def patient(messages, request):
             if "greet" not in [tool.name for tool in request.tools]:
-                time.sleep(0.1)
+                if messages[-1].role == "tool":
+                    hold()
                 return Reply(calls=[ToolCall("echo", {"text": str(len(messages))})])
             return Reply("hihi") if messages[-1].text == "hihi" else Reply(calls=[ToolCall("greet")])
     """
@@ -59,6 +60,7 @@ def test_a_running_agent_is_offered_a_plugin_added_from_another_process(shop, cl
     assert any("→ echo" in line for line in running.stderr)
 
     assert cli("plugins", "add", "greeter.py", "--option", "word=hi", "--option", "times:=2").returncode == 0
+    shop.write("go", "")
 
     err, out = running.stderr.read(), running.stdout.read()  # `communicate` would miss what has been read ahead.
     assert out == "hihi\n" and "5 tools" in err and "← greet hihi" in err

@@ -171,8 +171,8 @@ async def test_an_input_whose_commit_has_an_unknown_outcome_is_stored_once(datab
         server = await asyncio.open_connection("127.0.0.1", port)
         await asyncio.gather(pipe(reader, server[1], writer), pipe(server[0], writer, server[1]))
 
-    server = await asyncio.start_server(proxy, "127.0.0.1", other := free_port())
-    async with server, Runtime(database.replace(port, str(other))) as rt:
+    server = await asyncio.start_server(proxy, "127.0.0.1", 0)
+    async with server, Runtime(database.replace(port, str(server.sockets[0].getsockname()[1]))) as rt:
         cuts.append(True)
         await (await rt.emit("s", "noted", 1, create=True)).result()
         assert (cuts, len(await events(rt, "s", "noted"))) == ([], 1)

@@ -149,11 +149,12 @@ async def test_a_call_that_times_out_or_is_cancelled_never_commits_and_holds_up_
 
     async with Runtime() as rt:
         slow = ToolCall("pay", {"cents": 9})
-        agent = payer(tool(pay, transaction=shop.address, timeout=0.4), slow, PAY)
+        agent = payer(tool(pay, transaction=shop.address, timeout=1.5), slow, PAY)
         found = await ends(rt, await rt.run(agent, "Go."))
-        assert found == [("error", "pay timed out after 0.4 seconds."), ("ok", None)]
+        assert found == [("error", "pay timed out after 1.5 seconds."), ("ok", None)]
+        inside.clear()
         await rt.start(payer(tool(pay, transaction=shop.address), slow), "Go.", session="c")
-        await eventually(lambda: inside[1:])
+        await eventually(lambda: inside)
         cancelled = await rt.cancel("c")
         assert (cancelled.status, cancelled.unsettled) == ("cancelled", [])
         release.set()
