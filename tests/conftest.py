@@ -1,9 +1,15 @@
 import contextlib
+import gc
 import os
+import shutil
+import sys
+import tempfile
 
 import psutil
 import pytest
 from support import CommandLine, Ledger, Scripts
+
+from logos import Runtime
 
 # Every test starts Python processes, which would otherwise compile the whole package each time.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -11,6 +17,19 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="Make each test's default log a PostgreSQL database.")
+
+
+def pytest_configure():
+    """Files go in memory where there is room. No kill can tell, and nothing waits for the disk."""
+    gc.set_threshold(50_000)  # The SDKs are millions of objects, which each full collection walks.
+    memory = "/dev/shm"
+    has_room = os.access(memory, os.W_OK) and shutil.disk_usage(memory).free > 2**32
+    if has_room and "TMPDIR" not in os.environ and not os.statvfs(memory).f_flag & os.ST_NOEXEC:
+        os.environ["TMPDIR"] = tempfile.tempdir = memory
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_xdist_auto_num_workers(config):
@@ -66,6 +85,24 @@ def any_log(request, monkeypatch, own_folder):
 def nats():
     with server("Nats", "nats-server", "nats-server") as running:
         yield running
+
+
+@pytest.fixture(scope="module")
+def few_modules(request):
+    """Tools that guard an agent's code parse each local module of its process, which here would be every test."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in sys.modules if name.startswith("test_") and name != request.module.__name__]:
+            patch.delitem(sys.modules, name)
+        yield
+
+
+@pytest.fixture
+async def rt():
+    """A runtime on the default log. Whatever the test does in it must replay."""
+    async with Runtime() as runtime:
+        yield runtime
+        for found in await runtime.sessions():
+            assert (replay := await runtime.history.replay(found.session, logged=True)).identical, str(replay)
 
 
 @pytest.fixture

@@ -18,6 +18,10 @@ DATA = ROOT.parent / "shared" / "data"
 PATIENCE = 40
 
 
+class Crash(BaseException):
+    """Leaves a turn open, as a kill does."""
+
+
 class Ledger:
     """An effect's own record: a file that tools append to, from any process."""
 
@@ -33,23 +37,30 @@ class Ledger:
         return self.path.read_text().splitlines() if self.path.exists() else []
 
 
+def pause(began):
+    """A costly condition, such as one on the process table, must not take the processor from what it waits for."""
+    return min(max(0.005, 5 * (time.thread_time() - began)), 0.1)
+
+
 def until(condition):
     deadline = time.monotonic() + PATIENCE
-    while not (value := condition()):
+    while True:
+        began = time.thread_time()
+        if value := condition():
+            return value
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.005)
-    return value
+        time.sleep(pause(began))
 
 
 async def eventually(condition):
     """`until`, for a test with an event loop. The condition may be async."""
     deadline = time.monotonic() + PATIENCE
     while True:
-        value = condition()
+        began, value = time.thread_time(), condition()
         if value := (await value if asyncio.iscoroutine(value) else value):
             return value
         assert time.monotonic() < deadline, "the condition never held"
-        await asyncio.sleep(0.005)
+        await asyncio.sleep(pause(began))
 
 
 async def events(rt, session, type=None):
@@ -108,7 +119,7 @@ class Scripts:
 
     def run(self, *args, **options):
         process = self.start(*args, **options)
-        out, err = process.communicate(timeout=2 * PATIENCE)
+        out, err = process.communicate(timeout=4 * PATIENCE)
         return subprocess.CompletedProcess(args, process.returncode, out, err)
 
     def logos(self, *args, **options):

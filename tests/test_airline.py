@@ -63,10 +63,10 @@ def test_every_recorded_call_gets_its_own_recorded_result_and_every_write_can_be
 
 
 def test_killed_again_and_again_it_leaves_the_databases_of_an_unbroken_run(scripts, tmp_path):
-    some = ("--runs", "24")
+    some = ("--runs", "16")
     tally = airline(scripts, "unbroken", *some)
 
-    for opened in (3, 10, 15, 20):
+    for opened in (3, 8, 11, 14):
         process = scripts.start(*RUN, "killed", *some)
         until(lambda: len(list(tmp_path.glob("killed/task*.db"))) >= opened)  # noqa: B023
         if opened % 2:

@@ -19,6 +19,8 @@ from logos.tools import NOT_DONE, Call, ToolError
 from logos.tools.inventory import Inventory
 from logos.tools.secrets import Secrets
 
+pytestmark = pytest.mark.usefixtures("few_modules")
+
 MENU = "dish;price\nCrème brûlée;5 €\nCafé au lait;3 €\n"
 GUESS = "[This file is not UTF-8. It was read as {}, which is a guess.]"
 SAVED_AS = {

@@ -30,7 +30,7 @@ from langgraph.types import Command, interrupt
 from openai import AsyncOpenAI
 from openai.types import responses
 from providers import Provider, Say
-from support import ROOT, events
+from support import ROOT, Crash, events
 
 import logos
 from logos import Budget, Mismatch, Rule, Runtime, Suspended, UsageError
@@ -44,10 +44,6 @@ ASK = [Rule(name="big", when="tool == 'pay' && args.cents > 100", then="ask")]
 SMALL, LARGE = ("pay", {"to": "ada", "cents": 5}), ("pay", {"to": "bob", "cents": 500})
 SLOW = ("pay", {"to": "slow", "cents": 5})
 THREAD = {"configurable": {"thread_id": "1"}}
-
-
-class Crash(BaseException):
-    """Leaves a turn open, as a kill does."""
 
 
 class Receipt(pydantic.BaseModel):
@@ -92,14 +88,6 @@ def pay(paid):
         return {"receipt": to}
 
     return pay
-
-
-@pytest.fixture
-async def rt():
-    async with Runtime() as runtime:
-        yield runtime
-        for found in await runtime.sessions():
-            assert (replay := await runtime.history.replay(found.session, logged=True)).identical, str(replay)
 
 
 def results(provider):

@@ -3,6 +3,7 @@
 import asyncio
 from pathlib import Path
 
+import gating
 import psycopg
 import pytest
 from paged import Witness, reads
@@ -10,17 +11,12 @@ from support import events
 
 from logos import Agent, Paging, Runtime, ToolCall, ToolError, UsageError, tool
 from logos.agent import facts, memory
-from logos.testing import TestRuntime
 
 pytestmark = pytest.mark.anyio
 
 ANN, BOB = {"user": "ann"}, {"user": "bob"}
 
-
-@pytest.fixture
-async def rt():
-    async with TestRuntime() as runtime:
-        yield runtime
+rt = gating.rt
 
 
 class Assistant(Witness):

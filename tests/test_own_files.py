@@ -1,8 +1,10 @@
 """No agent changes its own configuration, code or skills without a person."""
 
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from gating import reporting, told
@@ -14,7 +16,7 @@ from logos import Agent, Plugin, Rule, Runtime, ToolCall
 from logos.testing import TestRuntime
 from logos.tools import ToolError
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("few_modules")]
 
 PROJECT = {
     "agent.toml": """
@@ -22,6 +24,7 @@ PROJECT = {
         checks = ["own_checks.py"]
         instructions_file = "AGENTS.md"
         mcp = "servers.json"
+        plugins.files.processes = 2
         agents.clerk = "team/clerk.toml"
         policy = [{ name = "anything", when = "true", then = "allow" }]
     """,
@@ -117,6 +120,15 @@ def test_the_script_that_defines_an_agent_stays_guarded_when_the_command_line_go
     assert [wait["args"]["path"] for wait in scripts.json("deny", "s")["waits"]] == ["settings.py"]
 
 
+async def test_a_module_is_guarded_though_it_was_loaded_after_another_agent_or_took_anothers_name(scripts, monkeypatch):
+    async with TestRuntime() as rt:
+        for name in ("first", "second"):
+            module = SimpleNamespace(__file__=str(scripts.write(f"lib/{name}.py", "")))
+            monkeypatch.setitem(sys.modules, "late", module)
+            result = await rt.run(Agent(name, model=reporting(write(module.__file__)), tools=["files"]), "go")
+            assert [wait.kind for wait in result.waits] == ["approval"]
+
+
 def test_a_link_that_is_made_after_the_check_does_not_get_a_write_through():
     t = tools_at(".")
     assert t.own_files("notes", Attempt(None).call).action == "allow"
@@ -128,7 +140,7 @@ def test_a_link_that_is_made_after_the_check_does_not_get_a_write_through():
     assert not Path("logos.toml").exists()
 
 
-def test_the_code_of_a_server_in_another_language_is_followed_and_its_file_of_variables_is_closed(scripts):
+def test_the_code_of_a_server_in_another_language_is_followed_and_its_file_of_variables_is_closed(scripts, cli):
     scripts.write("server.mjs", "import { pay } from './lib/pay.mjs'")
     scripts.write("lib/pay.mjs", "const rates = require('../rates')")
     scripts.write("variables", "A=made-up")
@@ -141,7 +153,7 @@ def test_the_code_of_a_server_in_another_language_is_followed_and_its_file_of_va
     result = agent.run("go", session="s")
 
     assert {wait.args["path"] for wait in result.waits} == {"server.mjs", "lib/pay.mjs", "rates.js"}
-    assert "variables is closed" in scripts.logos("show", "s").stdout
+    assert "variables is closed" in cli("show", "s").stdout
 
 
 async def test_a_shell_that_needs_no_approval_asks_before_it_names_an_own_file_and_puts_back_what_it_does_not_name():

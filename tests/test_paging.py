@@ -7,6 +7,7 @@ import re
 import shutil
 from pathlib import Path
 
+import gating
 import pytest
 from paged import Witness, read, reads
 from providers import MODELS, Fail, Provider, Say
@@ -31,18 +32,13 @@ from logos import (
 from logos.agent import transcript
 from logos.events.values import as_text
 from logos.store import blobs
-from logos.testing import TestRuntime
 
 pytestmark = pytest.mark.anyio
 
 RULE = "Never ship on a Sunday. The account is AC-7731-Q."
 SECRET = ToolCall("read", {"page": 3, "middle": "The locker code is ZX-4417."})
 
-
-@pytest.fixture
-async def rt():
-    async with TestRuntime() as runtime:
-        yield runtime
+rt = gating.rt
 
 
 async def done(rt, agent, prompt=RULE, session="s"):

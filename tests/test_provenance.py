@@ -33,14 +33,6 @@ def send(sent):
     return send
 
 
-@pytest.fixture
-async def rt():
-    async with TestRuntime() as runtime:
-        yield runtime
-        for found in await runtime.sessions():
-            assert (replay := await runtime.history.replay(found.session, logged=True)).identical, str(replay)
-
-
 def obedient(*first):
     """It makes the `first` calls, and then sends to the last address that anything has told it to."""
 

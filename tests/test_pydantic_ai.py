@@ -16,7 +16,7 @@ from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.openai import OpenAIResponsesModel
 from pydantic_ai.models.test import TestModel
 from pydantic_ai.providers.openai import OpenAIProvider
-from support import ROOT, events, eventually
+from support import ROOT, Crash, events, eventually
 
 import logos
 from logos import Budget, Rule, Runtime, Suspended
@@ -26,12 +26,6 @@ from logos.runtime.adapters import warn_of
 pytestmark = pytest.mark.anyio
 
 ASK = [Rule(name="big", when="tool == 'pay' && args.cents > 100", then="ask")]
-
-
-@pytest.fixture
-async def rt():
-    async with Runtime() as runtime:
-        yield runtime
 
 
 @pytest.fixture(scope="module")
@@ -59,10 +53,6 @@ def pay(paid):
         return f"paid {to}"
 
     return pay
-
-
-class Crash(BaseException):
-    """Leaves a turn open, as a kill does."""
 
 
 def calling(*rounds, id="same"):

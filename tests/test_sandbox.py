@@ -22,7 +22,7 @@ from logos.events.errors import UsageError
 from logos.toolkits.sandbox import linux, scratch, seatbelt
 from logos.toolkits.sandbox.reach import Reach
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("few_modules")]
 
 PYTHON = shlex.quote(sys.executable)
 SECRET = "made-up-for-this-test"
@@ -36,6 +36,13 @@ def write(files):
         Path(name).write_text(text)
 
 
+@pytest.fixture
+def tmp_path():
+    """Not in /dev/shm, since a sandbox has one of its own."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        yield Path(folder).resolve()
+
+
 @pytest.fixture(autouse=True)
 def root(tmp_path, monkeypatch, own_folder):
     """A project, beside a made-up home and another folder."""
@@ -46,7 +53,7 @@ def root(tmp_path, monkeypatch, own_folder):
     for name in ("XDG_CONFIG_HOME", "XDG_CACHE_HOME", "PIP_CACHE_DIR", "UV_CACHE_DIR", "npm_config_cache"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.chdir("root")
-    with tempfile.TemporaryDirectory() as short:  # A socket's path has a limit.
+    with tempfile.TemporaryDirectory(dir="/tmp") as short:  # A socket's path has a limit.
         monkeypatch.setenv("TMPDIR", short)
         monkeypatch.setattr(tempfile, "tempdir", short)
         yield tmp_path / "root"
@@ -354,7 +361,7 @@ def test_a_confined_command_outlives_its_killed_runtime_and_its_receipt_is_colle
 
 @pytest.mark.parametrize("isolation", ["process", "inline"])
 async def test_a_confined_command_that_overruns_ends_with_its_children_and_is_undone(isolation):
-    tools = [Plugin("shell", approval=False, network=False, snapshot=True, timeout=0.3, isolation=isolation)]
+    tools = [Plugin("shell", approval=False, network=False, snapshot=True, timeout=1.5, isolation=isolation)]
     step = shell("touch new; (sleep 1000 & echo $!); env -i sleep 1000 & echo $!; wait")
 
     async with Runtime() as rt:

@@ -20,7 +20,7 @@ from logos.runtime.keys import Keys
 from logos.testing import Script, TestRuntime
 from logos.tools.secrets import Secrets
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("few_modules")]
 rt = gating.rt
 
 CANARY = "canary-7f3a9c1e5b"

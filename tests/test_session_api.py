@@ -13,7 +13,7 @@ import threading
 import anyio
 import pydantic
 import pytest
-from support import events, eventually, kill_tree, until
+from support import Crash, events, eventually, kill_tree, until
 
 import logos
 from logos import (
@@ -54,18 +54,6 @@ def pay(paid):
         paid.remove((to, cents))
 
     return pay
-
-
-@pytest.fixture
-async def rt():
-    async with Runtime() as runtime:
-        yield runtime
-        for found in await runtime.sessions():
-            assert (replay := await runtime.history.replay(found.session, logged=True)).identical, str(replay)
-
-
-class Crash(BaseException):
-    """Leaves a turn open, as a kill does."""
 
 
 def never():

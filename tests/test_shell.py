@@ -15,6 +15,8 @@ from logos.toolkits import shell
 from logos.toolkits.shell import snapshots
 from logos.tools import ToolError
 
+pytestmark = pytest.mark.usefixtures("few_modules")
+
 
 def command(root, text, private=(), secrets=None, **options):
     tool, *_ = shell.plugin(port(private, secrets), str(root), **options)
