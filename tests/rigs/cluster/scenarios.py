@@ -11,6 +11,7 @@ from logos import LogosError, Runtime
 from logos.store import Transient
 from rigs.cluster import effects
 from rigs.cluster.machines import HERE, Machine
+from rigs.cluster.shop import mill, shop
 
 LEASE = 2
 PATIENCE = 180
@@ -93,8 +94,6 @@ FAULTS = [
 
 async def chaos(cluster, sessions, faults, seed=0):
     """Orders keep coming while the faults are inflicted in turn."""
-    from rigs.cluster.shop import shop
-
     rng, acknowledged = random.Random(seed), []
     depots = [cluster.depot(f"depot{n}") for n in range(2)]
     workers = [cluster.worker(f"worker{n}") for n in range(3)]
@@ -152,8 +151,6 @@ async def chaos(cluster, sessions, faults, seed=0):
 
 async def deploy(cluster, sessions, machines=3):
     """Workers are replaced one by one while sessions wait for approval, and a share is approved after each."""
-    from rigs.cluster.shop import shop
-
     new = cluster.folder / "new" / "shop.py"
     new.parent.mkdir()
     new.write_text(cluster.code.read_text().replace('"old"', '"new"'))
@@ -182,8 +179,6 @@ async def deploy(cluster, sessions, machines=3):
 
 async def scale(cluster, machines, sessions=120):
     """Calls a second, when each worker can make ten."""
-    from rigs.cluster.shop import mill
-
     for worker in [cluster.worker(f"worker{n}", "mill") for n in range(machines)]:
         worker.wait_until_up()
     async with cluster.client() as rt:
