@@ -6,6 +6,7 @@ import time
 from collections.abc import Collection
 from typing import Final
 
+from logos.events.errors import sentence
 from logos.events.spec import Manifest
 from logos.events.values import clip
 from logos.isolation.control import Exited
@@ -112,5 +113,5 @@ class Pool:
             misused = exit.code == MISUSED and not exit.ready
             self.failures = MAX_FAILURES if misused else min(self.failures + 1, MAX_FAILURES)
             self.failed = time.monotonic()
-            self.fault = story if misused else f"The plugin {self.plugin.name} keeps crashing. {story}"
+            self.fault = sentence(story if misused else f"The plugin {self.plugin.name} keeps crashing. {story}")
         return story
