@@ -240,8 +240,11 @@ class Sessions:
 
     def at_rest(self, name: str) -> Result | None:
         held, linked = self.engine.worker.held, self.engine.executors.cluster
-        ours = (held[other].session for other in held if other == name or other.startswith(name + KIN))
-        if any(session.fresh or session.status != "waiting" for session in ours) or self.store.inbox(name):
+
+        def is_moving(name: str) -> bool:
+            return name in held and bool(held[name].session.fresh or held[name].session.status != "waiting")
+
+        if is_moving(name) or any(is_moving(row.name) for row in self.store.kin(name)) or self.store.inbox(name):
             return None  # Known without folding anything, which matters after each of a team's commits.
         last = self.engine.worker.lingering.get(name)
         found = self.describe(last.session if last and last.lease.seq == self.store.head(name) else self.load(name))

@@ -27,13 +27,14 @@ from logos.models.hosted.endings import Ending, Watched
 from logos.models.hosted.endpoint import Endpoint, Wire
 from logos.models.hosted.pictures import GEMINI_TYPES, Pictures, images_in
 from logos.models.hosted.prices import Tariff
-from logos.models.hosted.schemas import Schemas
+from logos.models.hosted.schemas import Schemas, leave_tools_alone
 from logos.models.hosted.windows import ServerWindow
 from logos.tools import Call, ModelError
 
 NO_KEY = "none"  # The SDKs insist on one, and given none would look in the environment themselves.
 SDK_OWNERS = ("openai", "openai-chat", "anthropic")  # Other providers only borrow OpenAI's SDK.
 POOL_SIZE = 16
+AT_ONCE = 16
 # pydantic-ai would refuse this before asking, but a gateway in front of OpenAI may well allow it.
 OVERCAUTIOUS = "openai_chat_function_tools_require_reasoning_off"
 ABOUT_PICTURES = re.compile(r"image|\bvision|multi-?modal|mmproj|pdf|document|\bfile", re.IGNORECASE)
@@ -73,7 +74,7 @@ class Client:
         self.settings = settings_for(endpoint)
         if given and endpoint.wire in RETRYING:  # Its client is the user's, so each request gets a copy.
             self.settings = ModelSettings(max_retries=0) | self.settings
-        self.schemas = Schemas(endpoint, self.model, self.settings)
+        self.schemas = Schemas(endpoint, self.model, self.settings, self._is_ours)
         types = GEMINI_TYPES if endpoint.wire == "gemini" else profile.get("supported_image_media_types")
         reads = profile.get("supports_document_input", True) and not window.cuts
         self.pictures = Pictures(types, profile.get("supports_image_input", True), reads)
@@ -97,6 +98,7 @@ class Client:
             lambda _: provider(api_key=endpoint.key or NO_KEY, base_url=url or None, http_client=http),
         )
         model.profile.pop(OVERCAUTIOUS, None)
+        leave_tools_alone(model)
         if endpoint.wire in RETRYING:
             model.client.max_retries = 0
         if endpoint.wire == "chat":
@@ -163,12 +165,12 @@ class Client:
         return reply
 
     async def _take_turn(self) -> None:
-        """Let one request begin in each turn of the loop.
+        """Let only a few requests begin in each turn of the loop.
 
         Hundreds that began together would all be sent at the very end, and their connections could time out meanwhile.
         """
         if (loop := asyncio.get_running_loop()) is not self._loop:
-            self._loop, self._beginning = loop, asyncio.Lock()
+            self._loop, self._beginning = loop, asyncio.Semaphore(AT_ONCE)
         async with self._beginning:
             await asyncio.sleep(0)
 

@@ -76,16 +76,16 @@ class Ending:
         if endpoint.wire == "other":  # A model with no server gives no reason, and has no stream that could break.
             reasons = [response.finish_reason or ("" if endpoint.url else "stop")]
         odd = next((reason for reason in reasons if reason not in WHOLE[endpoint.wire]), None)
-        said = quote(str(details.get("refusal") or odd or "no reason given"), endpoint)
+        said = str(details.get("refusal") or odd or "no reason given")
         is_cut = response.finish_reason == "length" or odd in OUT_OF_TOKENS
         if odd in OUT_OF_WINDOW or (is_cut and 2 * used.input_tokens > window and used.total_tokens + 1 >= window):
             raise too_large(endpoint, "Its window was full in mid-reply.")
         if is_cut:
             raise ModelError(f"{endpoint.name} ran out of output tokens in mid-reply. Raise its `max_output`.")
         if response.finish_reason == "content_filter" or odd == "content_filter":
-            raise ModelError(f"{endpoint.name} declined to answer: {said}")
+            raise ModelError(f"{endpoint.name} declined to answer: {quote(said, endpoint)}")
         if odd:
-            raise ModelError(f"{endpoint.name} did not finish its reply: {said}", retry=True)
+            raise ModelError(f"{endpoint.name} did not finish its reply: {quote(said, endpoint)}", retry=True)
         if odd == "" or response.state != "complete" or self._open:
             raise cut_short(endpoint)
         if len(response.tool_calls) < max(self._calls, reasons[-1] in CALLING):

@@ -36,8 +36,10 @@ class Unusable(Exception):
 
 
 class Schemas:
-    def __init__(self, endpoint: Endpoint, model: Model, settings: ModelSettings) -> None:
-        self.endpoint, self.model, self.settings = endpoint, model, settings
+    """With `is_final`, the model leaves tools alone, so they get its provider's form here, once."""
+
+    def __init__(self, endpoint: Endpoint, model: Model, settings: ModelSettings, is_final: bool) -> None:
+        self.endpoint, self.model, self.settings, self._is_final = endpoint, model, settings, is_final
         self._tool = functools.lru_cache(maxsize=4096)(self._adapt)
 
     def parameters(self, instructions: list[str], request: Request) -> ModelRequestParameters:
@@ -60,12 +62,13 @@ class Schemas:
                         raise Unusable(f"Anthropic takes no parameter named {key!r}")
             # Strict mode refuses ordinary schemas, and with them the whole request.
             tool = ToolDefinition(name=name, description=description, parameters_json_schema=schema, strict=False)
-            self.model.customize_request_parameters(ModelRequestParameters(function_tools=[tool]))
+            customize = type(self.model).customize_request_parameters
+            [final] = customize(self.model, ModelRequestParameters(function_tools=[tool])).function_tools
         except Exception as error:  # Schemas come from other people's servers, and can be wrong in any way.
             why = str(error) if isinstance(error, Unusable) else f"its schema cannot be read ({error!r})"
             print(f"Warning: {self.endpoint.name} is not offered the tool {name}: {why}.", file=sys.stderr)
             return None
-        return tool
+        return final if self._is_final else tool
 
     def _with_output(self, plain: ModelRequestParameters, schema: Schema) -> ModelRequestParameters:
         """Have the provider enforce the schema too, where it can and still call tools."""
@@ -84,6 +87,16 @@ class Schemas:
         except Exception:  # The model has no such mode, or the schema is beyond it.
             return plain
         return enforced
+
+
+def leave_tools_alone(model: Model) -> None:
+    """Or it would rewrite every tool's schema for every request."""
+    customize = model.customize_request_parameters
+
+    def others(given: ModelRequestParameters) -> ModelRequestParameters:
+        return replace(customize(replace(given, function_tools=[])), function_tools=given.function_tools)
+
+    vars(model)["customize_request_parameters"] = others
 
 
 def as_object(root: Schema) -> Schema:
