@@ -322,7 +322,13 @@ async def test_a_credential_in_a_plugins_options_reaches_the_plugin_and_not_the_
         "dsn": "postgresql://ada:Hx81-p%40ss-one@db/shop?sslmode=require",
         "mirrors": ["host=db password=Hx82-pass-two user=ada", "Server=db;Pwd=Hx83-pass-three;"],
         "bank": {"api_key": "Hx84-key-four", "url": "https://bank.test:8443/v1/a@b", "key": "order"},
+        "more": ["--token", "Hx85-token-five", "https://Hx86-token-six@h/?api_key=Hx87-key-seven&page=2"],
+        "headers": {"X-API-Key": "Hx88-key-eight", "Accept": "text/plain"},
+        "others": ["postgres://u:Hx89/nine@h", "DB_PASSWORD = Hx80-pass-ten", "password='Hx8a and more' x=1"],
+        "tokens": {"live": "Hx8b-token-twelve"},
         "template": "${HOME} stays",
+        "token": "wrapped-bitcoin",
+        "query": "SELECT 1 WHERE password=:p",
     }
     model = Script([ToolCall("settings", {})], "Done.")
     async with Runtime() as rt:
@@ -332,6 +338,7 @@ async def test_a_credential_in_a_plugins_options_reaches_the_plugin_and_not_the_
 
     assert result.content["value"][1][::-1] == repr(options)
     assert "Hx8" not in exported and "@db/shop?sslmode=require" in exported and "bank.test:8443/v1/a@b" in exported
+    assert exported.count("wrapped-bitcoin") == exported.count("password=:p") == 2  # In the agent, and in the result.
 
 
 def test_without_the_credential_of_its_plugin_a_session_says_where_to_put_it(scripts, cli, monkeypatch):
@@ -355,3 +362,28 @@ def test_without_the_credential_of_its_plugin_a_session_says_where_to_put_it(scr
     monkeypatch.setenv("LOGOS_PLUGIN_DB_TOKEN", CANARY[::-1])
     cli("resume", "s")
     assert str(len(CANARY)) in cli("show", "s").stdout.rpartition("size")[2]
+
+
+async def test_what_a_plugin_offers_follows_its_credential_and_adding_one_never_loses_that(scripts, monkeypatch):
+    scripts.write(
+        "db.py",
+        """
+        from logos import tool
+
+        def plugin(token):
+            return [tool(lambda: 1, name=token.partition("-")[0], effect="read")]
+        """,
+    )
+    async with Runtime() as rt:
+        for role in ("reader", "admin"):
+            agent = Agent(
+                model=Script([ToolCall(role, {})], "Done."), tools=[Plugin("db.py", token=f"{role}-4f9a7c1e")]
+            )
+            await rt.run(agent, "Go", session=role)
+            assert [e.data["status"] for e in await events(rt, role, "call.finished")] == ["ok"] * 3
+
+        bare, plugin = Agent("bare", model=Script("Done.")), Plugin("db.py", token="admin-4f9a7c1e")
+        with pytest.raises(UsageError, match="LOGOS_PLUGIN_DB_TOKEN"):
+            await rt.add_plugin(bare, plugin)
+        monkeypatch.setenv("LOGOS_PLUGIN_DB_TOKEN", "admin-4f9a7c1e")
+        assert await rt.add_plugin(bare, plugin) == "db"

@@ -23,8 +23,10 @@ IN_URL: Final = (
     r"(?<!/)/(?=[^/?]*\d)([^/?]{20,})",  # Some gateways take a key as part of the path.
 )
 OPTION: Final = "LOGOS_PLUGIN_"  # As WITHHELD, for any plugin but a hosted model. Its options are mostly not secret.
-SECRET_NAME: Final = r"(?i)(?:(?:api|access|private|secret)_?key|token|secret|passw(?:or)?d|authorization)$"
-PASSWORD: Final = r"(?i)(\w://[^\s:/@]*:(?=[^\s/]+@)|\b(?:password|pwd)=)(?!\$\{)((?<=:)[^\s/]+(?=@)|[^\s&;]+)"
+PASSWORD: Final = r"(?i)(?:passw(?:or)?d|pwd)$"
+LOGIN: Final = r"(?<=://)(?P<user>[^\s:/@]*+)(?::(?!\d+/)(?P<value>[^\s@]++))?@"
+ASSIGNED: Final = r"""(?<![\w-])(?P<name>[\w-]++) ?[=:] ?(?!//)(?P<value>'[^']*'|"[^"]*"|\{[^}]*\}|[^\s&;]+)"""
+STAND_IN: Final = r"""['"]?(?:\$\{|[:\\%?])"""  # How a variable, or a query's or a pattern's placeholder, begins.
 
 Place = tuple[str, ...]
 
@@ -81,14 +83,37 @@ def withhold(recipe: PluginConfig) -> tuple[PluginConfig, dict[str, str]]:
             return text
         return variable(f"{WITHHELD}{recipe.options.get('name')}_{place[-1]}", text)
 
-    def of_plugin(option: str, text: str) -> str:
-        name = f"{OPTION}{recipe.name}_{option}"
-        if text and re.search(SECRET_NAME, option) and not VARIABLE.search(text):
-            return variable(name, text)
-        return re.sub(PASSWORD, lambda match: match[1] + variable(f"{name}_password", match[2]), text)
+    def of_plugin(place: Place, text: str) -> str:
+        for start, end in reversed(credentials_in(place, text)):
+            text = text[:start] + variable(f"{OPTION}{recipe.name}_{place[0]}", text[start:end]) + text[end:]
+        return text
 
     options = rewrite(recipe.options, of_model) if recipe.module == HOSTED else each_text(recipe.options, of_plugin)
     return replace(recipe, options=options, env=list(names)), values
+
+
+def credentials_in(place: Place, text: str) -> list[tuple[int, int]]:
+    """Where an option holds one: all of it by its name, or a part, as in an address or in `api_key=...`."""
+    if any(is_credential(name, text) for name in place):
+        return [(0, len(text))]
+    logins = [
+        match.span("value" if match["value"] else "user")
+        for match in re.finditer(LOGIN, text)
+        if (is_credential("password", match["value"]) if match["value"] else is_credential("token", match["user"]))
+    ]
+    named = [
+        match.span("value") for match in re.finditer(ASSIGNED, text) if is_credential(match["name"], match["value"])
+    ]
+    return sorted(logins + [one for one in named if not any(one[0] < end and start < one[1] for start, end in logins)])
+
+
+def is_credential(name: str, value: str) -> bool:
+    """A `token` or a `key` may as well be a word, a column or a file, so its value has to look made up too."""
+    if not value or re.match(STAND_IN, value) or OPTION in value:
+        return False
+    is_random = len(value) >= 12 and bool(re.search(r"\d|\w{24}", value)) and not re.search(r"^[/~.]|\.\w{3,4}$", value)
+    is_named = re.search(CREDENTIAL, name.removesuffix("s")) or name.lower() == "cookie"
+    return bool(re.search(PASSWORD, name) or (is_named and is_random))
 
 
 def filled(recipe: PluginConfig, values: Mapping[str, str]) -> dict[str, Any]:
@@ -102,13 +127,14 @@ def filled(recipe: PluginConfig, values: Mapping[str, str]) -> dict[str, Any]:
             raise UsageError(f"It needs the credential in its option `{option}`, which is never logged. {way}")
         return values[match[1]]
 
-    options: dict[str, Any] = each_text(recipe.options, lambda key, text: VARIABLE.sub(partial(value, key), text))
-    return options
+    return dict(each_text(recipe.options, lambda place, text: VARIABLE.sub(partial(value, place[0]), text)))
 
 
-def each_text(value: Any, change: Callable[[str, str], str], key: str = "") -> Any:
+def each_text(value: Any, change: Callable[[Place, str], str], place: Place = ()) -> Any:
+    """In a list, the flag before a text is part of its place."""
     if isinstance(value, dict):
-        return {inner: each_text(item, change, str(inner)) for inner, item in value.items()}
+        return {key: each_text(item, change, (*place, str(key))) for key, item in value.items()}
     if isinstance(value, list):
-        return [each_text(item, change, key) for item in value]
-    return change(key, value) if isinstance(value, str) else value
+        flags = [[before] if str(before).startswith("--") else [] for before in ("", *value)]
+        return [each_text(item, change, (*place, *flag)) for item, flag in zip(value, flags, strict=False)]
+    return change(place, value) if isinstance(value, str) else value

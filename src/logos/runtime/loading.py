@@ -222,7 +222,7 @@ class Loader:
 
     def stall(self, source: PluginSource) -> str:
         """Why this bridge held up its last start, in any process, if it did."""
-        note = b"".join(read([os.path.join(self._cache, fingerprint(source.recipe))]).values())
+        note = b"".join(read([self._cache_of(source)]).values())
         return note[len(STALLED) :].decode(errors="replace") if note.startswith(STALLED) else ""
 
     def _process_spec(self, source: PluginSource, secrets: dict[str, str]) -> ProcessSpec:
@@ -290,11 +290,15 @@ class Loader:
         ):
             return logged.manifest
         try:
-            with open(os.path.join(self._cache, fingerprint(source.recipe)), "rb") as file:
+            with open(self._cache_of(source), "rb") as file:
                 code, manifest = msgspec.json.decode(file.read(), type=tuple[str, Manifest])
         except (OSError, msgspec.DecodeError):
             return None
         return manifest if code == fingerprint(INSTALLED, read(manifest.files)) else None
+
+    def _cache_of(self, source: PluginSource) -> str:
+        """What a plugin offers may depend on a credential, which its recipe lacks."""
+        return os.path.join(self._cache, fingerprint(source.recipe, env_of(source)))
 
     def remember(self, source: PluginSource, manifest: Manifest, code: dict[str, bytes]) -> None:
         if not (manifest.models or source.functions):  # Starting a model is also what finds a missing key.
@@ -303,7 +307,7 @@ class Loader:
     def _note(self, source: PluginSource, content: bytes) -> None:
         with contextlib.suppress(OSError):
             make_private(self._cache)
-            path = os.path.join(self._cache, fingerprint(source.recipe))
+            path = self._cache_of(source)
             with open(draft := f"{path}.{os.urandom(4).hex()}", "wb") as file:
                 file.write(content)
             os.replace(draft, path)

@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from logos.config.agent import config_of
 from logos.config.plugins import Plugin, PluginSource
+from logos.events.credentials import OPTION
+from logos.events.errors import UsageError
 from logos.events.event import Type
 from logos.runtime.engine import Engine
 from logos.runtime.sessions import Runnable, Sessions
@@ -57,6 +59,10 @@ async def reacts(sessions: Sessions, agent: Runnable, type: str | None = None) -
 async def add_plugin(sessions: Sessions, agent: Runnable, plugin: str | os.PathLike[str] | Plugin) -> str:
     """Give an agent a plugin, in every runtime on this log, from the next step. Returns the plugin's name."""
     source = (plugin if isinstance(plugin, Plugin) else Plugin(plugin))._source(os.getcwd())
+    for name, value in source.env.items():
+        if name.startswith(OPTION) and os.environ.get(name) != value:
+            problem = f"An option of {source.recipe.name} has a credential, which is never logged and so would be lost."
+            raise UsageError(f"{problem} Set the environment variable {name} to it wherever the agent runs, and here.")
     await change(sessions.engine, agent, Type.PLUGIN_ADDED, source.recipe.name, source)
     return source.recipe.name
 

@@ -63,7 +63,7 @@ async def add(
         plugin: A Python file, a module or a built-in. Before a command, a name for it.
         command: A program in any language, with its arguments. If any begins with a hyphen, put -- first.
         mcp: The command starts an MCP server.
-        option: Or KEY:=JSON, as under [plugins.NAME] in logos.toml. It is logged.
+        option: Or KEY:=JSON, as under [plugins.NAME] in logos.toml. It is logged, unless it is a credential.
         env: The name of an environment variable that the plugin needs. Its value is never logged.
     """
     options, words = pairs(option, "--option"), split(command)
