@@ -97,8 +97,9 @@ def plan(log: SessionLog, layout: Layout, lens: Lens, ceiling: int, is_question:
         layout = replace(layout, start=before)
     scale = min(free, (free - used) / sum(shares[1:]))
     layout = replace(layout, effects=effects_out(log, layout, lens, before))
-    if is_question and log.read(1).data.get("format", 1) > 1:  # An older session must still replay as it ran.
-        spare = shares.effects * (not layout.effects) + shares.summary * (not index.settings.context.summary)
+    if is_question and log.format > 1:  # An older session must still replay as it ran.
+        has_summary = index.settings.context.summary or layout.summary
+        spare = shares.effects * (not layout.effects) + shares.summary * (not has_summary)
         shares = shares._replace(passages=shares.passages + spare)
     return Plan(layout, groups[:cut], groups[cut:], Shares(*(int(share * scale) for share in shares)))
 

@@ -5,7 +5,7 @@ exactly as it was written, by whichever release.
 """
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, cast
 
 CallKind = Literal[
     "model", "critic", "summary", "tool", "check", "probe", "settle", "rehearse", "undo",
@@ -253,8 +253,8 @@ else:
 
 def extended(data: Data, more: Mapping[Any, object]) -> Data:
     """A flag is stored only where it is set."""
-    found: Any = dict(data) if more else data
+    found = dict(data)
     for key, value in more.items():
         if value is not False:
             found[key] = value
-    return found  # type: ignore[no-any-return]
+    return cast("Data", found)

@@ -182,7 +182,7 @@ class Rerun(Session):
     def overtook(self, call: OpenCall, first: OpenCall) -> bool:
         """In format 1, a reply's calls all ran at once."""
         event, gathered = self.next, self.state.gates.get(first.seq)
-        if not event or self.read(1).data.get("format") != 1:
+        if not event or self.format > 1:
             return False
         if event.type in (Type.CALL_STARTED, Type.CALL_FINISHED):
             return event.data["call"] == call.seq

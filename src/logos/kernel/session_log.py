@@ -124,6 +124,11 @@ class SessionLog:
         return self.log(type, cause, *found) if found else None
 
     @property
+    def format(self) -> int:
+        """That in which it was begun."""
+        return self.read(1).data.get("format", 1)
+
+    @property
     def scope(self) -> dict[str, Any]:
         return {name: self.vars.get(name, ERASED) for name in self.state.scoped}
 

@@ -364,10 +364,10 @@ class Engine:
     def _tick(self) -> None:
         self._timer = self._loop.call_later(TICK_SECONDS, self._tick)
         self._ticks += 1
+        if self._ticks == WATCH_TICKS:  # Not at once, when resuming is more urgent.
+            self.sweep()
         try:
             self.poll(watch=self._ticks % WATCH_TICKS == 0)
-            if self._ticks == WATCH_TICKS:  # Not at once, when resuming is more urgent.
-                self.sweep()
             if self._outage:
                 logger.warning("The log is back.")
             self._outage = False
@@ -434,8 +434,9 @@ class Engine:
         return task
 
     def sweep(self) -> None:
-        self.worker.discard_receipts()
         with contextlib.suppress(StoreError):  # Receipts stay while the log cannot say which are needed.
+            if not self._closed:
+                self.worker.discard_receipts()
             self.executors.receipts.sweep(self._open_receipts)
 
     def _open_receipts(self) -> set[str]:

@@ -237,7 +237,7 @@ class Worker:
                 submission.done(failure)
 
     def discard_receipts(self) -> None:
-        """Many at a time, and not between two steps, unless a session has been let go."""
+        """Delete those whose outcomes are logged. It waits for a tick or a session's end, to keep out of a step."""
         settled, self._settled = self._settled, []
         if settled:
             self._executors.discard(settled)

@@ -153,24 +153,27 @@ class Finding(Writing):
                 self.queue_for("logos:words")
                 deadline = time.monotonic() + INDEXING_SECONDS
                 while behind and time.monotonic() < deadline:
-                    if self._index_page(*behind[-1], deadline=deadline):
+                    if self._index_page(*behind[-1]):
                         behind.pop()
 
-    def _index_page(self, id: int, name: str, *, deadline: float) -> bool:
+    def _index_page(self, id: int, name: str) -> bool:
         """True once the session has no more to index."""
         for indexed, forked_at in self._query("SELECT indexed, forked_at FROM sessions WHERE id = ?", id):
-            start = last = max(indexed, forked_at or 0)
-            events, rows = self.read(name, start + 1, start + PAGE), []
+            start, began = max(indexed, forked_at or 0), time.monotonic()
+            if not (events := self.read(name, start + 1, start + PAGE)):
+                break
+            rows = []
+            deadline = (
+                time.monotonic() + INDEXING_SECONDS + (time.monotonic() - began)
+            )  # Or reading would be most of it.
             for event in events:
                 if event.type != Type.AGENT_SET and (found := terms(said(event))):
                     rows.append((id << 32 | event.seq, found))
-                last = event.seq
                 if time.monotonic() > deadline:
                     break
-            if events:
-                self._index(rows)
-                self._query("UPDATE sessions SET indexed = ? WHERE id = ?", last, id)
-            return last - start == len(events) < PAGE
+            self._index(rows)
+            self._query("UPDATE sessions SET indexed = ? WHERE id = ?", event.seq, id)
+            return event is events[-1] and len(events) < PAGE
         return True
 
 

@@ -41,7 +41,7 @@ class Runner:
         self.pool = Pool()
 
     def receive(self, line: bytes, make: Callable[[ExecutorState, CallRequest, int], Invocation] = Invocation) -> None:
-        """On the loop where the call is to run, unless its function is a plain one."""
+        """An async function's call must come on the loop where it is to run. A plain one's may come on any thread."""
         frame = unpack(line)
         if isinstance(frame, Cancel):
             self.cancel(frame.id)
