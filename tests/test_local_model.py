@@ -6,6 +6,7 @@ import hashlib
 import http.server
 import json
 import os
+import re
 import shutil
 import threading
 
@@ -410,6 +411,16 @@ def test_a_damaged_download_an_unknown_repository_and_another_architecture_are_e
     assert unknown.startswith("retry=False The Hugging Face hub has no model acme/none")
     assert "not supported: its architecture is 'gpt2'" in other
     assert hub.starts == [0]  # The other's weights were never asked for.
+
+
+def test_weights_that_cannot_be_converted_are_refused_before_the_rest_arrives(hub, scripts, asker, tmp_path):
+    hub.stall, hub.damage = -1, lambda data: re.sub(rb'"(B?F)\d\d"', rb'"\g<1>99"', data)
+
+    process = scripts.start(asker, "local:acme/tiny", env=os.environ | {"PYTHONUNBUFFERED": "1"})
+
+    assert re.match("retry=False The weights of acme/tiny cannot be used: .* is stored as", process.stdout.readline())
+    assert not list(tmp_path.glob("cache/models/*/download/*"))
+    kill_tree(process.pid)
 
 
 def test_two_processes_convert_once_over_what_a_dead_one_left(hub, tiny, scripts, asker, tmp_path):

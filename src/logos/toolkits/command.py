@@ -36,8 +36,17 @@ from logos.tools.options import positive
 
 CANCEL_SECONDS = 1.0  # Less than the runtime waits before it kills the host, so that we can say why.
 PASSED_ON = (
-    *("name", "description", "effect", "timeout", "approval", "on_doubt", "fallback", "identity", "parallel"),
-    *("untrusted", "guarded"),
+    "name",
+    "description",
+    "effect",
+    "timeout",
+    "approval",
+    "on_doubt",
+    "fallback",
+    "identity",
+    "parallel",
+    "untrusted",
+    "guarded",
 )
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import json
 import itertools
 import os
 import shutil
@@ -82,11 +83,17 @@ def build(source: str | Path, target: Path, pulse: Pulse) -> None:
             for percent in convert(folder, draft, download.wait if download else lambda *_: None):
                 if not download or download.done():  # One bar at a time.
                     report(percent)
-        except (ValueError, KeyError) as error:
-            raise ModelError(f"The weights in {folder} cannot be used: {error}. Download them again.") from None
-        finally:
-            if download:  # If it failed, that is the real cause.
+            if download:
                 download.finish()
+        except (ValueError, KeyError) as error:
+            if download:
+                if download.done() or isinstance(error, json.JSONDecodeError):  # The checksum may show the real cause.
+                    download.finish()
+                shutil.rmtree(folder, ignore_errors=True)  # Or a new try would carry on from the same bytes.
+            raise ModelError(f"The weights of {source} cannot be used: {error}. Download them again.") from None
+        finally:
+            if download:
+                download.stop()
         report(100)
     for path in draft.iterdir():  # On disk before the rename, or a power cut could leave a hollow model.
         with path.open("r+b") as file:

@@ -73,9 +73,9 @@ class OnnxGraph:
         parts = [quantise(self.weights[layer], bits) for layer in layers]
         levels, scales = (np.concatenate(part) for part in zip(*parts, strict=True))
         inputs = x, self.constant(levels), self.constant(scales)
-        shape = {"N": len(scales), "K": scales.shape[1] * BLOCK, "bits": bits, "block_size": BLOCK}
+        shape: dict[str, Any] = {"N": len(scales), "K": scales.shape[1] * BLOCK, "bits": bits, "block_size": BLOCK}
         # Level 4 multiplies in 8-bit integers, the quickest on a CPU.
-        return self.node("MatMulNBits", *inputs, domain=CONTRIB, accuracy_level=4, output="", also=(), **shape)
+        return self.node("MatMulNBits", *inputs, domain=CONTRIB, accuracy_level=4, **shape)
 
     def norm(self, x: str, layer: str) -> str:
         gain = self.constant(self.weights[layer])

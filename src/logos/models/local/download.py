@@ -73,6 +73,10 @@ class Download:
     def finish(self) -> None:
         self._job.result()
 
+    def stop(self) -> None:
+        for shard in self._shards.values():
+            shard.is_wanted = False
+
 
 def describe(repo: str, name: str) -> hub.HfFileMetadata | None:
     try:
@@ -105,6 +109,7 @@ class HubFile:
         if remote is None:
             raise ModelError(f"{repo} has no {name}. {FAMILY}")
         self.repo, self.name, self.total, self.etag = repo, name, remote.size or 0, remote.etag or ""
+        self.is_wanted = True
         self.arrived = 0  # Bytes that may be read: they will not be written again.
         # Named by its version, so that a file that changed on the hub is never continued.
         self.part = folder / f"{hashlib.sha256(f'{name} {remote.etag}'.encode()).hexdigest()[:16]}.part"
@@ -140,6 +145,8 @@ class HubFile:
                         file.truncate(file.seek(0))
                         self._digest = hashlib.sha256()
                     for chunk in response.iter_bytes(CHUNK):
+                        if not self.is_wanted:
+                            raise futures.CancelledError
                         file.write(chunk)
                         file.flush()
                         self._digest.update(chunk)
