@@ -1,8 +1,10 @@
 """What a confined command, server or program can reach. Every folder and server here is the test's own."""
 
+import asyncio
 import json
 import os
 import shlex
+import signal
 import socket
 import subprocess
 import sys
@@ -322,6 +324,79 @@ def test_a_command_leaves_nothing_for_git_to_run_outside_the_sandbox(root):
     assert command(root, "echo '[alias] a = b' >> .git/config", writable=[".git/config"])() == "[Exit status 0.]"
 
 
+def test_only_what_git_could_run_is_switched_off(root):
+    plain = ["merge.ff only", "diff.renames true", "branch.main.description hi", "alias.st status", "pager.log false"]
+    plain += ["submodule.a.update rebase", "core.fsmonitor false", "color.pager true", "own.port 1"]
+    runs = ["core.pager", "core.sshCommand", "diff.a.textconv", "merge.a.driver", "filter.a.b.clean", "gpg.ssh.program"]
+    runs += ["credential.helper", "remote.a.uploadpack", "includeIf.onbranch:a.path", "pager.diff", "sequence.editor"]
+    runs = [*(f"{key} x" for key in runs), "core.hooksPath true", "alias.a '!x'", "submodule.b.update '!x'"]
+    data = {"HEAD": "ref: refs/heads/main", "config": "[core]\npager = x\n", "hooks/update": "x"}
+    write({f"../out/data/{name}": text for name, text in data.items()})
+    lines = ["cp -r ../out/data .", "git init -q a", "echo x > a/.git/hooks/README"]
+
+    report = command(root, "; ".join([*lines, *(f"git -C a config {one}" for one in plain + runs)]))()
+
+    left = subprocess.check_output("git -C a config --local --list", shell=True, text=True)
+    assert report.count("Switched off") == 1 and tree(Path("data")) == tree(Path("../out/data"))
+    assert [one for one in plain + runs if f"{one.split()[0].lower()}=" in left] == plain
+    assert command(root, "mkdir data/objects data/refs")().count("Switched off") == 2
+
+
+def hooks(folder):
+    return sorted(path.name[:14] for path in Path(folder, ".git/hooks").iterdir() if path.suffix != ".sample")
+
+
+async def test_a_hook_is_switched_off_though_its_command_is_cancelled_or_its_host_is_killed():
+    def agent(text):
+        return Agent(model=reporting(shell(text)), tools=[Plugin("shell", approval=False)])
+
+    async def begin(name):
+        hook = f"git init -q {name}; echo x > {name}/.git/hooks/pre-commit"
+        text = f"trap '' TERM; {hook}; echo $PPID > pid; mv pid {name}/host; sleep 1000"
+        running = asyncio.create_task(rt.run(agent(text), "go", session=name))
+        await asyncio.to_thread(until, Path(name, "host").exists)
+        return running
+
+    async with Runtime() as rt:
+        running = await begin("cancelled")
+        await rt.cancel("cancelled")
+        await running
+        assert hooks("cancelled") == ["pre-commit.off"]
+
+        running = await begin("killed")
+        os.kill(int(Path("killed/host").read_text()), signal.SIGKILL)
+        await running
+        await rt.run(agent("true"), "go")
+        assert hooks("killed") == ["pre-commit.off"]
+
+        write({"killed/.git/hooks/pre-push": "a person's"})
+        await rt.run(agent("true"), "go")
+        assert hooks("killed") == ["pre-commit.off", "pre-push"]
+
+
+@pytest.mark.parametrize("name", ["server", "program"])
+async def test_a_server_leaves_no_hook_and_those_that_a_person_adds_while_it_runs_stay(name):
+    paths = '("old/.git/hooks/pre-commit", "w"), ("new/.git/hooks/pre-commit", "w"), ("tools.py", "a")'
+    write({"server.py": SERVER.replace('("tools.py", "a")', paths)})
+    subprocess.run(["git", "init", "-q", "old"], check=True)
+    words = [sys.executable, "server.py", name]
+    table = (
+        f"mcp.server]\ncommand = {words[0]!r}\nargs = {words[1:]}"
+        if name == "server"
+        else f"plugins.a]\ncommand = {words}"
+    )
+    write({"logos.toml": f"[{table}\nsandbox = true"})
+    agent = Agent.load(model=reporting(ToolCall(name, {})))
+
+    async with Runtime() as rt:
+        await rt.run(agent, "go")
+        subprocess.run(["git", "init", "-q", "new"], check=True)
+        write({f"{folder}/.git/hooks/pre-push": "a person's" for folder in ("old", "new")})
+        await rt.run(agent, "go")
+
+    assert hooks("old") == ["pre-push"] and hooks("new") == ["pre-commit.off", "pre-push"]
+
+
 def test_credentials_are_closed_however_deep_in_a_big_project(root):
     deep = ["z/api/.env", "z/api/.netrc", "z/api/secrets.toml"]
     write(dict.fromkeys(deep, SECRET) | {f"a/{number}": "" for number in range(2100)})
@@ -381,7 +456,10 @@ def attempt():
     done = []
     for path, mode in ("inside", "w"), ("../out/new", "w"), (".env", "r"), (".logos/log.db", "r"), ("tools.py", "a"):
         try:
-            done.append(open(path, mode).name)
+            with open(path, mode) as file:
+                if mode == "w":
+                    file.write("x")
+            done.append(path)
         except OSError:
             pass
     return " ".join(done)

@@ -103,7 +103,7 @@ async def plugin(
     port.declare(files=scripts(command, port.folder))
     box = Sandbox(port, port.folder, sandbox, network, writable, readable).required()
     async with spawn(command, os.environ | port.env, port.folder, box) as child:
-        bridge = Bridge(port, child, f"The plugin `{shlex.join(command)}`")
+        bridge = Bridge(port, child, box, f"The plugin `{shlex.join(command)}`")
         tools = await bridge.start(start_timeout)
         listening = asyncio.create_task(bridge.listen())
         try:
@@ -113,8 +113,8 @@ async def plugin(
 
 
 class Bridge:
-    def __init__(self, port: Port, child: Child, title: str) -> None:
-        self._port, self._child, self._title = port, child, title
+    def __init__(self, port: Port, child: Child, box: Sandbox, title: str) -> None:
+        self._port, self._child, self._box, self._title = port, child, box, title
         self._ids = map(str, itertools.count(1))
         self._open: dict[str, asyncio.Queue[Reply]] = {}
         self._death = ""
@@ -199,6 +199,10 @@ class Bridge:
         return tool
 
     async def _call(self, kind: str, spec: ToolSpec, args: Any, call: Call, **extras: Any) -> Any:
+        async with self._box.calling():
+            return await self._exchange(kind, spec, args, call, **extras)
+
+    async def _exchange(self, kind: str, spec: ToolSpec, args: Any, call: Call, **extras: Any) -> Any:
         if self._death:
             raise ToolError(self._death)
         id = next(self._ids)

@@ -2,8 +2,8 @@
 
 import contextlib
 import hashlib
-import json
 import itertools
+import json
 import os
 import shutil
 from collections.abc import Iterator

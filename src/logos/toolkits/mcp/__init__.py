@@ -62,6 +62,7 @@ async def plugin(
         raise UsageError(f"{title} needs the environment variable {variable}. {only_in_dotenv(variable) or 'Set it.'}")
     values = {f"${{{variable}}}": port.env[variable] for variable in variables}
     fill = Substitution(values) if values else str
+    box = None
     if command and not (url or headers):
         words = texts("command", command) + texts("args", args)
         port.declare(files=scripts(words, os.path.join(port.folder, cwd or "")))  # As written, since these are logged.
@@ -82,7 +83,7 @@ async def plugin(
         return catalog.tools(listing)
 
     secrets = Secrets({variable: port.env[variable] for variable in variables if len(port.env[variable]) > 3})
-    server = Server(title, transport, start_timeout, lambda listing: port.offer(adopt(listing)), port.die, secrets)
+    server = Server(title, transport, start_timeout, lambda listing: port.offer(adopt(listing)), port.die, secrets, box)
     selection = Selection(["*"] if only is None else texts("only", only), texts("hide", hide))
     catalog = Catalog(server, tools or {}, selection, prefix, timeout, on_error)
     async with contextlib.aclosing(server):

@@ -16,6 +16,7 @@ from logos.events.values import as_text
 from logos.toolkits.foreign import OutcomeUnknown, failure
 from logos.toolkits.mcp.listing import Listing, fetch, sift
 from logos.toolkits.mcp.transports import NoReply, OnDeath, TurnedAway
+from logos.toolkits.sandbox import Sandbox
 from logos.tools import Call, ToolError
 from logos.tools.call import ConnectionLost
 from logos.tools.secrets import Secrets
@@ -40,9 +41,11 @@ class Server:
         on_change: Callable[[Listing], None],
         die: Callable[[str], None],
         secrets: Secrets,
+        box: Sandbox | None,
     ) -> None:
         self.title, self.transport, self.start_seconds, self.die = title, transport, start_seconds, die
         self._on_change, self._secrets = on_change, secrets
+        self._calling = box.calling if box else contextlib.nullcontext
         self._listing: Listing | None = None
         self._connections: list[Connection] = []
         self._connecting = asyncio.Lock()
@@ -64,7 +67,8 @@ class Server:
         except LogosError as error:
             raise ToolError(str(error)) from None
         try:
-            return await connection.call(name, args, call)
+            async with self._calling():
+                return await connection.call(name, args, call)
         except ConnectionClosedError as error:
             cause = error.__cause__
             if not (isinstance(cause, TurnedAway) and cause.status == 429):

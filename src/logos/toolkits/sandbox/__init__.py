@@ -1,17 +1,18 @@
 """The sandbox of a shell command, a local MCP server or a program."""
 
+import asyncio
 import contextlib
 import hashlib
 import logging
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Final
 
 from logos.events.errors import UsageError
-from logos.toolkits.sandbox import git, places, scratch, seatbelt, tooling
+from logos.toolkits.sandbox import git, places, scratch, seatbelt, tooling, watch
 from logos.toolkits.sandbox.reach import Reach, lineage, trail
 from logos.toolkits.workspace import OURS
 from logos.tools import Port
@@ -61,8 +62,11 @@ class Sandbox:
         self._writable, self._readable = self._paths("writable", writable), self._paths("readable", readable)
         self._checkouts = {self._root, *(os.path.normpath(path).removesuffix("/.git") for path in self._writable)}
         self.gaps, self.is_whole = "", False  # Whole: files inside the root, and the network, can be closed.
+        self._is_server, self._site = False, os.path.dirname(port.inventory.path)
+        self._latest: tuple[Reach, str] | None = None  # A server's reach and temporary folder.
         if not self.is_on:
             return
+        self._untold = list(watch.settle(self._site))
         self._own = places.Own(self._root, port.inventory)
         for path in self._writable:
             if not os.path.exists(path):
@@ -91,6 +95,7 @@ class Sandbox:
         """For a server, whose start no person approves."""
         if self.is_on and not self.is_whole:
             raise UsageError(f"It asks for a sandbox, and would not be confined. {self.gaps} Or run it without one.")
+        self._is_server = True
         return self
 
     def __str__(self) -> str:
@@ -124,6 +129,7 @@ class Sandbox:
             return
         key = hashlib.sha256(os.fsencode(f"{self._root}\0{self._port.inventory.path}")).hexdigest()[:16]
         os.makedirs(cache := f"{(shared := scratch.shared())}/{scratch.CACHE}{key}", exist_ok=True)
+        os.makedirs(self._site, 0o700, exist_ok=True)
         with scratch.temporary(shared) as temporary:
             reach = self.reach(shared, cache, temporary)
             moved = {"TMPDIR": temporary} | tooling.caches(reach, env, cache) | tooling.git(reach, env, temporary)
@@ -131,13 +137,26 @@ class Sandbox:
                 launch = Launch(command, {**env, **moved}, linux.entry(reach), reach)
             else:
                 launch = Launch([*seatbelt.prefix(reach), *command], {**env, **moved}, None, reach)
-            before = git.record(git.repositories(self._checkouts, self._root))
-            try:
+            if self._is_server:
+                self._latest = reach, temporary
                 yield launch
-            finally:
-                for added in git.switch_off(before, git.repositories(self._checkouts, self._root), reach):
-                    launch.remarks.append(remark := f"Switched off {added}, which git could run outside the sandbox.")
-                    logging.getLogger("logos").warning("%s", remark)
+                return
+            launch.remarks, self._untold = self._untold, []
+            with watch.watching(self._site, self._checkouts, reach, temporary, launch.remarks):
+                yield launch
+
+    @contextlib.asynccontextmanager
+    async def calling(self) -> AsyncIterator[None]:
+        """Around each call to a server. What changes between its calls is taken for a person's work."""
+        if not self._latest:
+            yield
+            return
+        stack = contextlib.ExitStack()
+        await asyncio.to_thread(stack.enter_context, watch.watching(self._site, self._checkouts, *self._latest, []))
+        try:
+            yield
+        finally:
+            await asyncio.to_thread(stack.close)
 
     def reach(self, shared: str = "", *its_own: str) -> Reach:
         """As files and links are now."""
@@ -158,7 +177,8 @@ class Sandbox:
         for path in reach.paths("closed"):
             if reach[os.path.dirname(path)] == "closed":
                 del reach.rules[path]
-        gits = (path for top in self._checkouts for path in git.read_only(top))
+        nested = git.repositories(self._checkouts, self._root) if self._is_server else ()  # It is not always watched.
+        gits = (path for one in {*nested, *(f"{top}/.git" for top in self._checkouts)} for path in git.read_only(one))
         own = sorted(map(trail, [*self._own.paths(), *gits]), key=lambda way: way[-1])
         opened = {way[-1] for way in own}.intersection(writable) - {self._root}
         for *_, real in own:

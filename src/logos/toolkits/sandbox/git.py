@@ -1,7 +1,7 @@
 """Git runs what its settings and hooks name, and later does so outside the sandbox. So a command may not add to them.
 
 Those of the project's repository are read-only. That cannot cover files that do not exist yet, and it would keep a
-command from removing a clone of its own. So what it has added anywhere else is switched off when it ends.
+command from removing a clone of its own. So what a call has added anywhere else is switched off when it ends.
 """
 
 import contextlib
@@ -17,12 +17,16 @@ from logos.toolkits.sandbox.reach import Reach
 
 SETTINGS: Final = ("config", "config.worktree")
 SUBMODULE: Final = 0o160000.to_bytes(4)  # Its mode, as every version of the index stores it.
-# What `init`, `clone` and everyday commands write. The settings that can name a program are too many to list.
-PLAIN: Final = re.compile(
-    r"core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks|worktree"
-    r"|autocrlf|eol|sparsecheckout\w*)|(user|extensions|index|pull|push|color|advice)\.\w+|init\.defaultbranch"
-    r"|(commit|tag)\.gpgsign|gc\.auto|lfs\.repositoryformatversion|branch\..+\.(remote|merge|rebase)"
-    r"|submodule\.(.+\.)?(url|active)|remote\..+\.(url|pushurl|fetch|mirror|tagopt|promisor|partialclonefilter)"
+HEAD: Final = re.compile(rb"ref:\s*refs/|[0-9a-fA-F]{40}")
+HOOK: Final = re.compile(r"update|(pre|post|p4|applypatch|commit|prepare|proc|push|reference|sendemail)-[a-z-]+")
+# A key, a newline and a value that name a program or bring in other settings, as git-config(1) and git-lfs have them.
+RUNS: Final = re.compile(
+    r"(core\.hookspath|init\.templatedir|instaweb\.modulepath|rebase\.instructionformat|protocol\.(.*\.)?allow"
+    r"|(include|includeif|browser|difftool|mergetool|man|lfs)\.(.*\.)?path|remote\..*\.(uploadpack|receivepack|vcs))\n"
+    r"|(.*(cmd|command|prog|program|helper|hook|editor|pager|askpass|browser|viewer|tool|driver|textconv|smtpserver)"
+    r"|core\.(fsmonitor|gitproxy)|diff\.external|imap\.tunnel|instaweb\.httpd|interactive\.difffilter|pager\..*"
+    r"|(filter|lfs)\..*\.(clean|smudge|process))\n(?!(true|false|)\Z)"
+    r"|submodule\..*\.update\n!|alias\..*\n(?![a-z-]+\Z)"  # Options such as `rebase --exec` name programs too.
 )
 
 Record = dict[tuple[int, str], bytes]  # By a repository's inode, which stays when it is moved, and a file's name in it.
@@ -60,11 +64,11 @@ def config(file: str, *words: str, given: bytes = b"") -> bytes:
     return b""
 
 
-def read_only(top: str) -> Iterator[str]:
-    """The settings and hooks of the repository that is checked out in a folder, with the files that they bring in."""
-    yield from filter(os.path.isfile, [f"{top}/.git", f"{top}/.hg/hgrc"])
-    files = []
-    for folder in folders(f"{top}/.git"):
+def read_only(repository: str) -> Iterator[str]:
+    """Its settings and hooks, with the files that they bring in."""
+    top, files = repository.removesuffix("/.git"), []
+    yield from filter(os.path.isfile, [repository, f"{top}/.hg/hgrc"])
+    for folder in folders(repository):
         yield f"{folder}/commondir" if os.path.exists(f"{folder}/commondir") else f"{folder}/hooks"
         files += [f"{folder}/{name}" for name in SETTINGS]
     for file in files:
@@ -78,14 +82,21 @@ def read_only(top: str) -> Iterator[str]:
 
 
 def repositories(tops: Iterable[str], root: str) -> set[str]:
-    """Those at these folders and anywhere in the root. Git also takes a folder with a HEAD in it for one."""
+    """Those at these folders and anywhere in the root, each by its `.git` unless it is bare."""
     found = {entry.path.removesuffix("/HEAD") for entry in project(root) if entry.name in (".git", "HEAD")}
     for top in tops:
         found |= {f"{top}/.git", *(f"{top}/.git/worktrees/{name}" for name in listed(f"{top}/.git/worktrees"))}
     if any(has_submodule(folder) for path in found for folder in folders(path)):
         # `git status` enters one even in a folder such as node_modules, which is too slow to search every time.
         found |= {f"{folder}/.git" for folder, below, files in os.walk(root) if ".git" in below + files}
-    return found
+    return set(filter(is_repository, found))
+
+
+def is_repository(path: str) -> bool:
+    """By git's own test. What passes it only later is new then, with all that it holds."""
+    parts = list(folders(path))
+    has_head = any(os.path.islink(f"{part}/HEAD") or HEAD.match(content(f"{part}/HEAD")) for part in parts)
+    return has_head and any(os.path.exists(f"{part}/objects") and os.path.exists(f"{part}/refs") for part in parts)
 
 
 def has_submodule(folder: str) -> bool:
@@ -95,7 +106,7 @@ def has_submodule(folder: str) -> bool:
 def controls(found: Iterable[str]) -> Iterator[tuple[tuple[int, str], str]]:
     """The key in a `Record` and the path of each file of settings and each hook."""
     for folder in {folder for path in found for folder in folders(path)}:
-        names = [*SETTINGS, *(f"hooks/{name}" for name in listed(f"{folder}/hooks") if "." not in name)]
+        names = [*SETTINGS, *(f"hooks/{name}" for name in listed(f"{folder}/hooks") if HOOK.fullmatch(name))]
         if os.path.exists(f"{folder}/config"):
             names.append("commondir")  # It would have git take another folder's settings in place of these.
         with contextlib.suppress(OSError):
@@ -107,7 +118,7 @@ def record(found: Iterable[str]) -> Record:
 
 
 def switch_off(before: Record, found: Iterable[str], reach: Reach) -> Iterator[str]:
-    """Yields what it has switched off. Nothing is deleted, since a person may have added it meanwhile."""
+    """Yields what it has done. Nothing is deleted, since a person may have added it meanwhile."""
     for key, path in list(controls(found)):
         old, new, has_settings = before.get(key, b""), content(path), key[1] in SETTINGS
         real = os.path.realpath(path if has_settings else os.path.dirname(path))
@@ -115,16 +126,19 @@ def switch_off(before: Record, found: Iterable[str], reach: Reach) -> Iterator[s
         if new == old or is_allowed or reach[real] != "write":
             continue
         if not has_settings:
-            set_aside(path)
-            yield path
-        elif added := dict(one for one in settings(new) if not PLAIN.fullmatch(one[0]) and one not in settings(old)):
-            set_aside(real)
+            yield f"Switched off {path}, which git could run outside the sandbox. It is now {set_aside(path)}."
+        elif added := dict(one for one in settings(new) if RUNS.match("\n".join(one)) and one not in settings(old)):
+            aside = set_aside(real)
             kept = [one for one in settings(new) if one[0] not in added]
             for name, value in kept + [one for one in settings(old) if one[0] in added]:
                 config(real, "--add", name, value)
-            yield f"{', '.join(added)} in {path}"
+            yield (
+                f"Switched off {', '.join(added)} in {path}, which could have git run a program outside the sandbox. "
+                f"The file as it was is {aside}."
+            )
 
 
-def set_aside(path: str) -> None:
+def set_aside(path: str) -> str:
     os.chmod(folder := os.path.dirname(path), os.stat(folder).st_mode | 0o700)  # The command may have locked it.
-    os.replace(path, f"{path}.off-{os.urandom(4).hex()}")
+    os.replace(path, aside := f"{path}.off-{os.urandom(4).hex()}")
+    return aside

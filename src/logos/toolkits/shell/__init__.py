@@ -37,7 +37,7 @@ def plugin(
     if system.WINDOWS:  # Nothing there could find and end all that a command has started.
         raise UsageError("The shell does not run on Windows. Take it out of `tools`, or run Logos in WSL.")
     from logos.toolkits.shell import snapshots, watching
-    from logos.toolkits.shell.running import run
+    from logos.toolkits.shell.running import ending_in_order, run
 
     flag(approval=approval, snapshot=snapshot, sandbox=sandbox)
     positive(timeout=timeout, output_bytes=output_bytes, snapshot_mb=snapshot_mb)
@@ -50,6 +50,7 @@ def plugin(
         reach = box.reach() if found and box.is_whole else None
         return next((word for word, path in found.items() if not reach or reach[path] == "write"), "")
 
+    @ending_in_order()
     def execute(command: str, call: Call) -> str:
         carry_out = functools.partial(run, command, port, box, space.root, call.key, timeout, int(output_bytes))
         if approval:

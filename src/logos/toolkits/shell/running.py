@@ -6,7 +6,9 @@ import selectors
 import shutil
 import signal
 import subprocess
+import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
@@ -20,6 +22,23 @@ from logos.tools.secrets import Secrets
 KEY_VARIABLE = "LOGOS_CALL_KEY"
 PIPE_BYTES = 2**20  # The most that a pipe holds, so one read empties it.
 POLL_SECONDS = 0.05
+
+terminated = threading.Event()
+
+
+@contextlib.contextmanager
+def ending_in_order() -> Iterator[None]:
+    """A cancel sends the host SIGTERM. It first stops its command, and takes back what that may not leave behind."""
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, lambda *_: terminated.set())
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if terminated.is_set():
+            signal.raise_signal(signal.SIGTERM)
 
 
 class Output:
@@ -80,7 +99,7 @@ def follow(process: subprocess.Popen[bytes], output: Output, key: str, timeout: 
     with process, selectors.DefaultSelector() as selector:
         pipe = selector.register(process.stdout, selectors.EVENT_READ).fd
         # The shell's exit ends the call. The pipe's end may never come: a background child can hold it open.
-        while process.poll() is None and time.monotonic() < deadline:
+        while process.poll() is None and time.monotonic() < deadline and not terminated.is_set():
             if selector.select(POLL_SECONDS):
                 output.add(chunk := os.read(pipe, PIPE_BYTES))
                 if not chunk:  # `wait` doubles its pauses, and so the time that a sandbox takes to be dismantled.
