@@ -4,6 +4,7 @@
 file pays only for the decorators.
 """
 
+import gc
 import importlib
 from typing import TYPE_CHECKING, Any
 
@@ -77,6 +78,16 @@ _ADAPTERS = ("pydantic_ai", "openai_agents", "langchain")  # Each needs the extr
 
 if not TYPE_CHECKING:
 
+    def _load(module: str) -> Any:
+        """Importing makes many objects and no garbage, so the collector would only slow it."""
+        was_on = gc.isenabled()
+        gc.disable()
+        try:
+            return importlib.import_module(f"logos.{module}")
+        finally:
+            if was_on:
+                gc.enable()
+
     def __getattr__(name: str) -> Any:
         if name == "http_app" and not (extras := importlib.import_module("logos.extras")).has("server"):
             return lambda *_, **__: extras.require("server", name)  # Only when it is used, so `import *` works.
@@ -84,7 +95,7 @@ if not TYPE_CHECKING:
             return importlib.import_module(f"logos.{name}")
         for module, names in _HOMES.items():
             if name in names:
-                value = globals()[name] = getattr(importlib.import_module(f"logos.{module}"), name)
+                value = globals()[name] = getattr(_load(module), name)
                 return value
         raise AttributeError(f"module 'logos' has no attribute {name!r}")
 
