@@ -177,6 +177,8 @@ def views(shop, browser):
     shop.post("/sessions/ticket-4118/graph", changes=[order, ada, placed])
     changes = {"message": "Please refund order A7.", "instructions": "You handle returns for a tea shop."}
     shop.post("/sessions/ticket-4117/forks", at=3, session="other", **changes)
+    strict = (shop.folder / "logos.toml").read_text().replace('then = "ask"', 'then = "deny"')
+    evaluation = shop.scripts.json("eval", "ticket-4117", "-c", shop.scripts.write("strict.toml", strict).name)["name"]
     places = {
         "new": ("new", ".notice"),
         "inbox": ("inbox", ".wait"),
@@ -190,6 +192,10 @@ def views(shop, browser):
         "search": ("search?text=refund&vars=tenant=acme", ".hit"),
         "stats": ("stats", ".tiles"),
         "agents": ("agents", ".plugin"),
+        "evaluations": ("evaluations", "article"),
+        "evaluation": (f"evaluations/{evaluation}", "table"),
+        "feedback": ("sessions/ticket-4117", ".row", "Feedback", "dialog"),
+        "edit": ("sessions/ticket-4121", ".wait", "Edit the call", ".editor textarea"),
         "fork": ("sessions/ticket-4117/timeline?at=13", ".facts", "Fork from here", "dialog"),
         "undo": ("sessions/ticket-4117", ".row", "Undo", "dialog"),
         "filters": ("new?agent=shop", ".composer", "More filters", ".more select"),
@@ -204,7 +210,9 @@ def views(shop, browser):
             if more:
                 if name == "filters" and width < 800:
                     page.get_by_role("button", name="Menu").click()
-                page.get_by_role("button", name=more[0], exact=True).click()
+                page.get_by_role("button", name=more[0], exact=True).or_(
+                    page.locator("summary", has_text=more[0])
+                ).click()
                 page.wait_for_selector(more[1])
             too_wide += page.evaluate(FAULTS)
             page.screenshot(path=folder / f"{name}-{width}-{theme}.png")
