@@ -250,6 +250,17 @@ async def test_a_copy_beside_its_original_neither_reverses_its_payments_nor_shar
         assert bank.reversed == bank.paid[3:] and (await rt.history.replay("two")).identical
 
 
+async def test_a_copy_undoes_its_own_payments_though_something_has_been_erased_from_it(bank, any_log):
+    agent = Agent(model=obeying, tools=[bank.tool()])
+    async with Runtime(agents=[agent]) as rt:
+        await rt.run(agent, do(pay("Ada Byron")), session="s")
+        await rt.history.import_(await export(rt, "s"), session="copy")
+        await then(rt.send("copy", do(pay("A"))))
+        for text in ("Byron", "Ada"):
+            await rt.history.erase("copy", match=text)
+        assert listed(await rt.undo("copy")) == {"undone": ["pay"]} and bank.reversed == bank.paid
+
+
 @pytest.mark.parametrize("faults", [["reset"], []])
 async def test_a_fork_in_another_log_asks_before_a_write_that_its_parents_child_may_have_made(bank, faults):
     bank.faults, agent = list(faults), team(bank.tool())

@@ -42,6 +42,7 @@ from logos.workflows.flows import Flows
 
 FOLD_VERSION: Final = 5  # Raise it when a fold changes. Snapshots of another version are ignored.
 PAGE: Final = 2000
+OWN_ID: Final = "own id"  # A key that says so, once an erasure has had a session's own events count as imported.
 MAX_ROUNDS: Final = 20_000  # Of deciding, with no news from outside.
 SPINNING: Final = (
     "{} kept deciding without getting anywhere, last on {}. That is a fault in Logos, and nothing was kept."
@@ -482,6 +483,7 @@ class Log(Reader, Protocol):
     def kin(self, session: str, statuses: Collection[str] = ()) -> Sequence[tuple[str, str, str]]: ...
     def family(self, root: str) -> list[str]: ...
     def imported(self, session: str) -> int: ...
+    def has_key(self, session: str, key: str) -> bool: ...
     def original(self, session: str) -> str | None: ...
     def intents(self, root: str) -> dict[str, bool]: ...
     def queue_for(self, session: str) -> None: ...
@@ -508,9 +510,14 @@ class Stored:
         self._store.queue_for(f"{OWN}family:{root}")
 
 
+def has_imported_id(store: Log, session: Session) -> bool:
+    """Whether it still has the id from which its original makes keys too."""
+    is_imported = session.state.seq > 0 and store.imported(session.name) >= max(session.state.ids, default=(1,))[0]
+    return is_imported and not store.has_key(session.name, OWN_ID)
+
+
 def take_up_import(store: Log, session: Session) -> None:
-    """Give a session a new id, if it still has the imported one from which its original makes keys too."""
-    if session.state.seq and store.imported(session.name) >= max(session.state.ids, default=(1,))[0]:
+    if has_imported_id(store, session):
         data = extended({"id": os.urandom(12).hex()}, {"parent": store.original(session.name) or False})
         session.accept(Input(Type.SESSION_IMPORTED, data))
 

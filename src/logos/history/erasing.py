@@ -18,7 +18,7 @@ from logos.history import evaluations, quotes, reading
 from logos.history.matcher import Matcher, censored
 from logos.kernel.agent_index import AgentIndex
 from logos.kernel.builtins import REMIND
-from logos.session import load
+from logos.session import OWN_ID, has_imported_id, load
 from logos.store import Store, Summary
 
 
@@ -289,6 +289,8 @@ class Erasure:
         for delivery in session.outbox:
             store.deliver(delivery)
         if is_foreign:
+            if not (has_imported_id(store, session) or store.has_key(name, OWN_ID)):
+                store.remember(name, OWN_ID)
             store.distrust(name)
 
     def _successor(self, name: str, agent: Any) -> AgentIndex:

@@ -28,7 +28,7 @@ class Binding:
     def __init__(self, session: Session | BlockingSession | None, tools: Iterable[Tool[..., Any]]) -> None:
         if not isinstance(session, Session | BlockingSession | None):
             raise UsageError(f"A session is the `s` of `with rt.session(...) as s`, not a {type(session).__name__}.")
-        self.given, self.tools = session and session.aio, list(tools)
+        self.given, self.tools = session.aio if session else None, list(tools)
         for tool in (tool for tool in list[object](self.tools) if not isinstance(tool, Tool)):
             raise UsageError(f"tools= describes tools, as in logos.external(NAME). It takes no {type(tool).__name__}.")
 
