@@ -258,7 +258,8 @@ async def test_a_copy_undoes_its_own_payments_though_something_has_been_erased_f
         await then(rt.send("copy", do(pay("A"))))
         for text in ("Byron", "Ada"):
             await rt.history.erase("copy", match=text)
-        assert listed(await rt.undo("copy")) == {"undone": ["pay"]} and bank.reversed == bank.paid
+        assert listed(await rt.undo("copy")) == {"undone": ["pay"], "irreversible": ["pay"]}
+        assert bank.reversed == bank.paid[1:]
 
 
 @pytest.mark.parametrize("faults", [["reset"], []])
