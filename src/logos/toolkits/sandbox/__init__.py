@@ -62,10 +62,11 @@ class Sandbox:
         self._writable, self._readable = self._paths("writable", writable), self._paths("readable", readable)
         self._checkouts = {self._root, *(os.path.normpath(path).removesuffix("/.git") for path in self._writable)}
         self.gaps, self.is_whole = "", False  # Whole: files inside the root, and the network, can be closed.
-        self._is_server, self._site = False, os.path.dirname(port.inventory.path)
+        self._is_server = False
         self._latest: tuple[Reach, str] | None = None  # A server's reach and temporary folder.
         if not self.is_on:
             return
+        self._site = os.path.dirname(port.inventory.path)
         self._untold = list(watch.settle(self._site))
         self._own = places.Own(self._root, port.inventory)
         for path in self._writable:
