@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import functools
+import gc
 import json
 import logging
 import os
@@ -18,6 +19,7 @@ from support import PATIENCE, Ledger, events, eventually, until
 
 from logos import NOT_DONE, Agent, Call, Plugin, Runtime, ToolCall, UsageError, Verdict, check, tool
 from logos.testing import TestRuntime
+from logos.tools.histories import History
 
 pytestmark = pytest.mark.anyio
 
@@ -648,3 +650,18 @@ def test_a_script_that_ends_waits_for_its_overdue_writes_and_resume_finds_what_c
     told = cli("resume")
     assert "another process" not in told.stderr and "paid late" in cli("show", "awaited").stdout
     assert "paid late" in cli("show", "plain").stdout
+
+
+async def test_the_application_keeps_no_conversation_of_a_session_that_is_at_rest():
+    def kept():
+        return [one for one in gc.get_objects() if type(one) is History and one.messages[0].text == "Forget me."]
+
+    held = []
+
+    async def counting(messages):
+        held.append(len(kept()))
+        return "Done."
+
+    async with Runtime() as rt:
+        await rt.run(Agent(model=counting), "Forget me.")
+        assert held == [1] and await eventually(lambda: not kept())

@@ -414,7 +414,7 @@ class Engine:
                 known = {plugin.spec.version for loaded in self._everyone() for plugin in loaded.plugins.values()}
                 self.executors.in_process.keep({PAGER.version, *known})
             roots = {root_of(name) for name in (*self.worker.watched, *self.worker.held, *self.worker.wanted)}
-            self.executors.in_process.keep_contexts(roots)
+            self.executors.in_process.keep_sessions(roots)
             if self._varies:
                 self._keep_variants(roots)
 

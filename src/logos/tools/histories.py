@@ -1,9 +1,10 @@
 """A model host remembers each session's last request, so that the next need carry only what is new."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from itertools import islice
 from typing import Any, Final, NamedTuple
 
+from logos.events.event import root_of
 from logos.events.messages import Message, Request
 from logos.tools.frames import CallRequest
 
@@ -41,6 +42,13 @@ class Histories:
     def __init__(self) -> None:
         self._held: dict[str, History] = {}
         self._size = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._held)
+
+    def keep(self, roots: Container[str]) -> None:
+        for session in [session for session in self._held if root_of(session) not in roots]:
+            self._size -= self._held.pop(session).size
 
     def resolve(self, request: CallRequest, size: int) -> tuple[Request, View] | None:
         """The whole request, or None if it extends one that is not here."""

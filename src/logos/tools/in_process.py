@@ -111,9 +111,13 @@ class InProcessExecutor:
             self._leaving.remove(plugin)
             self.on_caller(plugin.runner.drain())
 
-    def keep_contexts(self, roots: Iterable[str]) -> None:
+    def keep_sessions(self, roots: Collection[str]) -> None:
+        """This is the application's memory, so it keeps nothing for a session that is not being driven."""
         if self.contexts:
             self.contexts = {root: self.contexts[root] for root in roots if root in self.contexts}
+        for histories in filter(None, (plugin.runner.state.histories for plugin in self.plugins.values())):
+            self._requests.put(self.context.copy(), histories.keep, roots)
+        self._requests.wake()
 
     def has(self, plugin: PluginSpec, function: FunctionSpec) -> bool:
         found = self.plugins.get(plugin.version)
