@@ -24,9 +24,9 @@ IN_URL: Final = (
 )
 OPTION: Final = "LOGOS_PLUGIN_"  # As WITHHELD, for any plugin but a hosted model. Its options are mostly not secret.
 PASSWORD: Final = r"(?i)(?:passw(?:or)?d|pwd)$"
-LOGIN: Final = r"(?<=://)(?P<user>[^\s:/@]*+)(?::(?!\d+/)(?P<value>[^\s@]++))?@"
+LOGIN: Final = r"(?<=://)(?P<user>[^\s:/@]*+)(?::(?!\d+/)(?P<value>[^\s@]++(?:@[^\s@/]++(?=@))*))?@"
 ASSIGNED: Final = r"""(?<![\w-])(?P<name>[\w-]++) ?[=:] ?(?!//)(?P<value>'[^']*'|"[^"]*"|\{[^}]*\}|[^\s&;]+)"""
-STAND_IN: Final = r"""['"]?(?:\$\{|[:\\%?])"""  # How a variable, or a query's or a pattern's placeholder, begins.
+STAND_IN: Final = r"""['"]?(?:\$\{\w.*|:[a-z_]+|\?|%(?:\(\w+\))?s|\\\w[+*])['"),]*"""  # A variable or a placeholder.
 
 Place = tuple[str, ...]
 
@@ -109,7 +109,7 @@ def credentials_in(place: Place, text: str) -> list[tuple[int, int]]:
 
 def is_credential(name: str, value: str) -> bool:
     """A `token` or a `key` may as well be a word, a column or a file, so its value has to look made up too."""
-    if not value or re.match(STAND_IN, value) or OPTION in value:
+    if not value or re.fullmatch(STAND_IN, value) or OPTION in value:
         return False
     is_random = len(value) >= 12 and bool(re.search(r"\d|\w{24}", value)) and not re.search(r"^[/~.]|\.\w{3,4}$", value)
     is_named = re.search(CREDENTIAL, name.removesuffix("s")) or name.lower() == "cookie"

@@ -162,10 +162,8 @@ class Finding(Writing):
             start, began = max(indexed, forked_at or 0), time.monotonic()
             if not (events := self.read(name, start + 1, start + PAGE)):
                 break
-            rows = []
-            deadline = (
-                time.monotonic() + INDEXING_SECONDS + (time.monotonic() - began)
-            )  # Or reading would be most of it.
+            rows, reading = [], time.monotonic() - began
+            deadline = time.monotonic() + max(INDEXING_SECONDS, reading)  # Or reading again would be most of the work.
             for event in events:
                 if event.type != Type.AGENT_SET and (found := terms(said(event))):
                     rows.append((id << 32 | event.seq, found))
