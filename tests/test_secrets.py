@@ -325,7 +325,7 @@ async def test_a_credential_in_a_plugins_options_reaches_the_plugin_and_not_the_
         "more": ["--token", "Hx85-token-five", "https://Hx86-token-six@h/?api_key=Hx87-key-seven&page=2"],
         "headers": {"X-API-Key": "Hx88-key-eight", "Accept": "text/plain"},
         "others": ["postgres://u:Hx89/nine@h", "DB_PASSWORD = Hx80-pass-ten", "password='Hx8a and more' x=1"],
-        "awkward": ["redis://u:%40Hx8c@h", "amqp://u:at@Hx8d@h/v", "password=?Hx8e"],
+        "awkward": ["redis://u:%40Hx8c-thirteen@h", "amqp://u:at@Hx8d-fourteen@h/v", "password=?Hx8e-fifteen"],
         "tokens": {"live": "Hx8b-token-twelve"},
         "template": "${HOME} stays",
         "token": "wrapped-bitcoin",
