@@ -14,6 +14,7 @@ from typing import Any, Final
 
 import psycopg
 
+from logos.events.event import KIN
 from logos.store import locks
 from logos.store import postgres_schema as schema
 from logos.store.base import Lease, Row, StoreError, Transient, lease_seconds, without_password
@@ -35,7 +36,13 @@ def translate(sql: str) -> str:
     return sql.replace("instr(", "strpos(").replace("?", "%s")
 
 
+ALONE: Final = """SELECT 1 FROM sessions own WHERE name = ? AND parent IS NULL AND intents IS NULL
+    AND NOT EXISTS (SELECT 1 FROM sessions WHERE parent = own.id)
+    AND NOT EXISTS (SELECT 1 FROM sessions WHERE intents IS NOT NULL AND name > ? AND name < ?)"""
+
+
 class PostgresStore(Store):
+    _alone = ""  # The root that the last statement found to be so.
     is_shared = True
     poll_seconds = 0.25
 
@@ -103,6 +110,7 @@ class PostgresStore(Store):
     def _query(self, sql: str, *parameters: Any) -> list[Any]:
         if self._broken:
             raise self._broken
+        self._alone = ""
         if self._changes_due:
             self._apply()
         for table in [table for table in self._rows_due if table.partition(" ")[0] in sql]:
@@ -126,6 +134,7 @@ class PostgresStore(Store):
 
     def _change(self, sql: str, rows: list[tuple[Any, ...]]) -> None:
         self._changes_due[sql] += rows
+        self._alone = ""
 
     def _apply(self) -> None:
         changes, self._changes_due = self._changes_due, defaultdict(list)
@@ -175,6 +184,12 @@ class PostgresStore(Store):
             self._changes_due.clear()
             self._lineages.clear()
             self._unborn.clear()
+
+    def _is_alone(self, root: str) -> bool:
+        """Every write asks for its family and their intents. Mostly there are none, and one round trip says so."""
+        if self._is_writing and self._alone != root:
+            self._alone = root if self._query(ALONE, root, root + KIN, root + chr(ord(KIN) + 1)) else ""
+        return self._is_writing and self._alone == root
 
     def queue_for(self, session: str) -> None:
         self._query("SELECT 1 FROM pg_advisory_xact_lock(hashtext(?))", session)

@@ -171,8 +171,15 @@ class Reading(ABC):
         WHERE own.name = ? AND theirs.hash = ours.hash ORDER BY other.id LIMIT 1"""
         return next((str(name) for (name,) in self._query(sql, session)), None)
 
+    @abstractmethod
+    def _is_alone(self, root: str) -> bool:
+        """Whether a tree is known, more cheaply than by looking, to have no fork, no parent and no intent."""
+
     def family(self, root: str) -> list[str]:
         """The session that this one's past began in, and then every fork of that, near or remote."""
+        return [root] if self._is_alone(root) else self._family(root)
+
+    def _family(self, root: str) -> list[str]:
         if not (lineage := self._lineage(root)):
             return [root]
         if len(lineage) == 1 and not self._query("SELECT 1 FROM sessions WHERE parent = ? LIMIT 1", lineage[0][0]):
@@ -185,6 +192,9 @@ class Reading(ABC):
 
     def intents(self, root: str) -> dict[str, bool]:
         """The sessions of a tree that have intents, and whether any of those is open."""
+        return {} if self._is_alone(root) else self._intents(root)
+
+    def _intents(self, root: str) -> dict[str, bool]:
         having = "SELECT id, name, intents FROM sessions WHERE intents IS NOT NULL"
         sql = f"{having} AND name = ? UNION ALL {having} AND name > ? AND name < ?"
         rows = self._query(sql, root, root + KIN, root + chr(ord(KIN) + 1))

@@ -121,16 +121,10 @@ class SqliteStore(Store):
     def _is_alone(self, root: str) -> bool:
         """Every write asks this, and it seldom changes."""
         if self._is_writing and self._alone_roots.get(root) != self.era:
-            if super().family(root) != [root] or super().intents(root):
+            if self._family(root) != [root] or self._intents(root):
                 return False
             self._alone_roots[root] = self.era
         return self._is_writing
-
-    def family(self, root: str) -> list[str]:
-        return [root] if self._is_alone(root) else super().family(root)
-
-    def intents(self, root: str) -> dict[str, bool]:
-        return {} if self._is_alone(root) else super().intents(root)
 
     def _holds(self, lease: Lease) -> bool:
         if lease.checked != self.era:
