@@ -28,7 +28,7 @@ RULES = {  # Where each is, its words, and what is put in their place.
     "NOT_DONE is believed only once a request has had time": (intents, "probe", "log.now < deadline", "False"),
     "the same call is another attempt": (matching, "is_relevant", "return is_wanted", "return False"),
     "a rewording waits for a person": (matching, "may_be_reworded", "is_lost(known) and", "False and"),
-    "a tree shares what is unsettled": (Reading, "intents", "in sorted(rows)", "in []"),
+    "a tree shares what is unsettled": (Reading, "_intents", "in sorted(rows)", "in []"),
     "a fork asks before it repeats": (matching, "repeated", "if other != root", "if False"),
     "an attempt outlasts its threads": (Invocation, "lingers", "self.offspring.is_active()", "False"),
     "undo names a child's effects": (effects, "below", "yield from recount(child, undos[-1])", "pass"),
@@ -69,6 +69,11 @@ def test_the_promises_hold_through_crashes_freezes_lost_frames_and_reboots():
     events = [event for seed in (*range(6), 9, 10, *list(SEEDS.values())[-4:]) for event in passing(seed)]
     assert {"in_doubt", "never_ran"} <= {event.data.get("outcome") for event in events}
     assert {"agent.handed", "call.redirected", "gate.exceeded"} <= {event.type for event in events}
+
+
+@pytest.mark.parametrize("seed", [1246, 1799, 2276])  # A late settlement, a rival's, and a rival that gives up.
+def test_a_write_that_several_calls_have_a_result_for_is_reversed_once(seed):
+    assert any(event.data.get("kind") == "undo" for event in passing(seed))
 
 
 def test_a_seed_always_gives_the_same_log():

@@ -91,7 +91,12 @@ def group_of(log: SessionLog, result: Event, inverted: dict[int, str]) -> Group 
         return None
     if inverse == "unknown" and tool and tool.undo == "write":  # It is no safer to repeat than any other write.
         return "unknown"
-    return "invert" if tool and tool.undo and is_whole(log, result) and "rival" not in result.data else "irreversible"
+    return "invert" if tool and tool.undo and is_whole(log, result) and not is_rival(log, result) else "irreversible"
+
+
+def is_rival(log: SessionLog, result: Event) -> bool:
+    """Whether it ran beside another attempt with its key, whose session reverses that. So does what settles it."""
+    return "rival" in result.data or (result.data["kind"] == "settle" and is_rival(log, log.read(result.data["of"])))
 
 
 def is_whole(log: SessionLog, result: Event) -> bool:

@@ -267,7 +267,9 @@ def effect_finished(state: State, call: OpenCall, event: Event) -> None:
     if status == "ok":
         intent = learn(state, call, event, "done" if call.kind == "tool" else "settled")
     elif status == "unknown" and call.kind == "tool":
-        intent = learn(state, call, event, "unknown")
+        known = state.intents.get(call.key)
+        if not (known and known.is_copy and known.status == "running"):  # A relative's later attempt has yet to end.
+            intent = learn(state, call, event, "unknown")
     elif status == "error" and "attempt" in data:
         learn(state, call, event, "closed")
     elif status == "not_done" and (found := learn(state, call, event, "not_done")):

@@ -38,7 +38,7 @@ def find(log: SessionLog, call: OpenCall, tool: ToolSpec) -> Consulted | None:
     unheard = relatives.unheard(log) if may_repeat else []
     has_own = state.intents and any(intent.is_open for intent in state.intents.values())
     has_past = has_own or call.matched or call.seen or roots[1:] or state.forked or unheard
-    if not (has_past or any(relatives.troubled(log, roots).values())):
+    if not (has_past or call.kind == "settle" or any(relatives.troubled(log, roots).values())):
         return None
     relatives.lock(log, roots)
     latest = relatives.intents(log, roots)
