@@ -23,7 +23,7 @@ def pytest_configure():
     """Files go in memory where there is room. No kill can tell, and nothing waits for the disk."""
     gc.set_threshold(50_000)  # The SDKs are millions of objects, which each full collection walks.
     memory = "/dev/shm"
-    has_room = os.access(memory, os.W_OK) and shutil.disk_usage(memory).free > 2**32
+    has_room = hasattr(os, "statvfs") and os.access(memory, os.W_OK) and shutil.disk_usage(memory).free > 2**32
     if has_room and "TMPDIR" not in os.environ and not os.statvfs(memory).f_flag & os.ST_NOEXEC:
         os.environ["TMPDIR"] = tempfile.tempdir = memory
 
